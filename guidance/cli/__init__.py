@@ -1,0 +1,37 @@
+"""The command line: a file for each command, which imports what is heavy only when it runs."""
+
+import pkgutil
+import sys
+from importlib import import_module
+
+import typer
+
+from guidance.errors import Refusal
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        help="CT anatomy on live X-ray, with a reliability that can be believed.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for found in pkgutil.iter_modules(__path__):
+        module = import_module(f"{__name__}.{found.name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app)
+    return app
+
+
+def main() -> None:
+    try:
+        build()()
+    except Refusal as refusal:
+        _refuse(str(refusal))
+    except OSError as error:
+        _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _refuse(cause: str) -> None:
+    print(f"guidance: {' '.join(cause.split())}", file=sys.stderr)
+    sys.exit(2)

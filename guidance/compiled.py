@@ -1,0 +1,14 @@
+"""How hot loops are compiled: once for each install, with the GIL released."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba import njit
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+
+def kernel(function: Kernel) -> Kernel:
+    # All of fastmath except the flags that assume away NaN and infinity.
+    flags = {"nsz", "arcp", "contract", "afn", "reassoc"}
+    return cast(Kernel, njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")(function))

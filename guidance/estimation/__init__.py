@@ -1,0 +1,1 @@
+"""The sliding-window solver, which knows no anatomy."""

@@ -1,0 +1,1 @@
+"""Cameras, poses, curves and meshes. Patient space is LPS millimetres; pixels are (column, row)."""

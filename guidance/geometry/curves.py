@@ -1,0 +1,24 @@
+"""Polylines: (n, d) arrays of points."""
+
+import numpy as np
+
+from guidance.arrays import Floats
+
+
+def arc_length(points: Floats) -> Floats:
+    """Distance along the line from its first point to each point."""
+    return np.r_[0.0, np.cumsum(np.linalg.norm(np.diff(points, axis=0), axis=1))]
+
+
+def even_positions(points: Floats, step: float) -> Floats:
+    """Fractional indices, both ends included, of points about `step` apart along the line."""
+    along = arc_length(points)
+    count = max(round(along[-1] / step), 1) + 1
+    return np.interp(np.linspace(0, along[-1], count), along, np.arange(len(points)))
+
+
+def sample(values: Floats, positions: Floats) -> Floats:
+    """Per-point values, (n,) or (n, d), interpolated at fractional indices."""
+    below = np.minimum(positions.astype(int), len(values) - 2)
+    share = (positions - below).reshape(-1, *[1] * (values.ndim - 1))
+    return values[below] * (1 - share) + values[below + 1] * share

@@ -1,0 +1,73 @@
+"""A patient's vessel centrelines, and what may be known of their motion."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from guidance.arrays import Floats, Mask
+from guidance.geometry.curves import arc_length, even_positions, sample
+
+Side = Literal["left", "right"]
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """A stretch that no other branch repeats, running downstream. Its first point lies on its parent."""
+
+    name: str
+    points_mm: Floats  # (n, 3), LPS, n >= 2
+    parent: int = -1  # index of an earlier branch; -1 for one that starts at an ostium
+    radius_mm: Floats | None = None  # (n,)
+    inferred: Mask | None = None  # (n,): bridged across a gap, not observed
+    calcium: Floats | None = None  # (n,): 0 for none, up to 1 for a wall calcified all round
+
+    def resampled(self, step_mm: float) -> "Branch":
+        at = even_positions(self.points_mm, step_mm)
+        return replace(
+            self,
+            points_mm=sample(self.points_mm, at),
+            radius_mm=None if self.radius_mm is None else sample(self.radius_mm, at),
+            inferred=None if self.inferred is None else sample(self.inferred.astype(float), at) > 0.5,
+            calcium=None if self.calcium is None else sample(self.calcium, at),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """All of one patient's centrelines: usually two connected trees, each rooted at its ostium."""
+
+    branches: tuple[Branch, ...]
+    patient_hash: str | None = None  # salted hash of the CT's patient ID, where it had one
+
+    @property
+    def points_mm(self) -> Floats:
+        """Every branch's points, in order."""
+        return np.vstack([branch.points_mm for branch in self.branches])
+
+    @property
+    def length_mm(self) -> float:
+        return float(sum(arc_length(branch.points_mm)[-1] for branch in self.branches))
+
+    @property
+    def roots(self) -> list[int]:
+        """For each branch, the index of the branch at its ostium."""
+        roots: list[int] = []
+        for index, branch in enumerate(self.branches):
+            roots.append(index if branch.parent < 0 else roots[branch.parent])
+        return roots
+
+    def resampled(self, step_mm: float) -> "Tree":
+        return replace(self, branches=tuple(branch.resampled(step_mm) for branch in self.branches))
+
+
+@dataclass(frozen=True, eq=False)
+class TreeMotion:
+    """A Gaussian prior on how points of a tree move through the heartbeat, as displacements from the CT.
+
+    The phases are evenly spaced from 0 (the R wave) up to but not including 1, warped so that end-systole is at 0.4.
+    """
+
+    points_mm: Floats  # (points, 3), in the CT's coordinates; a few millimetres apart is enough
+    mean_mm: Floats  # (phases, points, 3)
+    modes_mm: Floats  # (modes, phases, points, 3), each with a standard normal coefficient; there may be none

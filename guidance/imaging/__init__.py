@@ -1,0 +1,1 @@
+"""Evidence from pixels: ridges, edges and their motion."""

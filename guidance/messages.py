@@ -1,0 +1,83 @@
+"""Everything that goes into a session, as plain values. `guidance.records` holds what comes out."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from guidance.arrays import Floats, Pixels
+from guidance.geometry.carm import Geometry
+from guidance.geometry.tree import Side, Tree, TreeMotion
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One X-ray image from one view."""
+
+    index: int
+    time_s: float
+    pixels: Pixels  # (rows, columns), native uint8 or uint16 using any number of its bits, vessels dark
+    geometry: Geometry = field(default_factory=Geometry)
+    view: int = 0
+    views: int = 1
+    r_wave: bool = False  # an R wave fell nearest to this frame
+    live: bool = True  # False for a repeated, held or replayed image, which adds no evidence
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """Samples of a physiological trace in any unit, on the frames' clock."""
+
+    kind: Literal["ecg", "respiration"]
+    times_s: Floats
+    values: Floats
+
+
+@dataclass(frozen=True)
+class NewRun:
+    """The next frame begins a run: a new connection, or a new file."""
+
+
+@dataclass(frozen=True, eq=False)
+class LoadPatient:
+    """Forget the last patient and take this one. With no tree, the roadmap is learnt from the injection."""
+
+    tree: Tree | None
+    motion: TreeMotion | None = None  # replaces the built-in heartbeat prior
+
+
+@dataclass(frozen=True)
+class SetGeometry:
+    """Values that override the frames' own from now on; an empty geometry clears them."""
+
+    geometry: Geometry
+    view: int = 0
+
+
+@dataclass(frozen=True)
+class Reset:
+    """Keep the patient's CT, forget all that was learnt, and search again."""
+
+
+@dataclass(frozen=True)
+class ChooseTree:
+    """Say which tree is injected; None leaves it to the search."""
+
+    side: Side | Literal["both"] | None
+
+
+@dataclass(frozen=True)
+class StartAt:
+    """Search again with the ostium (the catheter's tip) near this pixel."""
+
+    point_px: tuple[float, float]
+    view: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Restore:
+    """Give back what `Session.learnt()` returned for the patient now loaded."""
+
+    learnt: dict[str, Floats]
+
+
+Command = LoadPatient | SetGeometry | Reset | ChooseTree | StartAt | Restore
+Message = Frame | Signal | NewRun | Command

@@ -1,0 +1,1 @@
+"""Frames in, records out: deterministic, on the time of the frames themselves."""

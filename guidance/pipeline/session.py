@@ -1,0 +1,115 @@
+"""One room's guidance as a plain object: a message in, records out. Files and sockets are its drivers."""
+
+from dataclasses import replace
+
+from guidance.arrays import Floats
+from guidance.coronary.tracker import CoronaryTracker
+from guidance.errors import Refusal
+from guidance.geometry.carm import Geometry
+from guidance.messages import Frame, LoadPatient, Message, NewRun, SetGeometry
+from guidance.pipeline.settings import Settings
+from guidance.pipeline.tracker import Tracker
+from guidance.records import VALID_FOR_S, Anatomy, Overlay, Record
+
+RUN_GAP_S = 1.0
+MIN_SIDE_PX, MAX_SIDE_PX = 64, 4096
+MAX_VIEWS = 4
+
+
+class Session:
+    """Numbers the runs, pairs the views, and hands each instant to a tracker. It reads no clock.
+
+    It starts as a coronary session with no CT; send `LoadPatient` for one, or pass another `tracker`.
+    """
+
+    def __init__(self, settings: Settings | None = None, tracker: Tracker | None = None) -> None:
+        self.settings = settings or Settings()
+        self.late_frames = 0
+        self.shown: tuple[Frame, ...] = ()  # the views that the last overlay belongs to
+        self._tracker = tracker or self._coronary(LoadPatient(None))
+        self._overrides: dict[int, Geometry] = {}
+        self._anatomy_id: str | None = None
+        self._run = -1
+        self._times_s: dict[int, float] = {}  # by view; empty between runs
+        self._waiting: dict[int, Frame] = {}
+
+    def handle(self, message: Message) -> list[Record]:
+        """Raises Refusal for a message that cannot be used, and is then ready for the next."""
+        overlay = None
+        match message:
+            case Frame():
+                overlay = self._take(message)
+            case NewRun():
+                self._times_s.clear()
+            case LoadPatient():
+                self._tracker = self._coronary(message)
+                self._waiting.clear()
+            case SetGeometry():
+                self._overrides[message.view] = message.geometry
+            case _:
+                self._tracker.notice(message)
+        return [record for record in (self._changed_anatomy(), overlay) if record is not None]
+
+    def learnt(self) -> dict[str, Floats]:
+        """Arrays that a `Restore` message gives back to a new session with the same patient."""
+        return self._tracker.learnt()
+
+    def _coronary(self, patient: LoadPatient) -> Tracker:
+        return CoronaryTracker(patient.tree, patient.motion, self.settings.ahead_ms, self.settings.moving_tree)
+
+    def _take(self, frame: Frame) -> Overlay | None:
+        _check(frame)
+        step_s = frame.time_s - self._times_s.get(frame.view, frame.time_s)
+        if not self._times_s or abs(step_s) > RUN_GAP_S:
+            self._run += 1
+            self._times_s.clear()
+            self._waiting.clear()
+            self._tracker.notice(NewRun())
+        elif step_s <= 0 and frame.view in self._times_s:
+            self.late_frames += 1
+            return None
+        self._times_s[frame.view] = frame.time_s
+        if frame.view in self._overrides:
+            frame = replace(frame, geometry=frame.geometry.overridden_by(self._overrides[frame.view]))
+
+        # A view whose partner was dropped is superseded by the next pair.
+        self._waiting = {
+            view: other
+            for view, other in self._waiting.items()
+            if (other.index, other.views) == (frame.index, frame.views)
+        } | {frame.view: frame}
+        if len(self._waiting) < frame.views:
+            return None
+        views = tuple(self._waiting.pop(view) for view in range(frame.views))
+        estimate = self._tracker.track(views)
+        self.shown = views
+        anatomy = self._tracker.anatomy
+        return {
+            "type": "overlay",
+            "anatomy": anatomy["id"] if anatomy else None,
+            "run": self._run,
+            "frame": views[0].index,
+            "time_s": views[0].time_s,
+            "valid_for_s": VALID_FOR_S,
+            "live": all(view.live for view in views),
+            **estimate,
+        }
+
+    def _changed_anatomy(self) -> Anatomy | None:
+        anatomy = self._tracker.anatomy
+        last, self._anatomy_id = self._anatomy_id, anatomy["id"] if anatomy else None
+        if last == self._anatomy_id:
+            return None
+        return anatomy or Anatomy(type="anatomy", id="none", source="none", branches=[])
+
+
+def _check(frame: Frame) -> None:
+    shape = frame.pixels.shape
+    if len(shape) != 2 or min(shape) < MIN_SIDE_PX or max(shape) > MAX_SIDE_PX:
+        raise Refusal(f"frame {frame.index}: its shape is {shape}; sides must be {MIN_SIDE_PX} to {MAX_SIDE_PX} pixels")
+    if frame.pixels.dtype not in ("uint8", "uint16"):
+        raise Refusal(f"frame {frame.index}: its pixels are {frame.pixels.dtype}, not uint8 or uint16")
+    if not abs(frame.time_s) < 1e12:
+        raise Refusal(f"frame {frame.index}: its time is {frame.time_s}")
+    if not 0 <= frame.view < frame.views <= MAX_VIEWS:
+        raise Refusal(f"frame {frame.index}: it claims to be view {frame.view} of {frame.views}")

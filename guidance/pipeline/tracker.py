@@ -1,0 +1,23 @@
+"""What a session asks of the part that knows the anatomy."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from guidance.arrays import Floats
+from guidance.messages import ChooseTree, Frame, NewRun, Reset, Restore, Signal, StartAt
+from guidance.records import Anatomy, Estimate
+
+
+class Tracker(Protocol):
+    @property
+    def anatomy(self) -> Anatomy | None:
+        """What the estimates refer to. The session publishes it whenever its id changes."""
+
+    def track(self, views: Sequence[Frame]) -> Estimate:
+        """Take the views of one instant, in view order. A Refusal leaves the tracker as it was."""
+
+    def notice(self, message: NewRun | Signal | Reset | ChooseTree | StartAt | Restore) -> None:
+        """Take anything that is not a frame, and ignore what does not apply to this anatomy."""
+
+    def learnt(self) -> dict[str, Floats]:
+        """What is worth keeping about this patient across a restart."""

@@ -1,0 +1,84 @@
+"""Everything that comes out of a session. Per-point values are C-contiguous arrays until they reach a wire."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from guidance.arrays import Floats, Mask
+
+State = Literal["searching", "tracking", "coasting", "lost"]
+VALID_FOR_S = 0.5
+
+
+class AnatomyBranch(TypedDict):
+    name: str
+    points_mm: Floats
+    parent: NotRequired[int]
+    side: NotRequired[str | None]  # "left" or "right"
+    radius_mm: NotRequired[Floats]
+    inferred: NotRequired[Mask]
+    calcium: NotRequired[Floats]
+
+
+class Anatomy(TypedDict):
+    type: Literal["anatomy"]
+    id: str
+    source: Literal["ct", "angiogram", "bone", "none"]  # "none" has no branches: the last patient is gone
+    branches: list[AnatomyBranch]
+
+
+class DrawnBranch(TypedDict):
+    branch: int
+    points_px: Floats
+    error95_mm: Floats
+    seen: Mask
+
+
+class DrawnView(TypedDict):
+    geometry: dict[str, Any]
+    pixel_mm: float  # the size of a pixel at the anatomy's depth, to draw radii and corridors with
+    branches: list[DrawnBranch]
+
+
+class MovingBranch(TypedDict):
+    branch: int
+    points_mm: Floats  # LPS about the isocentre
+    depth95_mm: Floats  # along the first view's beam, which one view hardly observes
+
+
+class BonePose(TypedDict):
+    name: str
+    world_from_bone: Floats  # (4, 4)
+    reliability: float
+
+
+class Estimate(TypedDict):
+    """What a tracker knows at one frame."""
+
+    state: State
+    reliability: float
+    hidden_reliability: float | None
+    cardiac_phase: float | None
+    views: list[DrawnView]
+    reason: NotRequired[str | None]  # why reliability is low
+    heart_rate_bpm: NotRequired[float | None]
+    respiration_mm: NotRequired[float | None]  # the heart's descent with the breath, from an arbitrary zero
+    ahead_ms: NotRequired[float]  # the lines are predicted this far past time_s
+    assumed_geometry: NotRequired[list[str]]  # values that a roadmap without CT had to assume
+    tree: NotRequired[list[MovingBranch]]
+    bones: NotRequired[list[BonePose]]
+
+
+class Overlay(Estimate):
+    type: Literal["overlay"]
+    anatomy: str | None
+    run: int
+    frame: int
+    time_s: float
+    valid_for_s: float
+    live: bool
+
+
+Record = Anatomy | Overlay
+
+
+def nothing_to_draw(state: Literal["searching", "lost"], reason: str) -> Estimate:
+    return Estimate(state=state, reliability=0.0, hidden_reliability=None, cardiac_phase=None, views=[], reason=reason)
