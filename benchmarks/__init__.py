@@ -1,0 +1,1 @@
+"""Every figure in the manual comes from a command here."""
