@@ -1,0 +1,81 @@
+"""Surface meshes as STL, PLY, OBJ or VTK, read into LPS millimetres."""
+
+import io
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import trimesh
+
+from guidance.arrays import Floats, Ints
+from guidance.errors import Refusal
+from guidance.formats.output import atomic_output
+from guidance.geometry.mesh import Mesh
+
+log = logging.getLogger(__name__)
+
+MESH_SUFFIXES = (".stl", ".ply", ".obj", ".vtk", ".vtp")
+MAX_BYTES = 1 << 30
+METRES_BELOW, LARGEST_MM = 1.0, 2000.0  # the diagonal of a mesh's box
+
+Axes = Literal["lps", "ras"]
+
+
+def read_mesh(path: Path, axes: Axes | None = None) -> Mesh:
+    """Welded and wound outwards. `axes` overrides the file's `SPACE=` marker; with neither it is LPS."""
+    suffix = path.suffix.lower()
+    if suffix not in MESH_SUFFIXES:
+        raise Refusal(f"{path}: a mesh must be one of {', '.join(MESH_SUFFIXES)}")
+    if path.stat().st_size > MAX_BYTES:
+        raise Refusal(f"{path}: it is larger than {MAX_BYTES >> 30} GiB")
+    vertices, faces, marked = _read_vtk(path) if suffix in (".vtk", ".vtp") else _read_common(path, suffix)
+    if len(faces) < 4:
+        raise Refusal(f"{path}: it holds no surface")
+    if faces.min() < 0 or faces.max() >= len(vertices) or not np.isfinite(vertices[faces]).all():
+        raise Refusal(f"{path}: a face names a vertex that is missing or not finite")
+    size = float(np.linalg.norm(np.ptp(vertices[faces.ravel()], axis=0)))
+    if not 0.002 < size < LARGEST_MM:
+        raise Refusal(f"{path}: it is {size:.3g} across, which is neither millimetres nor metres")
+    if size < METRES_BELOW:
+        log.warning("%s: it is %.3g across, so it is taken to be in metres", path, size)
+        vertices = 1000 * vertices
+    if (axes or marked) == "ras":
+        vertices = vertices * [-1, -1, 1]
+    return _outward(vertices, faces)
+
+
+def write_mesh(path: Path, mesh: Mesh, per_vertex: Mapping[str, Floats] | None = None) -> None:
+    """PLY, STL or OBJ, by the suffix. Only PLY keeps the values given for each vertex."""
+    attributes = {name: np.asarray(values, np.float32) for name, values in (per_vertex or {}).items()}
+    surface = trimesh.Trimesh(mesh.vertices_mm, mesh.faces, vertex_attributes=attributes, process=False)
+    with atomic_output(path) as partial:
+        surface.export(partial, file_type=path.suffix.lower()[1:])
+
+
+def _read_common(path: Path, suffix: str) -> tuple[Floats, Ints, str | None]:
+    content = path.read_bytes()
+    try:
+        loaded = trimesh.load_mesh(io.BytesIO(content), file_type=suffix[1:], process=False, skip_materials=True)
+        vertices, faces = np.array(loaded.vertices, float), np.array(loaded.faces, np.int64)
+    except Exception:  # each of trimesh's readers fails in its own way
+        raise Refusal(f"{path}: not a readable {suffix[1:].upper()} mesh") from None
+    marker = re.search(rb"SPACE=(RAS|LPS)", content[:1024])
+    return vertices, faces, marker[1].decode().lower() if marker else None
+
+
+def _read_vtk(path: Path) -> tuple[Floats, Ints, str | None]:
+    raise Refusal(f"{path}: VTK surfaces are not read yet")
+
+
+def _outward(vertices: Floats, faces: Ints) -> Mesh:
+    surface = trimesh.Trimesh(vertices, faces, process=True)
+    surface.update_faces((surface.faces != np.roll(surface.faces, 1, axis=1)).all(axis=1) & surface.unique_faces())
+    if not surface.is_winding_consistent:
+        trimesh.repair.fix_winding(surface)
+    mesh = Mesh(np.array(surface.vertices), np.array(surface.faces)).with_faces(np.ones(len(surface.faces), bool))
+    # Measured from the centre, the enclosed volume keeps its sign even when there are holes.
+    volume = ((mesh.vertices_mm[mesh.faces[:, 0]] - mesh.centre_mm) * mesh.face_vectors_mm2).sum()
+    return mesh if volume >= 0 else Mesh(mesh.vertices_mm, np.ascontiguousarray(mesh.faces[:, ::-1]))

@@ -1,0 +1,160 @@
+"""Triangle meshes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components, dijkstra
+
+from guidance.arrays import Floats, Ints, Mask
+from guidance.geometry.pose import transform
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """Faces wind anticlockwise seen from outside. The mesh need not be closed."""
+
+    vertices_mm: Floats  # (vertices, 3)
+    faces: Ints  # (faces, 3)
+
+    @cached_property
+    def face_vectors_mm2(self) -> Floats:
+        """Each face's outward normal times its area."""
+        a, b, c = self.vertices_mm[self.faces.T]
+        return np.cross(b - a, c - a) / 2
+
+    @cached_property
+    def normals(self) -> Floats:
+        """Unit outward normal at each vertex."""
+        return unit(np.stack([self._gathered(part) for part in self.face_vectors_mm2.T], axis=1))
+
+    @cached_property
+    def vertex_areas_mm2(self) -> Floats:
+        return self._gathered(np.linalg.norm(self.face_vectors_mm2, axis=1) / 3)
+
+    @cached_property
+    def centre_mm(self) -> Floats:
+        return np.average(self.vertices_mm, axis=0, weights=self.vertex_areas_mm2)
+
+    @cached_property
+    def radius_mm(self) -> float:
+        """The RMS distance of the surface from its centre."""
+        squares = ((self.vertices_mm - self.centre_mm) ** 2).sum(axis=1)
+        return float(np.sqrt(np.average(squares, weights=self.vertex_areas_mm2)))
+
+    @property
+    def edges(self) -> Ints:
+        """(edges, 2) vertex indices, each edge once."""
+        return self._edge_table[0]
+
+    @property
+    def edge_faces(self) -> Ints:
+        """(edges, 2): the faces on either side of each edge; the same face twice on a rim."""
+        return self._edge_table[1]
+
+    @cached_property
+    def rim(self) -> Mask:
+        """The vertices that border a hole or a cut."""
+        rim = np.zeros(len(self.vertices_mm), bool)
+        rim[self.edges[self.edge_faces[:, 0] == self.edge_faces[:, 1]]] = True
+        return rim
+
+    @cached_property
+    def graph(self) -> csr_array:
+        """Symmetric (vertices, vertices) edge lengths."""
+        lengths = np.linalg.norm(np.subtract(*self.vertices_mm[self.edges.T]), axis=1) + 1e-9
+        half = coo_array((lengths, self.edges.T.astype(np.int32)), shape=(len(self.vertices_mm),) * 2)
+        return csr_array(half + half.T)
+
+    def moved(self, a_from_b: Floats) -> "Mesh":
+        return Mesh(transform(a_from_b, self.vertices_mm), self.faces)
+
+    def mirrored(self) -> "Mesh":
+        """The other side's bone: x changes sign."""
+        return Mesh(self.vertices_mm * [-1, 1, 1], np.ascontiguousarray(self.faces[:, ::-1]))
+
+    def with_faces(self, keep: Mask) -> "Mesh":
+        used, faces = np.unique(self.faces[keep], return_inverse=True)
+        return Mesh(self.vertices_mm[used], faces.reshape(-1, 3))
+
+    def largest_piece(self) -> "Mesh":
+        _, piece = connected_components(self.graph, directed=False)
+        return self.with_faces(piece[self.faces[:, 0]] == np.bincount(piece, self.vertex_areas_mm2).argmax())
+
+    def without_cuts(self) -> "Mesh":
+        """Without the flat caps that close a long bone where its scan ended."""
+        areas = np.linalg.norm(self.face_vectors_mm2, axis=1)
+        normals, middles = unit(self.face_vectors_mm2), self.vertices_mm[self.faces].mean(axis=1)
+        offsets = self.vertices_mm - self.centre_mm
+        axis = np.linalg.eigh((offsets.T * self.vertex_areas_mm2) @ offsets)[1][:, -1]
+        keep = np.ones(len(self.faces), bool)
+        for end in (axis, -axis):
+            facing = np.flatnonzero((normals @ end > 0.8) & (middles @ end > (self.vertices_mm @ end).max() - 15))
+            if not len(facing):
+                continue
+            tried = normals[facing[:: len(facing) // 200 + 1]]
+            plane = tried[((tried @ normals[facing].T > 0.9995) @ areas[facing]).argmax()]
+            flat = facing[normals[facing] @ plane > 0.9995]
+            level = np.median(middles[flat] @ plane)
+            # A cap is most of what faces that way, and nothing lies beyond it. A joint surface is neither.
+            if areas[flat].sum() > max(0.5 * areas[facing].sum(), 30) and (self.vertices_mm @ plane).max() < level + 1:
+                keep &= (middles @ plane < level - 1.5) | (normals @ plane < 0.4)
+        return self if keep.all() else self.with_faces(keep).largest_piece()
+
+    def subdivided(self, longest_mm: float) -> "Mesh":
+        """The same surface with every longer edge halved until none is left, and no cracks."""
+        mesh = self
+        while (long := np.linalg.norm(np.subtract(*mesh.vertices_mm[mesh.edges.T]), axis=1) > longest_mm).any():
+            mesh = mesh._split(long)
+        return mesh
+
+    def resampled(self, vertices: int) -> "Mesh":
+        """An even mesh of about this many vertices, all on this surface: the dual of a centroidal Voronoi tiling."""
+        spacing_mm = np.sqrt(self.vertex_areas_mm2.sum() / vertices)
+        fine = self.subdivided(spacing_mm / 2.2)
+        points, areas = fine.vertices_mm, fine.vertex_areas_mm2 + 1e-12
+        seeds = np.unique(np.floor(points / (1.2 * spacing_mm)), axis=0, return_index=True)[1]
+        for _ in range(12):
+            tile = np.unique(
+                dijkstra(fine.graph, indices=seeds, min_only=True, return_predecessors=True)[2], return_inverse=True
+            )[1]
+            centres = (
+                np.stack([np.bincount(tile, areas * part) for part in points.T], 1) / np.bincount(tile, areas)[:, None]
+            )
+            order = np.lexsort((((points - centres[tile]) ** 2).sum(axis=1), tile))
+            seeds = order[np.unique(tile[order], return_index=True)[1]]
+        faces = tile[fine.faces]
+        faces = faces[(faces != np.roll(faces, 1, axis=1)).all(axis=1)]
+        _, first, copies = np.unique(np.sort(faces, axis=1), axis=0, return_index=True, return_counts=True)
+        once = np.zeros(len(faces), bool)
+        once[first[copies % 2 == 1]] = True  # a pair of opposite faces is a fold of no thickness
+        return Mesh(points[seeds], faces).with_faces(once)
+
+    def _gathered(self, per_face: Floats) -> Floats:
+        return np.bincount(self.faces.ravel(), np.repeat(per_face, 3), len(self.vertices_mm))
+
+    @cached_property
+    def _edge_table(self) -> tuple[Ints, Ints, Ints]:
+        """The edges, their faces, and for each face the edges that leave its three corners."""
+        ends = np.sort(np.stack([self.faces, np.roll(self.faces, -1, axis=1)], axis=2).reshape(-1, 2), axis=1)
+        keys = ends[:, 0].astype(np.int64) * len(self.vertices_mm) + ends[:, 1]
+        _, first, edge = np.unique(keys, return_index=True, return_inverse=True)
+        last = first.copy()
+        last[edge] = np.arange(len(keys))
+        return ends[first], np.c_[first, last] // 3, edge.reshape(-1, 3)
+
+    def _split(self, edges: Mask) -> "Mesh":
+        middle = np.where(edges, len(self.vertices_mm) + np.cumsum(edges) - 1, -1)[self._edge_table[2]]
+        count = (middle >= 0).sum(axis=1)
+        # Turn each face so that its first edge is split and, if only two are, its last is whole.
+        first = np.where(count == 2, middle.argmin(axis=1) + 1, middle.argmax(axis=1))
+        turned = (first[:, None] + np.arange(3)) % 3
+        corners = np.c_[np.take_along_axis(self.faces, turned, 1), np.take_along_axis(middle, turned, 1)]
+        patterns = ([0, 1, 2], [0, 3, 2, 3, 1, 2], [3, 1, 4, 0, 3, 4, 0, 4, 2], [0, 3, 5, 3, 1, 4, 5, 4, 2, 3, 4, 5])
+        faces = [corners[count == split][:, pattern].reshape(-1, 3) for split, pattern in enumerate(patterns)]
+        return Mesh(np.r_[self.vertices_mm, self.vertices_mm[self.edges[edges]].mean(axis=1)], np.vstack(faces))
+
+
+def unit(vectors: Floats) -> Floats:
+    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-30)
