@@ -1,0 +1,1 @@
+"""Messages to and from plain types, with no sockets."""

@@ -1,0 +1,65 @@
+"""Records as they travel: JSON and msgpack."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NotRequired, TypedDict
+
+import orjson
+import ormsgpack
+
+from guidance.records import Record, State
+
+
+class Status(TypedDict):
+    """How a room is doing. It names no patient and no file."""
+
+    type: Literal["status"]
+    online: bool
+    receiving: bool  # False withdraws the overlay
+    room: str
+    live: NotRequired[bool]  # False while every frame is a repeat or a replay
+    state: NotRequired[State | None]
+    anatomy: NotRequired[str | None]
+    tree: NotRequired[str | None]
+    recording: NotRequired[bool]
+    offer: NotRequired[bool]  # an interrupted case can be resumed
+    problem: NotRequired[str | None]  # the latest refusal or fault, for a few seconds
+    frames: NotRequired[int]
+    skipped: NotRequired[int]
+    late: NotRequired[int]
+    refused: NotRequired[int]
+    commands: NotRequired[int]
+    clients: NotRequired[int]
+
+
+def to_json(record: Any) -> bytes:
+    """UTF-8 with no line break. NumPy values become lists and numbers, and NaN becomes null."""
+    return orjson.dumps(record, default=_as_list, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def to_msgpack(record: Any) -> bytes:
+    # ormsgpack reads arrays in place, which for an overlay is seven times as fast as going through lists.
+    return ormsgpack.packb(record, default=_as_list, option=ormsgpack.OPT_SERIALIZE_NUMPY)
+
+
+def _as_list(strided: Any) -> Any:
+    return strided.tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """A record with its encodings, each made at most once however many peers want it."""
+
+    record: Record | Status
+
+    @property
+    def type(self) -> str:
+        return self.record["type"]
+
+    @cached_property
+    def json(self) -> bytes:
+        return to_json(self.record)
+
+    @cached_property
+    def msgpack(self) -> bytes:
+        return to_msgpack(self.record)
