@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from guidance.arrays import Floats, Mask
 from guidance.models.folds import held_out
-from guidance.models.shape import ShapeModel
+from guidance.models.subspace import principal_scores, span
 
 DRAWS = 200
 
@@ -24,28 +24,26 @@ class Quality:
     specificity_mm: Floats  # from a random shape of the model to the closest training shape
 
 
-def compactness(model: ShapeModel) -> Floats:
-    variances = np.r_[0, model.principal().variances_mm2.cumsum()]
-    return variances / (variances[-1] or 1)
+def compactness(variances: Floats) -> Floats:
+    """The share of the variance in none of the modes, the first, the first two, and so on."""
+    return np.r_[0, variances.cumsum()] / (variances.sum() or 1)
 
 
 def quality(shapes_mm: Floats, groups: ArrayLike | None = None, executor: Executor | None = None) -> Quality:
     """Of the model of aligned (shapes, points, 3)."""
-    model = ShapeModel.fit(shapes_mm)
     # Every shape lies in the span of the modes, so distances are the same between their few scores.
-    sds = np.sqrt(model.variances_mm2 / len(model.mean))
-    scores = np.tensordot(shapes_mm - model.mean, model.modes, ((1, 2), (1, 2))) / (sds * len(model.mean))
+    scores = principal_scores(shapes_mm) / np.sqrt(shapes_mm.shape[1])
+    sds = scores.std(axis=0, ddof=1)
     missed = (executor.map if executor else map)(partial(_missed_mm, scores), held_out(len(scores), groups))
     draws = np.random.default_rng(0).standard_normal((DRAWS, len(sds))) * sds
     nearest = [cdist(draws * (np.arange(len(sds)) < count), scores).min(axis=1) for count in range(len(sds) + 1)]
-    return Quality(compactness(model), np.vstack(list(missed)).mean(axis=0), np.mean(nearest, axis=1))
+    return Quality(compactness(sds**2), np.vstack(list(missed)).mean(axis=0), np.mean(nearest, axis=1))
 
 
 def _missed_mm(scores: Floats, out: Mask) -> Floats:
     """(left-out shapes, mode counts)."""
     offsets = scores - scores[~out].mean(axis=0)
-    _, sizes, axes = np.linalg.svd(offsets[~out], full_matrices=False)
-    axes = axes[sizes > 1e-9 * sizes.max(initial=0)]
+    axes = span(offsets[~out])
     explained = np.zeros((out.sum(), scores.shape[1] + 1))
     explained[:, 1 : len(axes) + 1] = (offsets[out] @ axes.T) ** 2
     return np.sqrt(((offsets[out] ** 2).sum(axis=1, keepdims=True) - explained.cumsum(axis=1)).clip(0))

@@ -9,12 +9,12 @@ from scipy.special import chdtri
 
 from guidance.arrays import Floats, Ints, Mask
 from guidance.errors import Refusal
-from guidance.models.alignment import Similarity, aligned
+from guidance.geometry.pose import best_fit, transform
+from guidance.models.alignment import aligned
 from guidance.models.smooth import smooth_basis
 
 # A measurement said to be exact is taken to be this good, so that it can be whitened like any other.
 EXACT_MM2 = 1e-12
-FREE_SHIFT_MM, FREE_TURN_RAD = 100.0, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +87,11 @@ class ShapeModel:
             raise Refusal("a pose needs at least 3 measured points that are not on one line")
         observed = self.at(indices)
         weights = 1 / np.maximum(np.trace(noise + observed.point_covariances(), axis1=1, axis2=2), EXACT_MM2)
-        move = Similarity.between(observed.mean, points, weights=weights)
+        move = best_fit(observed.mean, points, weights)
         for _ in range(3):  # the turn is linearised, so refine it until what is left of it is small
             free = observed.moved(move).with_free_pose()
             found = free.coefficients(np.arange(len(indices)), points, noise)
-            move = Similarity.between(observed.instance(found[:-6]), free.instance(found))
+            move = best_fit(observed.instance(found[:-6]), free.instance(found))
         return self.moved(move).with_free_pose().condition(indices, points, noise)
 
     def instance(self, coefficients: Floats) -> Floats:
@@ -152,9 +152,10 @@ class ShapeModel:
         residual = None if self.residual_mm2 is None else self.residual_mm2[indices]
         return ShapeModel(self.mean[indices], self.modes[:, indices], residual)
 
-    def moved(self, move: Similarity) -> "ShapeModel":
-        residual = None if self.residual_mm2 is None else move.linear @ self.residual_mm2 @ move.linear.T
-        return ShapeModel(move(self.mean), self.modes @ move.linear.T, residual)
+    def moved(self, a_from_b: Floats) -> "ShapeModel":
+        linear = a_from_b[:3, :3]
+        residual = None if self.residual_mm2 is None else linear @ self.residual_mm2 @ linear.T
+        return ShapeModel(transform(a_from_b, self.mean), self.modes @ linear.T, residual)
 
     def with_residual(self, variance_mm2: Floats | float) -> "ShapeModel":
         """Adds variance, for all points or for each, that is alike in every direction and shared by no two points."""
@@ -171,11 +172,11 @@ class ShapeModel:
         widened = replace(self, modes=np.concatenate([self.modes, modes]))
         return widened.with_residual(sd_mm**2 * (1 - (basis**2).sum(axis=0)).clip(0))
 
-    def with_free_pose(self) -> "ShapeModel":
-        """Appends 6 wide modes: shifts along the axes, then small turns about them."""
+    def with_free_pose(self, shift_sd_mm: float = 100.0, turn_sd_rad: float = 0.5) -> "ShapeModel":
+        """Appends 6 modes: shifts along the axes, then small turns about them."""
         shifts = np.broadcast_to(np.eye(3)[:, None], (3, *self.mean.shape))
         turns = np.cross(shifts, self.mean - self.mean.mean(axis=0))
-        return replace(self, modes=np.concatenate([self.modes, FREE_SHIFT_MM * shifts, FREE_TURN_RAD * turns]))
+        return replace(self, modes=np.concatenate([self.modes, shift_sd_mm * shifts, turn_sd_rad * turns]))
 
     @property
     def _flat_modes(self) -> Floats:

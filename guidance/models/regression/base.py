@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from guidance.arrays import Floats
 from guidance.errors import Refusal
 from guidance.models.folds import held_out
+from guidance.models.subspace import span
 
 MAX_COMPONENTS = 40
 
@@ -86,12 +87,6 @@ class TunedOnce(ShapeRegression):
 
     def _apply(self, solution: Any, inputs: Floats, noise: Floats | None) -> Floats:
         return inputs @ solution
-
-
-def span(rows: Floats) -> Floats:
-    """Orthonormal rows, at least one, that span the given ones."""
-    _, sizes, axes = np.linalg.svd(rows, full_matrices=False)
-    return axes[: max((sizes > 1e-10 * sizes[0]).sum(), 1)]
 
 
 def ridges(inputs: Floats) -> Floats:

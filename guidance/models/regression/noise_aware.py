@@ -5,7 +5,8 @@ from numpy.typing import ArrayLike
 
 from guidance.arrays import Floats
 from guidance.models.folds import held_out
-from guidance.models.regression.base import ShapeRegression, TunedOnce, ridges, span
+from guidance.models.regression.base import ShapeRegression, TunedOnce, ridges
+from guidance.models.subspace import span
 
 NOISE_FLOOR = 1e-4  # of the inputs' mean variance; without it an exact input would take all the weight
 MAX_ROUNDS, SETTLED = 100, 1e-3

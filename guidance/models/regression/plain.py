@@ -9,7 +9,8 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import ridge_regression
 
 from guidance.arrays import Floats
-from guidance.models.regression.base import TunedOnce, ridges, span
+from guidance.models.regression.base import TunedOnce, ridges
+from guidance.models.subspace import span
 
 
 class _InSpan(TunedOnce):
