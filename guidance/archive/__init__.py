@@ -1,0 +1,1 @@
+"""Many studies at once, on this machine or on a cluster."""

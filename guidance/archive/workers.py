@@ -1,0 +1,64 @@
+"""Where long jobs run: processes on this machine, or a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from multiprocessing.connection import wait
+
+from guidance.errors import Refusal
+
+CONNECT_TIMEOUT_S = 10
+
+
+def executor(scheduler: str | None = None, workers: int | None = None) -> AbstractContextManager[Executor]:
+    """Dask at the scheduler's address, or else local processes, by default one for each core.
+
+    Leaving it on an exception, such as Ctrl-C, abandons the work that is left.
+    """
+    return _cluster(scheduler) if scheduler else _processes(workers or usable_cores())
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def _processes(workers: int) -> Iterator[Executor]:
+    context = multiprocessing.get_context("spawn")
+    lifeline, held = context.Pipe(duplex=False)
+    with held, ProcessPoolExecutor(workers, context, _start_worker, (lifeline,)) as pool:
+        try:
+            yield pool
+        except BaseException:
+            held.close()
+            raise
+
+
+def _start_worker(lifeline: "multiprocessing.connection.Connection") -> None:
+    """One thread for each worker, which ends when the other end of the lifeline closes, even by a crash."""
+
+    def end_with_parent() -> None:
+        wait([lifeline])
+        os._exit(1)
+
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+@contextmanager
+def _cluster(scheduler: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise Refusal("--scheduler needs Dask: install guidance[cluster]") from None
+    try:
+        client = Client(scheduler, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise Refusal(f"{scheduler}: no Dask scheduler answers there: {error}") from None
+    with client:
+        yield client.get_executor(pure=False)
