@@ -1,0 +1,1 @@
+"""What people look at: the live page, the report, the video and the other exports of a run."""

@@ -1,0 +1,93 @@
+"""An overlay drawn into its frame, in the colours of the live page, for viewers that show only pictures."""
+
+import cv2
+import numpy as np
+
+from guidance.arrays import Floats, Mask, Pixels
+from guidance.display.greys import greys
+from guidance.records import Anatomy, DrawnView, Overlay
+
+Colour = tuple[int, int, int]
+
+SEEN: Colour = (40, 240, 210)
+UNSEEN: Colour = (255, 110, 240)
+DOUBTFUL: Colour = (255, 180, 40)
+STATE_COLOURS: dict[str, Colour] = {
+    "searching": (200, 208, 218),
+    "tracking": SEEN,
+    "coasting": (120, 185, 255),
+    "lost": (255, 105, 100),
+}
+RELIABLE = 0.9
+OPACITY = 0.6  # a wire under a line keeps 40% of its contrast
+SUBPIXEL_BITS = 4
+
+
+def fuse(pixels: Pixels, overlay: Overlay, anatomy: Anatomy | None, view: int = 0, *, caption: bool = True) -> Pixels:
+    """The frame with one view of its overlay on it: (rows, columns, 3) uint8, RGB."""
+    picture = cv2.cvtColor(greys(pixels), cv2.COLOR_GRAY2RGB)
+    if view < len(overlay["views"]):
+        lines = picture.copy()
+        _draw(lines, overlay, overlay["views"][view], is_bone=anatomy is not None and anatomy["source"] == "bone")
+        cv2.addWeighted(lines, OPACITY, picture, 1 - OPACITY, 0, dst=picture)
+    if caption:
+        _caption(picture, overlay)
+    return picture
+
+
+def _draw(picture: Pixels, overlay: Overlay, view: DrawnView, is_bone: bool) -> None:
+    solid: list[Pixels] = []
+    dashed: list[Pixels] = []
+    for branch in view["branches"]:
+        points_px, seen = branch["points_px"], branch["seen"]
+        both_ends_seen = seen[:-1] & seen[1:]
+        solid += _stretches(points_px, both_ends_seen)
+        dashed += _stretches(points_px, ~both_ends_seen & (np.arange(len(both_ends_seen)) % 4 < 2))
+    colour = _colour(overlay)
+    thickness = max(1, round(min(picture.shape[:2]) / 512))
+    cv2.polylines(picture, dashed, False, colour if is_bone else UNSEEN, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
+    cv2.polylines(picture, solid, False, colour, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
+
+
+def _colour(overlay: Overlay) -> Colour:
+    return DOUBTFUL if overlay["views"] and overlay["reliability"] < RELIABLE else STATE_COLOURS[overlay["state"]]
+
+
+def _stretches(points_px: Floats, wanted: Mask) -> list[Pixels]:
+    """The runs of wanted segments, in OpenCV's fixed point."""
+    fixed = np.rint(points_px.clip(-1e6, 1e6) * 2**SUBPIXEL_BITS).astype(np.int32)
+    edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).tolist()
+    return [fixed[first : last + 1] for first, last in zip(edges[::2], edges[1::2], strict=True)]
+
+
+def percent(probability: float) -> str:
+    """Rounded down, and never a certainty."""
+    return f"{min(int(probability * 100 + 1e-6), 99)}%"
+
+
+def _caption(picture: Pixels, overlay: Overlay) -> None:
+    headline = overlay["state"].upper()
+    if overlay["views"]:
+        headline += f"  {percent(overlay['reliability'])}"
+        if overlay["hidden_reliability"] is not None:
+            headline += f"  hidden stretch {percent(overlay['hidden_reliability'])}"
+    if not overlay["live"]:
+        headline += "  NOT LIVE"
+    rows, columns = picture.shape[:2]
+    unit = min(rows, columns) / 512
+    _write(picture, headline, 24 * unit, 0.55 * unit, _colour(overlay))
+    if reason := overlay.get("reason"):
+        _write(picture, reason.replace("°", " deg"), 44 * unit, 0.42 * unit, STATE_COLOURS["searching"])
+    footer = f"run {overlay['run']}  frame {overlay['frame']}   Research use only"
+    _write(picture, footer, rows - 10 * unit, 0.4 * unit, STATE_COLOURS["searching"])
+
+
+def _write(picture: Pixels, text: str, baseline_px: float, scale: float, colour: Colour) -> None:
+    """One line at the left edge, on a dimmed strip, made smaller if it would not fit."""
+    font, margin = cv2.FONT_HERSHEY_SIMPLEX, max(2, min(picture.shape[:2]) // 100)
+    (width, _), _ = cv2.getTextSize(text, font, scale, 1)
+    scale *= min(1.0, (picture.shape[1] - 4 * margin) / width)
+    thickness, row = max(1, round(1.8 * scale)), round(baseline_px)
+    (width, height), _ = cv2.getTextSize(text, font, scale, thickness)
+    picture[max(row - height - margin, 0) : row + margin, margin : width + 3 * margin] //= 3
+    cv2.putText(picture, text, (2 * margin, row), font, scale, colour, thickness, cv2.LINE_AA)

@@ -1,0 +1,25 @@
+"""The page's request for the best views of a stretch of the published anatomy."""
+
+from dataclasses import asdict
+
+from aiohttp import web
+
+from guidance.coronary.viewpoints import view_map
+from guidance.wire.records import to_json
+from guidance.geometry.tree import Branch, Tree
+from guidance.records import Anatomy
+
+
+def view_map_response(anatomy: Anatomy | None, query: dict[str, str]) -> web.Response:
+    if anatomy is None or anatomy["source"] != "ct":
+        return web.Response(status=409, text="choosing views needs the patient's CT")
+    branches = tuple(
+        Branch(branch["name"], branch["points_mm"], branch.get("parent", -1), branch.get("radius_mm"))
+        for branch in anatomy["branches"]
+    )
+    try:
+        rated = view_map(Tree(branches), int(query["branch"]), float(query["from_mm"]), float(query["to_mm"]))
+    except (LookupError, ValueError):
+        return web.Response(status=400, text="branch, from_mm and to_mm must name a stretch of the anatomy")
+    answer = asdict(rated) | {"foreshortening": rated.foreshortening.round(3), "overlap": rated.overlap.round(3)}
+    return web.Response(body=to_json(answer), content_type="application/json")
