@@ -1,0 +1,92 @@
+"""The one file format for trained models: a NumPy .npz archive of plain arrays and a JSON header."""
+
+import json
+import math
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from guidance.arrays import Floats, Ints
+from guidance.errors import Refusal
+from guidance.formats.output import atomic_path
+from guidance.models.shape import ShapeModel
+
+FORMAT, VERSION = "guidance-model", 1
+MAX_BYTES = 4 * 2**30  # 150 hearts of 20 phases and 16,000 landmarks take 0.6 GiB
+_EXTRA = "extra/"
+
+
+@dataclass(frozen=True, eq=False)
+class StoredModel:
+    kind: str  # what it is a model of, such as "bone" or "heart"
+    model: ShapeModel
+    faces: Ints | None = None  # (triangles, 3)
+    arrays: dict[str, Floats | Ints] = field(default_factory=dict)  # whatever else this kind needs
+    facts: dict[str, Any] = field(default_factory=dict)  # JSON values, such as the number of training shapes
+
+
+def write_model(path: Path, stored: StoredModel) -> None:
+    header = {"format": FORMAT, "version": VERSION, "kind": stored.kind, "facts": stored.facts}
+    entries: dict[str, Any] = {
+        "header": np.array(json.dumps(header)),
+        "mean": stored.model.mean,
+        "modes": stored.model.modes,
+        "residual_mm2": stored.model.residual_mm2,
+        "faces": stored.faces,
+    } | {_EXTRA + name: array for name, array in stored.arrays.items()}
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        np.savez(file, **{name: array for name, array in entries.items() if array is not None})
+
+
+def read_model(path: Path, kind: str | None = None) -> StoredModel:
+    """With `kind`, a model of anything else is refused."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            stored = _parse(archive)
+    except Refusal as refusal:
+        raise Refusal(f"{path}: {refusal}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, TypeError, ValueError):
+        raise Refusal(f"{path}: not a model file, or a damaged one") from None
+    if kind not in (None, stored.kind):
+        raise Refusal(f"{path}: it is a {stored.kind} model, and a {kind} model is needed")
+    return stored
+
+
+def _parse(archive: zipfile.ZipFile) -> StoredModel:
+    if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
+        raise Refusal(f"it unpacks to more than {MAX_BYTES >> 30} GiB")
+    header = json.loads(_array(archive, "header.npy").item())
+    if header["format"] != FORMAT:
+        raise ValueError
+    if header["version"] != VERSION:
+        raise Refusal(f"its format is version {header['version']}, and this release reads version {VERSION}")
+    arrays = {name.removesuffix(".npy"): _array(archive, name) for name in archive.namelist() if name != "header.npy"}
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise Refusal(f"{name} holds a value that is not finite")
+
+    model, faces = ShapeModel(arrays["mean"], arrays["modes"], arrays.get("residual_mm2")), arrays.get("faces")
+    points = len(model.mean)
+    if not model.mean.shape == model.modes.shape[1:] == (points, 3):
+        raise Refusal(f"its mean is {model.mean.shape}, but its modes are {model.modes.shape}")
+    if model.residual_mm2 is not None and model.residual_mm2.shape != (points, 3, 3):
+        raise Refusal(f"its residual is {model.residual_mm2.shape} for {points} points")
+    if faces is not None and (faces.shape[1:] != (3,) or not np.isin(faces, np.arange(points)).all()):
+        raise Refusal(f"its faces are not triangles on its {points} points")
+    extras = {name.removeprefix(_EXTRA): array for name, array in arrays.items() if name.startswith(_EXTRA)}
+    return StoredModel(str(header["kind"]), model, faces, extras, dict(header["facts"]))
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> Any:
+    with archive.open(name) as file:
+        # NumPy allocates what an array's header claims before it reads, so compare the claim with the entry first.
+        np.lib.format.read_magic(file)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        if math.prod(shape) * dtype.itemsize > archive.getinfo(name).file_size:
+            raise ValueError
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
