@@ -48,8 +48,11 @@ class RWaveDetector:
         return found
 
     def _restart(self, time_s: float, value: float) -> None:
-        self._start_s = self._time_s = time_s
-        self._zero, self._integral, self._steps = value, 0.0, 0
+        self._start_s: float = time_s
+        self._time_s: float = time_s
+        self._zero: float = value
+        self._integral: float = 0.0
+        self._steps: int = 0
         self._integrals: deque[float] = deque(maxlen=MEAN + BEFORE + AFTER + 1)
         self._last_r_s = -math.inf
 
