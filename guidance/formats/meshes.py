@@ -1,7 +1,6 @@
 """Surface meshes as STL, PLY, OBJ or VTK, read into LPS millimetres."""
 
 import io
-import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,10 +11,10 @@ import trimesh
 
 from guidance.arrays import Floats, Ints
 from guidance.errors import Refusal
-from guidance.formats.output import atomic_output
+from guidance.formats.output import atomic_path
+from guidance.formats.reading import Report, log_note, refusing
+from guidance.formats.vtk import read_polydata
 from guidance.geometry.mesh import Mesh
-
-log = logging.getLogger(__name__)
 
 MESH_SUFFIXES = (".stl", ".ply", ".obj", ".vtk", ".vtp")
 MAX_BYTES = 1 << 30
@@ -24,7 +23,7 @@ METRES_BELOW, LARGEST_MM = 1.0, 2000.0  # the diagonal of a mesh's box
 Axes = Literal["lps", "ras"]
 
 
-def read_mesh(path: Path, axes: Axes | None = None) -> Mesh:
+def read_mesh(path: Path, axes: Axes | None = None, report: Report = log_note) -> Mesh:
     """Welded and wound outwards. `axes` overrides the file's `SPACE=` marker; with neither it is LPS."""
     suffix = path.suffix.lower()
     if suffix not in MESH_SUFFIXES:
@@ -40,7 +39,7 @@ def read_mesh(path: Path, axes: Axes | None = None) -> Mesh:
     if not 0.002 < size < LARGEST_MM:
         raise Refusal(f"{path}: it is {size:.3g} across, which is neither millimetres nor metres")
     if size < METRES_BELOW:
-        log.warning("%s: it is %.3g across, so it is taken to be in metres", path, size)
+        report(f"{path}: it is {size:.3g} across, so it is taken to be in metres")
         vertices = 1000 * vertices
     if (axes or marked) == "ras":
         vertices = vertices * [-1, -1, 1]
@@ -51,23 +50,22 @@ def write_mesh(path: Path, mesh: Mesh, per_vertex: Mapping[str, Floats] | None =
     """PLY, STL or OBJ, by the suffix. Only PLY keeps the values given for each vertex."""
     attributes = {name: np.asarray(values, np.float32) for name, values in (per_vertex or {}).items()}
     surface = trimesh.Trimesh(mesh.vertices_mm, mesh.faces, vertex_attributes=attributes, process=False)
-    with atomic_output(path) as partial:
+    with atomic_path(path) as partial:
         surface.export(partial, file_type=path.suffix.lower()[1:])
 
 
 def _read_common(path: Path, suffix: str) -> tuple[Floats, Ints, str | None]:
     content = path.read_bytes()
-    try:
+    with refusing(path, f"a mesh ({suffix})"):
         loaded = trimesh.load_mesh(io.BytesIO(content), file_type=suffix[1:], process=False, skip_materials=True)
         vertices, faces = np.array(loaded.vertices, float), np.array(loaded.faces, np.int64)
-    except Exception:  # each of trimesh's readers fails in its own way
-        raise Refusal(f"{path}: not a readable {suffix[1:].upper()} mesh") from None
     marker = re.search(rb"SPACE=(RAS|LPS)", content[:1024])
     return vertices, faces, marker[1].decode().lower() if marker else None
 
 
 def _read_vtk(path: Path) -> tuple[Floats, Ints, str | None]:
-    raise Refusal(f"{path}: VTK surfaces are not read yet")
+    data = read_polydata(path)
+    return np.asarray(data.points, float), data.triangles(), data.axes
 
 
 def _outward(vertices: Floats, faces: Ints) -> Mesh:
