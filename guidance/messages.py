@@ -20,13 +20,14 @@ class Frame:
     views: int = 1
     r_wave: bool = False  # an R wave fell nearest to this frame
     live: bool = True  # False for a repeated, held or replayed image, which adds no evidence
+    geometry_carried: bool = False  # the geometry was stated earlier, or in a file, and not with this frame
 
 
 @dataclass(frozen=True, eq=False)
 class Signal:
     """Samples of a physiological trace in any unit, on the frames' clock."""
 
-    kind: Literal["ecg", "respiration"]
+    kind: Literal["ecg", "respiration", "r_wave"]  # for "r_wave" the times are the R waves, and the values unused
     times_s: Floats
     values: Floats
 

@@ -58,7 +58,7 @@ class Session:
         return CoronaryTracker(patient.tree, patient.motion, self.settings.ahead_ms, self.settings.moving_tree)
 
     def _take(self, frame: Frame) -> Overlay | None:
-        _check(frame)
+        check_frame(frame)
         step_s = frame.time_s - self._times_s.get(frame.view, frame.time_s)
         if not self._times_s or abs(step_s) > RUN_GAP_S:
             self._run += 1
@@ -103,7 +103,7 @@ class Session:
         return anatomy or Anatomy(type="anatomy", id="none", source="none", branches=[])
 
 
-def _check(frame: Frame) -> None:
+def check_frame(frame: Frame) -> None:
     shape = frame.pixels.shape
     if len(shape) != 2 or min(shape) < MIN_SIDE_PX or max(shape) > MAX_SIDE_PX:
         raise Refusal(f"frame {frame.index}: its shape is {shape}; sides must be {MIN_SIDE_PX} to {MAX_SIDE_PX} pixels")
