@@ -4,6 +4,7 @@ Every frame in the window is relinearised and re-solved from the last solution. 
 into the prior exactly once, so the cost per frame is constant, and a linear problem gives the batch solution.
 """
 
+from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -96,7 +97,7 @@ class Window:
 
     def root(self, by_shared: Floats, by_frame: Floats, slot: int = -1) -> Floats:
         """A matrix R whose R'R is the covariance of `by_shared @ shared + by_frame @ state`, as of the last solve."""
-        start = self._n + self._m * (1 + range(len(self.slots))[slot])
+        start = self._n + self._m * (slot + 1 + len(self.slots) * (slot < 0))
         jacobian = np.zeros((len(self._factor), len(by_shared)), order="F")
         jacobian[: self._n], jacobian[start : start + self._m] = by_shared.T, by_frame.T
         return blas.dtrsm(1.0, self._factor, jacobian, lower=1, overwrite_b=1)
@@ -135,6 +136,12 @@ class Window:
         gain = np.linalg.solve(columns[indices] + np.diag(1 / variances), columns.T).T
         self._potential = self._potential - gain @ self._potential[indices]
         self._information = np.asfortranarray(self._information - gain @ columns.T)
+
+    def past(self) -> "Window":
+        """An independent, empty window that knows only the frames that have left this one."""
+        past = copy(self)
+        past.slots, past._information = [], self._information.copy(order="F")
+        return past
 
     def shared_information(self) -> Floats:
         """What all frames so far say of the shared block, with the frames' own states integrated out."""

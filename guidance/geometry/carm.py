@@ -51,8 +51,8 @@ class Geometry(BaseModel):
     def missing(self) -> list[str]:
         return [name for name in REQUIRED if getattr(self, name) is None]
 
-    def camera(self, rows: int, columns: int) -> Camera:
-        """The camera for an image of this size. World axes are LPS, with the origin at the isocentre."""
+    def check(self) -> None:
+        """Refuse a geometry that does not fix a camera."""
         if self.missing:
             example = dict(zip(REQUIRED, ("-30", "25", "1050", "765", "[0.308, 0.308]"), strict=True))
             entries = ", ".join(f'"{name}": {example[name]}' for name in self.missing)
@@ -60,9 +60,13 @@ class Geometry(BaseModel):
                 f"the geometry lacks {', '.join(self.missing)}; "
                 f"give your C-arm's values in a --geometry file like {{{entries}}}"
             )
-        assert self.source_detector_mm and self.source_isocentre_mm and self.pixel_mm
-        if self.source_isocentre_mm >= self.source_detector_mm:
+        if (self.source_isocentre_mm or 0) >= (self.source_detector_mm or 0):
             raise Refusal("source_isocentre_mm must be less than source_detector_mm")
+
+    def camera(self, rows: int, columns: int) -> Camera:
+        """The camera for an image of this size. World axes are LPS, with the origin at the isocentre."""
+        self.check()
+        assert self.source_detector_mm and self.source_isocentre_mm and self.pixel_mm
         a, b, turn = np.radians([self.primary_deg or 0, self.secondary_deg or 0, self.rotation_deg or 0])
         across = [np.cos(a), np.sin(a), 0]
         down = [np.sin(a) * np.sin(b), -np.cos(a) * np.sin(b), -np.cos(b)]

@@ -1,0 +1,176 @@
+"""The prior on one patient's tree: how it differs from the CT, beats and breathes.
+
+    displacement = mismatch + contraction * systole + harmonics(phase) + breath * breathing + rest
+
+Each term is a smooth 3D field, held as coefficients of one basis. All but `rest` belong to the patient and form the
+window's shared block; the weights that multiply them, and `rest`, belong to a frame. Sizes follow Baka (2012, chapter
+7): about 4.4 mm of motion over the cycle, 2.5 mm of it particular to the patient and 1 mm that no model catches.
+"""
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from guidance.arrays import Floats
+from guidance.coronary.contraction import contraction_fields, waveform
+from guidance.coronary.vessels import Vessels
+from guidance.geometry.tree import TreeMotion
+
+# The shared block, field by field, and how many of the smoothest basis functions each may use.
+MISMATCH, SYSTOLE, HARMONICS, BREATHING = 0, 1, slice(2, 6), 6
+FIELD_MODES = (52, 26, 10, 10, 6, 6, 4)
+
+# Gaussian kernels, as {length in mm: standard deviation in mm along each axis}.
+KERNELS_MM = {
+    "basis": {40: 2.0, 15: 1.3, 7: 0.7},
+    "mismatch": {40: 1.3, 15: 0.8, 7: 0.4},
+    "systole": {200: 1.8, 45: 2.0, 18: 1.0},
+    "first harmonic": {200: 0.8, 40: 0.6},
+    "second harmonic": {200: 0.45, 40: 0.3},
+    "breathing": {120: 0.22},
+    "rest": {200: 0.25, 40: 0.3, 15: 0.25, 7: 0.18},
+}
+POSTURE_RAD = np.radians(6.0)
+STRAIN = 0.02
+BREATH_DIRECTION = np.array([0, -0.25, -1.0])  # 4.9 mm down and 1.3 mm forward (Shechter 2004, IEEE TMI 23:1046)
+# The contraction at which the shape was captured, as mean and standard deviation: CT aims for diastole.
+CAPTURED_AT = {"ct": (0.2, 0.25), "angiogram": (0.4, 0.35)}
+
+
+def harmonics(phase: float | Floats) -> Floats:
+    """The weights of the harmonic fields, on the last axis."""
+    angle = 2 * np.pi * np.asarray(phase)[..., None] * np.array([1, 1, 2, 2])
+    return np.cos(angle - np.array([0, 0.5, 0, 0.5]) * np.pi)
+
+
+class MotionModel:
+    def __init__(self, vessels: Vessels, trained: TreeMotion | None = None) -> None:
+        self._at = vessels.points_mm[vessels.nodes] - vessels.points_mm.mean(axis=0)
+        self._squared_mm = cdist(self._at, self._at, "sqeuclidean")
+        if vessels.source == "angiogram":
+            # Vessels that cross in a picture lie apart in the chest, and the tree is all that tells of it.
+            self._squared_mm += 0.15 * _squared_detour_mm(vessels, self._squared_mm)
+        self.node_basis = self._smoothest_functions()
+        self.basis = np.column_stack([vessels.to_points(column) for column in self.node_basis.T])
+        self.modes = self.basis.shape[1]
+        self.sizes = 3 * np.minimum(FIELD_MODES, self.modes)
+        self.starts = np.r_[0, np.cumsum(self.sizes)]
+        self.rest_variance = np.diag(self._kernel("rest")) + 1e-5
+        self.mean, covariance = self._prior(vessels, trained)
+        self.field_variance = self.fields(np.diag(covariance)).mean(axis=2)
+        # How each unknown may drift between runs; the patient's posture on the table hardly does.
+        self.drift_variance = np.minimum(np.diag(covariance), 1.0)
+        self._mismatch_information = np.linalg.inv(covariance[: self.sizes[MISMATCH], : self.sizes[MISMATCH]])
+        self.information = np.linalg.inv(covariance)
+
+    def fields(self, shared: Floats) -> Floats:
+        """The shared block as (fields, modes, 3), with zeros for the modes that a field does not use."""
+        fields = np.zeros((len(self.sizes), 3 * self.modes))
+        for field, start, size in zip(fields, self.starts, self.sizes, strict=False):
+            field[:size] = shared[start : start + size]
+        return fields.reshape(len(fields), -1, 3)
+
+    def bent(self, shared: Floats) -> float:
+        """The squared Mahalanobis distance of a patient's shape from the prior."""
+        change = (shared - self.mean)[: self.sizes[MISMATCH]]
+        return float(change @ self._mismatch_information @ change)
+
+    def coefficients(self, at_nodes: Floats) -> Floats:
+        """Least-squares coefficients, (..., modes, d), of fields given as (..., nodes, d)."""
+        return self.node_basis.T @ at_nodes / len(self.node_basis)
+
+    def _pack(self, fields: Floats) -> Floats:
+        flat = fields.reshape(*fields.shape[:-2], 3 * self.modes)
+        return np.concatenate([flat[..., field, :size] for field, size in enumerate(self.sizes)], axis=-1)
+
+    def _gram(self, name: str) -> Floats:
+        return np.sum(
+            [size**2 * np.exp(self._squared_mm / (-2 * reach**2)) for reach, size in KERNELS_MM[name].items()], 0
+        )
+
+    def _kernel(self, name: str) -> Floats:
+        return self.coefficients(self.coefficients(self._gram(name)).T)
+
+    def _smoothest_functions(self) -> Floats:
+        """The constant, the linear functions, then the kernel's eigenfunctions; each has unit RMS over the nodes."""
+        count = len(self._at)
+        directions, spread, _ = np.linalg.svd(self._at - self._at.mean(axis=0), full_matrices=False)
+        affine = np.c_[np.full(count, count**-0.5), directions[:, spread > 1e-3 * spread[0]]]
+        others = min(FIELD_MODES[MISMATCH], count // 2) - affine.shape[1]
+        if others <= 0:
+            return affine * np.sqrt(count)
+        beyond = np.eye(count) - affine @ affine.T
+        smooth = eigh(beyond @ self._gram("basis") @ beyond, subset_by_index=(count - others, count - 1))[1]
+        return np.c_[affine, smooth[:, ::-1]] * np.sqrt(count)
+
+    def _prior(self, vessels: Vessels, trained: TreeMotion | None) -> tuple[Floats, Floats]:
+        count = len(self.sizes)
+        mean = np.zeros((count, self.modes, 3))
+        mean[BREATHING, 0] = BREATH_DIRECTION
+        shapes = self.coefficients(contraction_fields(self._at))
+        mean[SYSTOLE] = shapes.sum(axis=0)
+
+        def only(field: int, coefficients: Floats) -> Floats:
+            """Directions of variation, as rows of the shared block, in one field alone."""
+            rows = np.zeros((len(coefficients), *mean.shape))
+            rows[:, field] = coefficients
+            return self._pack(rows)
+
+        turns = POSTURE_RAD * np.cross(np.eye(3)[:, None], self._at)
+        strains = STRAIN * np.einsum("pi,jk->ijpk", self._at, np.eye(3)).reshape(9, -1, 3)
+        directions = [only(MISMATCH, self.coefficients(np.r_[turns, strains]))]
+        share = np.ones(count)
+        if trained is None:
+            directions.append(only(SYSTOLE, np.array([0.3, 0.3, 0.8])[:, None, None] * shapes))
+        else:
+            learnt = self._from_trained(vessels, trained)
+            mean[:BREATHING] = learnt[0, :BREATHING]
+            directions.append(self._pack(learnt[1:]))
+            share[SYSTOLE:BREATHING] = 0.6 if len(learnt) > 1 else 1.0  # trained modes explain the remainder
+        stacked = np.vstack(directions)
+        covariance = stacked.T @ stacked
+        names = ("mismatch", "systole", *["first harmonic"] * 2, *["second harmonic"] * 2, "breathing")
+        kernels = {name: np.kron(self._kernel(name), np.eye(3)) for name in set(names)}
+        for name, start, size, scale in zip(names, self.starts, self.sizes, share, strict=False):
+            own = slice(start, start + size)
+            covariance[own, own] += scale**2 * kernels[name][:size, :size] + 1e-6 * np.eye(size)
+        # Only the product of breath and field is seen, so the field's descent is held at one.
+        descent = self.starts[BREATHING] + 2
+        covariance[descent] *= 0.1
+        covariance[:, descent] *= 0.1
+
+        # The captured shape already holds some of the contraction, which the mismatch has to undo.
+        captured, spread = CAPTURED_AT[vessels.source]
+        undo = np.eye(len(covariance))
+        systolic = np.arange(self.sizes[SYSTOLE])
+        undo[systolic, self.starts[SYSTOLE] + systolic] = -captured
+        unsure = spread * only(MISMATCH, mean[None, SYSTOLE])
+        return undo @ self._pack(mean), undo @ covariance @ undo.T + unsure.T @ unsure
+
+    def _from_trained(self, vessels: Vessels, trained: TreeMotion) -> Floats:
+        """A population's mean and modes as (1 + modes, fields, basis modes, 3)."""
+        distance, nearest = KDTree(trained.points_mm).query(vessels.points_mm[vessels.nodes], k=[1, 2, 3])
+        weights = 1 / (distance + 0.5) ** 2
+        borrow = np.zeros((len(self._at), len(trained.points_mm) + 1))
+        np.put_along_axis(borrow, nearest, weights / weights.sum(axis=1, keepdims=True), axis=1)
+        spatial = self.coefficients(borrow[:, :-1]) @ np.r_[trained.mean_mm[None], trained.modes_mm]
+        phases = np.arange(spatial.shape[1]) / spatial.shape[1]
+        design = np.c_[np.ones(len(phases)), waveform(phases), harmonics(phases)]
+        # The harmonics overlap the waveform; a penalty leaves them only what it cannot express.
+        penalty = 0.1 * len(phases) * np.diag([0, 1e-6, 1, 1, 1, 1])
+        fields = np.einsum("ft,stkc->sfkc", np.linalg.solve(design.T @ design + penalty, design.T), spatial)
+        fields[:, MISMATCH] = 0  # CAPTURED_AT accounts for the offset
+        return np.concatenate([fields, np.zeros_like(fields[:, :1])], axis=1)
+
+
+def _squared_detour_mm(vessels: Vessels, squared_mm: Floats) -> Floats:
+    """How much longer the way through the tree is than the straight line, for each pair of nodes."""
+    count = len(vessels.parent)
+    upstream = np.eye(count)
+    for node, parent in enumerate(vessels.parent):
+        if parent >= 0:
+            upstream[node] += upstream[parent]
+    steps_mm = vessels.along_mm - vessels.along_mm[vessels.parent] * (vessels.parent >= 0)
+    through = vessels.along_mm[:, None] + vessels.along_mm - 2 * (upstream * steps_mm) @ upstream.T
+    return np.maximum(through**2 - squared_mm, 0)

@@ -1,0 +1,128 @@
+"""Turns a registration into what is published: lines, corridors, reliabilities and reasons."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from guidance.arrays import Floats
+from guidance.coronary import calibration, state
+from guidance.coronary.lock import Lock, View
+from guidance.coronary.placement import Placement, place
+from guidance.coronary.registration import DIAGNOSE_AFTER_S, Registration
+from guidance.coronary.reliability import within_2mm
+from guidance.coronary.scene import Sight
+from guidance.coronary.smoother import Prediction
+from guidance.coronary.spatial import moving_tree
+from guidance.records import DrawnBranch, DrawnView, Estimate, nothing_to_draw
+
+BELIEVED = 0.9
+WITHDRAWN = 0.15  # an overlay that coasts with less reliability than this is not drawn
+RECALLED = 0.5  # and one that is taken up without contrast needs this much
+UNSUPPORTED_S = 2.5
+
+
+def estimate(registration: Registration, sights: Sequence[Sight], ahead_s: float, in_space: bool) -> Estimate:
+    lock = registration.lock
+    if not lock:
+        return nothing_to_draw("lost" if registration.was_found else "searching", _why_not_found(registration, sights))
+    placements = _foreseen(registration, lock, sights, ahead_s) if ahead_s else [view.placement for view in lock.views]
+    identity = min(lock.identity.chance, 0.2 if registration.diagnosis.cause else 1.0)
+    lit = np.isin(lock.vessels.group, list(lock.lit))
+    hidden = np.any([view.filling.hidden() & ~_seen(lock) for view in lock.views], axis=0)
+    reachable = lit & ~_beyond(lock, hidden)
+    law = calibration.TRACKING_LAW if lock.tracking and not ahead_s else calibration.COASTING_LAW
+    reliability = identity * within_2mm(_variances(placements, reachable), law)
+
+    if not lock.tracking:
+        if registration.recalled and not registration.was_found and (reliability < RECALLED or lock.unsupported_s):
+            return nothing_to_draw("searching", "waiting for the heartbeat and breathing to show, or for contrast")
+        registration.was_found = True
+        if reliability < WITHDRAWN or lock.unsupported_s > UNSUPPORTED_S:
+            return nothing_to_draw("lost", "nothing in view supports the overlay: give a puff of contrast")
+    registration.was_found = True
+    hidden |= lock.vessels.inferred[lock.vessels.nodes] & ~_seen(lock)
+    hidden_variances = _variances(placements, hidden)
+    frame, rate_bpm = lock.window.newest, registration.rhythm.rate_bpm
+    result = Estimate(
+        state="tracking" if lock.tracking else "coasting",
+        reliability=round(reliability, 4),
+        hidden_reliability=round(identity * within_2mm(hidden_variances, calibration.HIDDEN_LAW), 4)
+        if len(hidden_variances)
+        else None,
+        cardiac_phase=round(frame[state.PHASE] % 1, 3) % 1 if lock.beat.certainty[0] > 0.7 else None,
+        views=[_draw(lock, *each) for each in zip(lock.views, placements, sights, strict=True)],
+        reason=None if reliability >= BELIEVED else _why_doubted(registration, lock),
+        heart_rate_bpm=rate_bpm and round(rate_bpm, 1),
+        respiration_mm=round(float(frame[state.BREATH]), 2),
+    )
+    if ahead_s:
+        result["ahead_ms"] = 1000 * ahead_s
+    if in_space:
+        result["tree"] = moving_tree(lock, result["views"])
+    return result
+
+
+def _foreseen(registration: Registration, lock: Lock, sights: Sequence[Sight], ahead_s: float) -> list[Placement]:
+    beat, pans_mm = registration.rhythm.expect(ahead_s), np.array([sight.pan_mm_s * ahead_s for sight in sights])
+    transition = state.advance(ahead_s, registration.rhythm.expect(), beat, pans_mm, 0.4 * np.hypot(*pans_mm.T))
+    prediction, drawn = Prediction(lock.window, transition, beat, lock.model), lock.vessels.part(lock.drawn)
+    placements = []
+    for view, sight in zip(lock.views, sights, strict=True):
+        expected = prediction.expect(view.projection, sight.delay_s)
+        placements.append(place(view.projection, drawn, expected.mean, expected.covariance, sight.evidence, None))
+    return placements
+
+
+def _seen(lock: Lock) -> Floats:
+    return np.any([view.filling.seen for view in lock.views], axis=0)
+
+
+def _beyond(lock: Lock, hidden: Floats) -> Floats:
+    """The hidden stretches, and all that they lead to which contrast has not shown."""
+    beyond = hidden.copy()
+    if hidden.any():
+        seen = _seen(lock)
+        for node, parent in enumerate(lock.vessels.parent.tolist()):
+            if parent >= 0 and beyond[parent] and not seen[node]:
+                beyond[node] = True
+    return beyond
+
+
+def _variances(placements: Sequence[Placement], nodes: Floats) -> Floats:
+    return np.concatenate([placement.variance_mm2[nodes & (placement.in_view > 0)] for placement in placements])
+
+
+def _draw(lock: Lock, view: View, placement: Placement, sight: Sight) -> DrawnView:
+    vessels, image = lock.vessels, sight.evidence.image
+    detail_mm = np.column_stack([vessels.to_points(axis) for axis in placement.detail_mm.T])
+    points_px = image.px_from_mm(view.projection.points_mm(placement.coefficients) + detail_mm).round(2)
+    law = calibration.TRACKING_CORRIDOR if view.fit else calibration.COASTING_CORRIDOR
+    corridor_mm = law[0] * placement.variance_mm2 ** (law[1] / 2)
+    # A tree that may be on the wrong vessels can be anywhere near.
+    corridor_mm = corridor_mm + 4 * max(BELIEVED - lock.identity.chance, 0)
+    corridor_mm = (vessels.to_points(corridor_mm) / view.projection.gain * (1 + 0.5 * vessels.inferred)).round(2)
+    seen = vessels.to_points(view.filling.seen) > 0.5
+    branches = [
+        DrawnBranch(branch=index, points_px=points_px[span], error95_mm=corridor_mm[span], seen=seen[span])
+        for index, span in enumerate(vessels.spans)
+        if vessels.branch_group[index] in lock.drawn
+    ]
+    return DrawnView(geometry=sight.frame.geometry.as_map(), pixel_mm=image.pixel_mm / image.binning, branches=branches)
+
+
+def _why_not_found(registration: Registration, sights: Sequence[Sight]) -> str:
+    if registration.diagnosis.cause:
+        return registration.diagnosis.cause
+    if registration.unsure_s > 2 * DIAGNOSE_AFTER_S:
+        return "the tree does not fit these vessels: check the patient and the C-arm's angles"
+    return "looking for the tree" if any(sight.contrast for sight in sights) else "no contrast yet"
+
+
+def _why_doubted(registration: Registration, lock: Lock) -> str:
+    if registration.diagnosis.cause:
+        return registration.diagnosis.cause
+    if lock.identity.chance < BELIEVED and registration.unsure_s > 2 * DIAGNOSE_AFTER_S:
+        return "the tree fits these vessels poorly: check the patient and the C-arm's angles"
+    if lock.tracking:
+        return "too little of the tree is filled"
+    return "no contrast, and little in view moves with the heart"

@@ -1,0 +1,61 @@
+"""Takes up a lock again when the pedal goes down, or the arm comes back, at an angle where it once held."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from guidance.arrays import Floats
+from guidance.coronary import state
+from guidance.coronary.coasting import Guide
+from guidance.coronary.filling import Filling
+from guidance.coronary.lock import Lock, View
+from guidance.coronary.motion import MotionModel
+from guidance.coronary.projection import Projection, VesselMeasurement
+from guidance.coronary.reliability import Identity
+from guidance.coronary.smoother import Prediction
+from guidance.estimation.window import Window
+
+# Halfway through a beat, between breaths: the instant at which a shape is put by.
+_AT_REST = state.Beat(np.array([0.0, 0.4]), 1e-6 * np.eye(2), np.zeros(4), np.zeros(2))
+GAP_S = 5.0  # long enough for the breath and the beat to have been forgotten
+
+
+@dataclass(frozen=True, eq=False)
+class Bearing:
+    """A lock put by. It holds shapes in the image, since other angles go on changing the 3D model."""
+
+    lit: frozenset[int]
+    identity: Identity
+    shapes: list[Floats]
+    tables_mm: list[Floats]
+    guides: list[Guide]
+    anchor_mm: Floats
+
+    @classmethod
+    def of(cls, lock: Lock) -> "Bearing":
+        frame = lock.window.newest.copy()
+        frame[: state.BREATH_RATE + 1] = *_AT_REST.mean, 0, 0
+        shapes = [view.projection.predict(lock.window.shared, frame, _AT_REST, 0)[0] for view in lock.views]
+        tables_mm = [frame[view.projection.table][:2] for view in lock.views]
+        guides = [view.guide for view in lock.views]
+        return cls(lock.lit, lock.identity, shapes, tables_mm, guides, lock.views[0].projection.anchor_mm)
+
+    def resume(self, window: Window, model: MotionModel, projections: Sequence[Projection]) -> Lock:
+        """Put the remembered shapes into an empty window, as if a frame had shown them GAP_S ago."""
+        transition = state.start(_AT_REST)
+        transition.noise[state.BREATH, state.BREATH] = 1e-6
+        rest_variance = np.repeat(model.rest_variance, 2)
+        sure = np.diag(1 / rest_variance)
+        shown = [
+            VesselMeasurement(projection, _AT_REST, 0.0, sure, sure @ shape, rest_variance)
+            for projection, shape in zip(projections, self.shapes, strict=True)
+        ]
+        Prediction(window, transition, _AT_REST, model).commit(shown, transition.offset)
+        vessels, views = projections[0].vessels, []
+        for projection, guide, table_mm in zip(projections, self.guides, self.tables_mm, strict=True):
+            guide.origin_mm = guide.origin_mm + window.newest[projection.table][:2] - table_mm
+            views.append(View(projection, Filling(vessels), guide))
+        lock = Lock(vessels, model, window, _AT_REST, views)
+        lock.lit, lock.identity = self.lit, self.identity
+        return lock

@@ -1,0 +1,160 @@
+"""One tree against the images: searches until it is found, follows it, and keeps what it learns of the patient."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from guidance.arrays import Floats
+from guidance.coronary import state
+from guidance.coronary.diagnosis import Diagnosis, mistakes
+from guidance.coronary.filling import Filling
+from guidance.coronary.lock import Found, Lock, View
+from guidance.coronary.memory import Memory
+from guidance.coronary.motion import MotionModel
+from guidance.coronary.projection import Projection
+from guidance.coronary.recall import GAP_S, Bearing
+from guidance.coronary.reliability import first_impression, read_signs
+from guidance.coronary.rhythm import Rhythm
+from guidance.coronary.scene import Sight
+from guidance.coronary.search import search
+from guidance.coronary.smoother import Prediction
+from guidance.coronary.vessels import Vessels
+from guidance.estimation.window import Window
+from guidance.geometry.camera import Camera
+from guidance.geometry.tree import TreeMotion
+
+# Log odds that a lock is right: to give it up, to take it, and to stop looking for a better one.
+DROP, TAKE, SURE = -4.0, -1.0, 2.5
+DIAGNOSE_AFTER_S = 0.8
+
+
+class Registration:
+    def __init__(self, vessels: Vessels, motion: TreeMotion | None = None) -> None:
+        self.vessels, self.model = vessels, MotionModel(vessels, motion)
+        self.chosen: frozenset[int] | None = None  # the groups that the operator says are injected
+        self.lock: Lock | None = None
+        self.reset()
+
+    def reset(self) -> None:
+        self.rhythm, self.memory, self.lock = Rhythm(), Memory(self.model), None
+        # A tree with an occlusion on the CT is the one being treated, whichever side is injected.
+        self._known = frozenset(self.vessels.branch_group[self.vessels.branch[self.vessels.inferred]].tolist())
+        self._rng = np.random.default_rng(0)
+        self.begin(None, after_gap=True)
+
+    def put_by(self) -> Bearing | None:
+        """Let go of the lock, and return what would take it up again at this angle."""
+        lock, self.lock = self.lock, None
+        return Bearing.of(lock) if lock and lock.identity.log_odds > 1 else None
+
+    def begin(self, bearing: Bearing | None, after_gap: bool) -> None:
+        """Start on a run, or on a new angle within one."""
+        if after_gap:
+            self.rhythm.restart()
+        self.lock, self._bearing = None, bearing
+        self.ostium: tuple[int, Floats] | None = None  # the operator's starting point: view and pixel
+        self.diagnosis = Diagnosis()
+        self.recalled = self.was_found = False
+        self.unsure_s = 0.0  # of contrast with no sure lock
+        self._anchor_mm = bearing.anchor_mm if bearing else None
+        self._projections: list[Projection] = []
+        self._searches = 0
+
+    def track(self, sights: Sequence[Sight], step_s: float, r_wave: tuple[float, float] | None) -> None:
+        self._project(sights)
+        self.rhythm.advance(sights[0].frame.time_s, step_s, r_wave)
+        beat = self.rhythm.expect()
+        pans_mm, slack_mm = np.array([s.pan_mm for s in sights]), np.array([s.slack_mm for s in sights])
+        bearing, self._bearing = self._bearing, None
+        if bearing and np.isfinite(slack_mm).all():
+            self.lock, self.recalled = bearing.resume(self.memory.learnt().past(), self.model, self._projections), True
+            self._adopt(self.lock, bearing.lit)
+        if lock := self.lock:
+            transition = state.advance(GAP_S if bearing else step_s, lock.beat, beat, pans_mm, slack_mm)
+            prediction = Prediction(lock.window, transition, beat, self.model)
+            lock.step(prediction, sights, step_s)
+            self.rhythm.observe(*prediction.shown_contraction(), learn=lock.views[0].full)
+            self.recalled &= not lock.tracking
+            if lock.identity.log_odds < DROP:
+                self.lock = None
+            elif lock.identity.log_odds > SURE and lock.tracking:
+                self._known |= lock.lit
+                self.memory.trust(lock.window, step_s)
+                self.unsure_s, self.diagnosis = 0.0, Diagnosis()
+                return
+        if any(sight.contrast for sight in sights):
+            self.unsure_s += step_s
+            self._searches += 1
+            if self.vessels.source == "ct" and self.unsure_s > DIAGNOSE_AFTER_S and self._searches % 2:
+                self._diagnose(sights[0], beat)
+            else:
+                self._search(sights, beat, step_s)
+
+    def _project(self, sights: Sequence[Sight]) -> None:
+        if self._anchor_mm is None:
+            self._anchor_mm = -np.array(sights[0].frame.geometry.table_mm or (0.0, 0.0, 0.0))
+        if [projection.camera for projection in self._projections] != [sight.camera for sight in sights]:
+            self._projections = [self._projection(sight.camera, sight, view) for view, sight in enumerate(sights)]
+            for view, projection in zip(self.lock.views if self.lock else (), self._projections, strict=False):
+                view.projection = projection
+
+    def _projection(self, camera: Camera, sight: Sight, view: int) -> Projection:
+        assert self._anchor_mm is not None
+        return Projection(self.vessels, self.model, camera, sight.evidence.image, self._anchor_mm, view)
+
+    def _adopt(self, lock: Lock, lit: frozenset[int]) -> None:
+        lock.lit, lock.drawn = lit, lit | self._known | (self.chosen or frozenset())
+        lock.possible = self.chosen or lock.possible
+
+    def _best(
+        self, prediction: Prediction, sights: Sequence[Sight], projections: Sequence[Projection]
+    ) -> tuple[float, frozenset[int], list[Found]]:
+        """Search each view for one and the same tree. Returns its log odds, its groups and each view's fit."""
+        choices = [frozenset([group]) for group in sorted(self.chosen or range(len(self.vessels.group_names)))]
+        found, log_odds = [], []
+        for view, (sight, projection) in enumerate(zip(sights, projections, strict=True)):
+            expected = prediction.expect(projection, sight.delay_s)
+            ostium_mm = (
+                sight.evidence.image.mm_from_px(self.ostium[1]) if self.ostium and self.ostium[0] == view else None
+            )
+            best = search(expected, choices, sight.evidence, ostium_mm, self._rng)
+            if not best:
+                return -np.inf, frozenset(), []
+            groups, fit = best
+            choices = [groups]
+            found.append((expected, fit))
+            log_odds.append(first_impression(read_signs(fit, sight.evidence, self.vessels.step_mm, 0.0)))
+        return float(np.mean(log_odds)), choices[0], found
+
+    def _search(self, sights: Sequence[Sight], beat: state.Beat, step_s: float) -> None:
+        # What was learnt may be what is wrong, if the patient has moved.
+        window: Window = self.memory.innocent if self._searches % 8 == 0 else self.memory.learnt()
+        prediction = Prediction(window, state.start(beat), beat, self.model)
+        log_odds, groups, found = self._best(prediction, sights, self._projections)
+        self.diagnosis.note(log_odds)
+        held = self.lock
+        # Before the clutter is known a catheter can pass for a vessel, and a good lock is not given up for a guess.
+        wary = sights[0].evidence.clutter.frames < 4 or (held and not held.tracking and held.identity.log_odds > SURE)
+        if log_odds < (SURE if wary else TAKE):
+            return
+        if (
+            held
+            and sum(fit.evidence for _, fit in found) < 1.15 * sum(v.fit.evidence for v in held.views if v.fit) + 10
+        ):
+            return
+        prediction.window = window.past()
+        views = [View(projection, Filling(self.vessels)) for projection in self._projections]
+        self.lock, self.recalled, self.was_found = (
+            Lock(self.vessels, self.model, prediction.window, beat, views),
+            False,
+            True,
+        )
+        self._adopt(self.lock, groups)
+        self.lock.step(prediction, sights, step_s, found)
+        self.memory.distrust()
+
+    def _diagnose(self, sight: Sight, beat: state.Beat) -> None:
+        options = mistakes(sight.frame.geometry, *sight.frame.pixels.shape)
+        mistake, camera = options[self.diagnosis.tried % len(options)]
+        prediction = Prediction(self.memory.innocent, state.start(beat), beat, self.model)
+        self.diagnosis.note(self._best(prediction, [sight], [self._projection(camera(), sight, 0)])[0], mistake)

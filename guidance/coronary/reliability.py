@@ -1,0 +1,125 @@
+"""From how a fit looks to how far it can be believed.
+
+A small residual proves little, since a wrong tree can be bent onto any vessel. Reliability is therefore the product of
+two chances: that this is the right tree on the right vessels, and that, being so, it lies within 2 mm of them.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from guidance.arrays import Floats, Ints
+from guidance.compiled import kernel
+from guidance.coronary import calibration
+from guidance.coronary.evidence import Evidence
+from guidance.coronary.fit import Fit
+
+
+class Signs(NamedTuple):
+    """What tells a right fit from a wrong one."""
+
+    length: float  # log of the matched length of new vessel
+    coverage: float  # the share of the tree in view that is matched
+    explained: float  # the share of the new, dark lines in the image that the tree lies on
+    gaps: float  # the share of the tree between the ostium and its last matches that is not matched
+    misfit: float  # log RMS residual, in units of what the matches' noise explains
+    strain: float  # log of how far the shape has been bent from the prior
+    calibre: float  # correlation of the CT's radii with the lines' darkness
+
+
+def matched_mm(fit: Fit, step_mm: float) -> float:
+    """The length of tree that lies on lines which were not there before, with overlaps counted once."""
+    return float(step_mm * (fit.matched * fit.novelty) @ (1 - 0.5 * fit.crowded))
+
+
+def read_signs(fit: Fit, evidence: Evidence, step_mm: float, bent: float) -> Signs:
+    """`bent` is the squared Mahalanobis distance of the patient's learnt shape from the prior."""
+    voice = fit.shape.clear * (1 - 0.8 * fit.crowded) * ~fit.part.inferred
+    # A tree that is not being injected just now is no sign either way.
+    lit = np.bincount(fit.part.group, fit.matched)
+    voice = voice * (lit >= 0.2 * lit.max())[fit.part.group]
+    weight = voice * np.clip(fit.part.radius_mm, 0.5, 1.5)
+    found = np.minimum(fit.matched / np.maximum(fit.shape.clear, 0.05), 1)
+    upstream = weight * _upstream_of(found * fit.filled, fit.part.parent)
+    ridges = evidence.ridges
+    dark = np.flatnonzero(evidence.fresh_mm)
+    mass = evidence.fresh_mm[dark] * ridges.height[dark]
+    lying = fit.filled > 0.5
+    on_tree = _near(
+        ridges.position_mm[dark], fit.shape.at_mm[lying], fit.part.radius_mm[lying] * 0.5 + 0.4 + step_mm / 2
+    )
+    own = fit.matched * voice + 1e-9
+    sizes = np.log([fit.part.radius_mm, np.maximum(fit.height, 1e-4)])
+    sizes -= (sizes @ own / own.sum())[:, None]
+    moments = (sizes * own) @ sizes.T / own.sum() + 0.02 * np.eye(2)
+    return Signs(
+        length=np.log(np.clip(matched_mm(fit, step_mm), 10, 250) / 100),
+        coverage=found @ weight / (weight.sum() + 1e-9),
+        explained=mass @ on_tree / (mass.sum() + 1e-9),
+        gaps=upstream @ (1 - found) / (upstream.sum() + 1e-9),
+        misfit=0.5 * np.log(own @ fit.residual_mm**2 / own.sum() / 0.2**2 + 0.3),
+        strain=np.log(max(bent, fit.strain) / 60 + 0.3),
+        calibre=moments[0, 1] / np.sqrt(moments[0, 0] * moments[1, 1]),
+    )
+
+
+class Identity:
+    """The chance that a lock is right, from the signs of its frames so far."""
+
+    def __init__(self) -> None:
+        self._usual = np.zeros(len(Signs._fields))
+        self.features = np.zeros(2 * len(Signs._fields) + 1)
+        self._most_mm = self._watched_s = 0.0
+        self.log_odds = -np.inf
+
+    def update(self, signs: Sequence[Signs], contrast_mm: float, step_s: float) -> None:
+        """`contrast_mm` is the length of vessel on show, matched or not. Washing out is no sign against a lock."""
+        self._most_mm = max(self._most_mm * (1 - step_s / 60), contrast_mm)
+        say = np.clip(3.5 * contrast_mm / (self._most_mm + 1e-9) - 2, 0, 1)
+        now = np.mean(signs, axis=0)
+        self._usual += (say * min(step_s / 0.25, 0.6) if self._watched_s else 1) * (now - self._usual)
+        self._watched_s += step_s * say
+        recent = say * now + (1 - say) * self._usual
+        self.features = np.r_[self._usual, recent, np.log(min(self._watched_s, 1.0) + 0.03)]
+        self.log_odds = float(calibration.IDENTITY @ np.r_[1, self.features])
+
+    @property
+    def chance(self) -> float:
+        return float(expit(self.log_odds))
+
+
+def first_impression(signs: Signs) -> float:
+    """The log odds that a fit is right, from one frame alone."""
+    identity = Identity()
+    identity.update([signs], 1.0, 1 / 15)
+    return identity.log_odds
+
+
+def within_2mm(variance_mm2: Floats, law: Floats) -> float:
+    """The chance of an RMS error under 2 mm, for points with these variances across the vessel."""
+    if not len(variance_mm2):
+        return 0.0
+    return float(expit(law[0] + law[1] * 0.5 * np.log(variance_mm2.mean())))
+
+
+@kernel
+def _upstream_of(found: Floats, parent: Ints) -> Floats:
+    """How surely something downstream of each node is matched; it takes several nodes to be sure."""
+    beyond = np.zeros(len(found))
+    for node in range(len(found) - 1, -1, -1):
+        if parent[node] >= 0:
+            beyond[parent[node]] += beyond[node] + found[node]
+    return np.minimum(beyond / 4, 1.0)
+
+
+@kernel
+def _near(points_mm: Floats, nodes_mm: Floats, reach_mm: Floats) -> Floats:
+    near, xs, ys = np.zeros(len(points_mm)), nodes_mm[:, 0].copy(), nodes_mm[:, 1].copy()
+    for i in range(len(near)):
+        count = 0
+        for j in range(len(xs)):
+            count += (xs[j] - points_mm[i, 0]) ** 2 + (ys[j] - points_mm[i, 1]) ** 2 < reach_mm[j] ** 2
+        near[i] = count > 0
+    return near

@@ -1,0 +1,135 @@
+"""Where the heart is in its cycle, and how fast it beats.
+
+A hidden Markov model on a grid of phase and rate. Unlike the window, which refines one phase, it holds every
+hypothesis at once, so it starts from nothing and survives an irregular beat. It hears the contraction that the
+window measures, and R waves when there are any.
+"""
+
+import numpy as np
+
+from guidance.arrays import Floats
+from guidance.compiled import kernel
+from guidance.coronary.contraction import END_SYSTOLE, systole_s, waveform
+from guidance.coronary.motion import harmonics
+from guidance.coronary.state import Beat
+
+PHASES = (np.arange(50) + 0.5) / 50
+RATES_BPM = np.geomspace(36, 170, 32)
+_BEAT_S = 60 / RATES_BPM
+# Phase gained in a second, by rate and phase: systole hardly stretches, and diastole takes up the difference.
+SPEED = np.where(
+    PHASES < END_SYSTOLE,
+    (END_SYSTOLE / systole_s(_BEAT_S))[:, None],
+    ((1 - END_SYSTOLE) / (_BEAT_S - systole_s(_BEAT_S)))[:, None],
+)
+USUAL_RATE = np.exp(-0.5 * (np.log(RATES_BPM / 75) / 0.28) ** 2)
+USUAL_RATE /= USUAL_RATE.sum()
+IRREGULARITY = np.array([0.03, 0.1, 0.25])  # the rate's change from beat to beat: sinus rhythm to fibrillation
+_JUMP = np.exp(-0.5 * (np.log(RATES_BPM[:, None] / RATES_BPM) / IRREGULARITY[:, None, None]) ** 2) * USUAL_RATE**0.5
+_JUMP /= _JUMP.sum(axis=2, keepdims=True)
+JUMP = 0.93 * _JUMP + 0.07 * _JUMP[-1]  # any heart may throw an ectopic beat
+ECG_TIMEOUT_S = 2.5
+_CIRCLE, _HARMONICS = np.exp(2j * np.pi * PHASES * np.array([[1], [2]])), harmonics(PHASES)
+_USUAL = waveform(PHASES)
+_NEAR = np.exp(-0.5 * (((PHASES[:, None] - PHASES + 0.5) % 1 - 0.5) / 0.03) ** 2)
+
+
+class Rhythm:
+    def __init__(self) -> None:
+        self._sum, self._weight = 1.5 * _USUAL, np.full(len(PHASES), 1.5)
+        self._scatter = 0.2**2  # of the measured contraction about the learnt waveform
+        self.belief = np.ones((len(IRREGULARITY), *SPEED.shape)) * USUAL_RATE[:, None]
+        self.belief *= np.array([0.6, 0.25, 0.15])[:, None, None]
+        self._last_r_s = -np.inf
+        self.restart()
+
+    @property
+    def waveform(self) -> Floats:
+        """This patient's contraction at each of PHASES."""
+        # Only its product with the systolic field is seen, so its level and size are held to the usual ones.
+        shape = self._sum / self._weight
+        return (shape - shape.mean()) * (_USUAL.std() / (shape.std() + 1e-6)) + _USUAL.mean()
+
+    def restart(self) -> None:
+        """After a gap the phase is unknown, and the rate is probably much as it was."""
+        rates = self.belief.sum(axis=2)
+        rates = 0.8 * rates @ _JUMP[1] + 0.2 * rates.sum(axis=1, keepdims=True) * USUAL_RATE
+        self.belief = rates[:, :, None] / (SPEED * _BEAT_S[:, None])
+        self.belief /= self.belief.sum()
+        self._last_r_s = -np.inf
+
+    def advance(self, time_s: float, step_s: float, r_wave: tuple[float, float] | None) -> None:
+        """Move on to a frame. `r_wave` is the time of an R wave just reported, and its uncertainty."""
+        # While an ECG is heard, a beat that it has not announced has probably not begun.
+        heard = time_s - self._last_r_s < ECG_TIMEOUT_S
+        self.belief = _advance(self.belief, SPEED, JUMP, step_s, 0.35 if heard and r_wave is None else 1.0)
+        if r_wave is not None:
+            self._last_r_s, spread_s = r_wave
+            since_s = np.where(PHASES < 0.7, PHASES, PHASES - 1) / SPEED
+            late = (since_s - (time_s - self._last_r_s)) / np.hypot(spread_s, 0.012)
+            self.belief = (self.belief + 1e-4 * self.belief.mean(axis=2, keepdims=True)) * (
+                np.exp(-0.5 * late**2) + 1e-4
+            )
+        elif heard:
+            since_s = time_s - self._last_r_s
+            self.belief *= np.where(PHASES / SPEED < since_s - 0.25, np.where(PHASES < END_SYSTOLE, 0.3, 1.0), 1.0)
+        self.belief /= self.belief.sum()
+
+    def observe(self, contraction: float, variance: float, learn: bool) -> None:
+        """Take the contraction that one frame showed."""
+        miss = contraction - self.waveform
+        # Neighbouring frames err alike, so each counts for less than its variance says.
+        likelihood = (1 + miss**2 / (5 * (2 * self._scatter + variance))) ** -3
+        self.belief *= likelihood
+        self.belief /= self.belief.sum()
+        phases = self.belief.sum(axis=(0, 1))
+        if learn and abs(_CIRCLE[0] @ phases) > 0.85:
+            near = _NEAR @ phases
+            self._sum, self._weight = 0.998 * self._sum + near * contraction, 0.998 * self._weight + near
+            self._scatter += 0.08 * (max(phases @ miss**2, 0.05**2) - self._scatter)
+
+    def expect(self, ahead_s: float = 0.0) -> Beat:
+        belief = _advance(self.belief, SPEED, JUMP, ahead_s, 1.0) if ahead_s else self.belief
+        by_rate = belief.sum(axis=0) / belief.sum()
+        phases, shape = by_rate.sum(axis=0), self.waveform
+        moments = _CIRCLE @ phases
+        phase = np.angle(moments[0]) / (2 * np.pi)
+        spread = np.array([(PHASES - phase + 0.5) % 1 - 0.5, shape - phases @ shape])
+        covariance = (spread * phases) @ spread.T + np.diag([0.01**2, self._scatter])
+        speed = (by_rate * SPEED).sum(axis=0)
+        slope = (np.roll(shape, -1) - np.roll(shape, 1)) * len(PHASES) / 2
+        certainty = np.repeat(np.clip((np.abs(moments) - 0.4) / 0.45, 0, 1), 2)
+        return Beat(np.array([phase, phases @ shape]), covariance, certainty, np.array([speed.sum(), speed @ slope]))
+
+    @property
+    def rate_bpm(self) -> float | None:
+        rates = self.belief.sum(axis=(0, 2))
+        centre = rates @ np.log(RATES_BPM)
+        return float(np.exp(centre)) if rates @ (np.log(RATES_BPM) - centre) ** 2 < 0.19**2 else None
+
+
+@kernel
+def _advance(belief: Floats, speed: Floats, jump: Floats, step_s: float, may_begin: float) -> Floats:
+    """Carry each cell along its phase. What passes the R wave draws a new rate; what may not pass waits before it."""
+    kinds, rates, phases = belief.shape
+    steps = max(int(np.ceil(step_s / 0.07)), 1)
+    for _ in range(steps):
+        moved, begun = np.zeros_like(belief), np.zeros((rates, phases))
+        for kind in range(kinds):
+            begun[:] = 0
+            for rate in range(rates):
+                for phase in range(phases):
+                    to = phase + speed[rate, phase] * step_s / steps * phases
+                    border = END_SYSTOLE * phases - 0.5 if phase < END_SYSTOLE * phases else phases - 0.5
+                    if to > border:
+                        to = border + (to - border) * speed[rate, int(border + 1) % phases] / speed[rate, phase]
+                    below, mass = int(to), belief[kind, rate, phase]
+                    for cell, share in ((below, 1 - (to - below)), (below + 1, to - below)):
+                        if cell < phases:
+                            moved[kind, rate, cell] += mass * share
+                        else:
+                            begun[rate, cell - phases] += mass * share * may_begin
+                            moved[kind, rate, phases - 2] += mass * share * (1 - may_begin) * 0.3
+            moved[kind] += jump[kind].T @ begun
+        belief = 0.9995 * moved + 0.0005 * moved.sum(axis=0) / kinds + 1e-12
+    return belief

@@ -1,0 +1,68 @@
+"""The window as the coronary tracker uses it: predictions out, fits in, and the rhythm kept in step."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from guidance.arrays import Floats
+from guidance.coronary import state
+from guidance.coronary.fit import Expectation, Fit
+from guidance.coronary.motion import HARMONICS, SYSTOLE, MotionModel
+from guidance.coronary.projection import Projection, VesselMeasurement
+from guidance.estimation.window import Measurement, Transition, Window
+
+WINDOW_FRAMES = 3
+
+
+class Prediction:
+    """The next frame as a solved window foresees it. Nothing changes until `commit`."""
+
+    def __init__(self, window: Window, transition: Transition, beat: state.Beat, model: MotionModel) -> None:
+        self.window, self.transition, self.beat, self._model = window, transition, beat, model
+        self.state = transition.matrix @ window.newest + transition.offset
+        self.covariance = transition.matrix @ window.frame_covariance() @ transition.matrix.T + transition.noise
+
+    def expect(self, projection: Projection, delay_s: float) -> Expectation:
+        window, model = self.window, self._model
+        mean, weights, by_frame = projection.predict(window.shared, self.state, self.beat, delay_s)
+        root = window.root(projection.by_shared(weights), by_frame @ self.transition.matrix)
+        with_state = self.transition.noise @ by_frame.T
+        covariance = root.T @ root + by_frame @ with_state
+        # While the phase is unknown the harmonics cannot be placed, and count as this frame's own.
+        fields = model.fields(window.shared)[HARMONICS] ** 2
+        unplaced = (1 - self.beat.certainty**2) / 2 @ (fields.mean(axis=2) + model.field_variance[HARMONICS])
+        rest_variance = np.repeat(model.rest_variance + unplaced, 2)
+        # The product of two unknowns, which a first-order prediction leaves out, matters until a beat has been seen.
+        product = np.repeat(model.field_variance[SYSTOLE], 2) * self.covariance[state.CONTRACTION, state.CONTRACTION]
+        covariance[np.diag_indices_from(covariance)] += rest_variance + 0.5 * product
+        return Expectation(projection, mean, covariance, rest_variance, with_state)
+
+    def vessels(self, expected: Expectation, fit: Fit, delay_s: float) -> VesselMeasurement:
+        return VesselMeasurement(
+            expected.projection, self.beat, delay_s, fit.information, fit.potential, expected.rest_variance
+        )
+
+    def commit(self, measurements: Sequence[Measurement], guess: Floats) -> None:
+        """Add the frame, starting from the state `guess`, and re-optimise the window."""
+        slot = self.window.push(self.transition)
+        slot.state, slot.measurements = guess, list(measurements)
+        self.window.solve()
+
+    def shown_contraction(self) -> tuple[float, float]:
+        """After `commit`: the contraction that the frame itself showed and its variance, the prediction taken out."""
+        index = state.CONTRACTION
+        before, after = self.covariance[index, index], self.window.frame_covariance()[index, index]
+        gain = max(1 - after / before, 0.02)
+        return self.state[index] + (self.window.newest[index] - self.state[index]) / gain, after / gain
+
+
+def standing(window: Window, beat: state.Beat, model: MotionModel) -> Prediction:
+    """The newest frame itself, as a prediction of no time at all."""
+    still = Transition(np.eye(state.SIZE), np.zeros(state.SIZE), np.zeros((state.SIZE, state.SIZE)))
+    return Prediction(window, still, beat, model)
+
+
+def new_window(mean: Floats, information: Floats) -> Window:
+    window = Window(mean, information, state.SIZE, WINDOW_FRAMES)
+    window.solve()
+    return window

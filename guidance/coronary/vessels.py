@@ -1,0 +1,122 @@
+"""A tree laid out flat for tracking: the points that are drawn, and the sparser nodes that look for evidence."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from guidance.arrays import Floats, Ints, Mask
+from guidance.coronary.naming import sides
+from guidance.geometry.tree import Tree
+from guidance.records import Anatomy, AnatomyBranch
+
+STEP_MM = 1.0
+NODE_STRIDE = 2
+MOST_POINTS, MOST_NODES = 3000, 500  # a larger tree is sampled more thinly, which keeps the cost per frame bounded
+USUAL_RADIUS_MM = (1.8, 0.7)  # at the ostium and 150 mm on, for centrelines that carry none
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The nodes of some whole groups. `parent` indexes this part; `point`, `before` and `after` index the points."""
+
+    nodes: Ints
+    parent: Ints
+    branch: Ints
+    group: Ints
+    point: Ints
+    before: Ints
+    after: Ints
+    chord_mm: Floats  # from `before` to `after`
+    in_space_mm: Floats
+    radius_mm: Floats
+    inferred: Mask
+
+
+class Vessels:
+    def __init__(self, tree: Tree, source: Literal["ct", "angiogram"]) -> None:
+        step_mm = max(STEP_MM, tree.length_mm / MOST_POINTS)
+        self.tree, self.source = tree.resampled(step_mm), source
+        branches = self.tree.branches
+        self.points_mm = self.tree.points_mm
+        ends = np.cumsum([len(branch.points_mm) for branch in branches])
+        self.spans = [slice(end - len(branch.points_mm), end) for branch, end in zip(branches, ends, strict=True)]
+        self.branch = np.repeat(np.arange(len(branches)), np.diff(ends, prepend=0))
+
+        # Each side is injected, and so found, as a whole; a tree whose side is unknown stands alone.
+        self.sides = sides(self.tree) if source == "ct" else ["roadmap"] * len(branches)
+        names = [side or f"tree {root}" for side, root in zip(self.sides, self.tree.roots, strict=True)]
+        self.group_names = list(dict.fromkeys(names))
+        self.branch_group = np.array([self.group_names.index(name) for name in names])
+
+        stride = max(NODE_STRIDE, round(len(self.points_mm) / MOST_NODES))
+        self.nodes = np.concatenate([np.r_[span.start : span.stop - 1 : stride, span.stop - 1] for span in self.spans])
+        self.node_branch = self.branch[self.nodes]
+        self.group = self.branch_group[self.node_branch]
+        self.step_mm = stride * step_mm
+        self._parts: dict[frozenset[int], Part] = {}
+        self._link_nodes()
+
+        usual = np.interp(self.to_points(self.along_mm), (0, 150), USUAL_RADIUS_MM)
+        pairs = list(zip(branches, self.spans, strict=True))
+        radius = np.concatenate([usual[span] if b.radius_mm is None else b.radius_mm for b, span in pairs])
+        self.radius_mm = np.clip(radius[self.nodes], 0.35, 3.5)
+        self.inferred = np.concatenate(
+            [np.zeros(len(b.points_mm), bool) if b.inferred is None else b.inferred for b in branches]
+        )
+
+    def _link_nodes(self) -> None:
+        """Each node's upstream neighbour, which always comes earlier, and its distance from the ostium."""
+        at = self.points_mm[self.nodes]
+        self.parent = np.arange(len(self.nodes)) - 1
+        for index, branch in enumerate(self.tree.branches):
+            first, upstream = np.argmax(self.node_branch == index), np.flatnonzero(self.node_branch == branch.parent)
+            gaps = np.linalg.norm(at[upstream] - at[first], axis=1)
+            self.parent[first] = upstream[gaps.argmin()] if len(upstream) else -1
+        self.along_mm = np.zeros(len(at))
+        for node, parent in enumerate(self.parent):
+            if parent >= 0:
+                self.along_mm[node] = self.along_mm[parent] + np.linalg.norm(at[node] - at[parent])
+
+    def part(self, groups: frozenset[int]) -> Part:
+        if groups not in self._parts:
+            nodes = np.flatnonzero(np.isin(self.group, list(groups)))
+            point, branch, parent = self.nodes[nodes], self.node_branch[nodes], self.parent[nodes]
+            before = np.maximum(point - 1, [self.spans[index].start for index in branch])
+            after = np.minimum(point + 1, [self.spans[index].stop - 1 for index in branch])
+            self._parts[groups] = Part(
+                nodes,
+                np.where(parent < 0, -1, np.searchsorted(nodes, parent)),
+                branch,
+                self.group[nodes],
+                point,
+                before,
+                after,
+                np.linalg.norm(self.points_mm[after] - self.points_mm[before], axis=1) + 1e-9,
+                self.points_mm[point],
+                self.radius_mm[nodes],
+                self.inferred[point],
+            )
+        return self._parts[groups]
+
+    def to_points(self, at_nodes: Floats) -> Floats:
+        """Per-node values interpolated to every point. Both ends of each branch are nodes, so none leak across."""
+        return np.interp(np.arange(len(self.points_mm)), self.nodes, at_nodes)
+
+    @cached_property
+    def anatomy(self) -> Anatomy:
+        branches = []
+        for branch, side in zip(self.tree.branches, self.sides, strict=True):
+            entry = AnatomyBranch(name=branch.name, points_mm=branch.points_mm.round(3), parent=branch.parent)
+            entry["side"] = side if self.source == "ct" else None
+            if branch.radius_mm is not None:
+                entry["radius_mm"] = branch.radius_mm.round(3)
+            if branch.inferred is not None:
+                entry["inferred"] = branch.inferred
+            if branch.calcium is not None:
+                entry["calcium"] = branch.calcium.round(2)
+            branches.append(entry)
+        name = hashlib.sha256(self.points_mm.round(3).tobytes()).hexdigest()[:12]
+        return Anatomy(type="anatomy", id=name, source=self.source, branches=branches)
