@@ -13,8 +13,9 @@ from pydicom.pixels import iter_pixels
 
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
-from guidance.formats.reading import refusing
+from guidance.formats.reading import refusing, visible_files
 
+VOLUME_MODALITIES = ("CT", "MR", "SEG")
 END_OF_IMAGE = b"\xff\xd9"
 FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\x00\x00\x00\x0c")  # JPEG and JPEG-LS, JPEG 2000, its JP2 box
 ITEM, END_OF_ITEMS = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
@@ -182,3 +183,17 @@ def _as_declared(pixels: Pixels, header: Dataset) -> Pixels:
     if header.get("PixelRepresentation"):
         pixels = pixels.view(f"i{pixels.itemsize}")
     return (pixels << spare) >> spare if spare > 0 else pixels
+
+
+def listed_files(index: DicomFile) -> list[Path]:
+    """A DICOMDIR names its files in capitals, which a mounted disc may show in lower case."""
+    folder = index.path.parent
+    present = {str(path.relative_to(folder)).upper(): path for path in visible_files(folder, "**/*")}
+    listed = []
+    for record in index.header.DirectoryRecordSequence:
+        if record.get("DirectoryRecordType") == "IMAGE" and (parts := record.get("ReferencedFileID")):
+            name = str(Path(parts) if isinstance(parts, str) else Path(*parts)).upper()
+            if name not in present:
+                raise Refusal(f"it lists {name}, which is not there")
+            listed.append(present[name])
+    return listed

@@ -7,6 +7,7 @@ branches that start on their parent; or single edges. They may run either way.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -36,20 +37,26 @@ def merge_lines(lines: Sequence[Branch]) -> Tree:
     return replace(nodes, parent=_parents(len(nodes.points_mm), edges, roots)).tree()
 
 
-def _taken(line: Branch, index: Ints | slice) -> Branch:
+def line_part(line: Branch, index: Ints | slice) -> Branch:
+    """Some of a line's points, with their values."""
     values = {key: getattr(line, key)[index] for key in POINT_VALUES if getattr(line, key) is not None}
     return replace(line, points_mm=line.points_mm[index], **values)
 
 
+def line_at(line: Branch, positions: Floats) -> Branch:
+    """A line and its values, interpolated at fractional indices."""
+    stated = {key: getattr(line, key) for key in ("points_mm", *POINT_VALUES) if getattr(line, key) is not None}
+    values: dict[str, Any] = {key: sample(value * 1.0, positions) for key, value in stated.items()}
+    if "inferred" in values:
+        values["inferred"] = values["inferred"] > 0.5
+    return replace(line, **values)
+
+
 def _subdivided(line: Branch) -> Branch:
     """With repeated points dropped and long steps divided. The line's own points stay."""
-    line = _taken(line, np.flatnonzero(np.diff(arc_length(line.points_mm), prepend=-1) > 0))
+    line = line_part(line, np.flatnonzero(np.diff(arc_length(line.points_mm), prepend=-1) > 0))
     parts = np.r_[0, np.cumsum(np.ceil(np.diff(arc_length(line.points_mm)) / (1.01 * MAX_STEP_MM)))]
-    at = np.interp(np.arange(parts[-1] + 1), parts, np.arange(len(parts)))
-    values = {key: sample(getattr(line, key) * 1.0, at) for key in POINT_VALUES if getattr(line, key) is not None}
-    if "inferred" in values:
-        values["inferred"] = values["inferred"] > 0.5  # type: ignore[assignment]
-    return replace(line, points_mm=sample(line.points_mm, at), **values)  # type: ignore[arg-type]
+    return line_at(line, np.interp(np.arange(parts[-1] + 1), parts, np.arange(len(parts))))
 
 
 def _chained(lines: list[Branch]) -> list[Branch]:
@@ -75,8 +82,8 @@ def _chained(lines: list[Branch]) -> list[Branch]:
         first_line, at = entry // 2, entry
         while at >= 0 and at // 2 not in used:
             used.add(at // 2)
-            piece = _taken(lines[at // 2], slice(None, None, -1 if at % 2 else 1))
-            pieces.append(_taken(piece, slice(1, None)) if pieces else piece)
+            piece = line_part(lines[at // 2], slice(None, None, -1 if at % 2 else 1))
+            pieces.append(line_part(piece, slice(1, None)) if pieces else piece)
             at = partner.get(at ^ 1, -1)
         if pieces:
             nodes = _joined(pieces)

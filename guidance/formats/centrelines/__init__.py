@@ -1,34 +1,96 @@
 """Centreline files of every supported kind, to and from a `Tree`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from guidance.coronary.naming import named
+from guidance.coronary.naming import looks_turned_round, named
 from guidance.errors import Refusal
-from guidance.formats.centrelines.vtp import read_vtp, write_vtp
+from guidance.formats.centrelines.checks import in_lps_mm, without_jumps
+from guidance.formats.centrelines.lines import Lines
+from guidance.formats.centrelines.markups import read_simvascular, read_slicer, splined
+from guidance.formats.centrelines.table import read_table
+from guidance.formats.centrelines.vmtk import read_vmtk, write_vmtk
 from guidance.formats.output import atomic_path
-from guidance.formats.reading import Report, log_note, refusing
+from guidance.formats.reading import Report, log_note, refusing, visible_files
 from guidance.geometry.merging import merge_lines
-from guidance.geometry.tree import Tree
+from guidance.geometry.tree import Branch, Tree
+
+READERS: dict[str, Callable[[Path], Lines]] = {
+    **dict.fromkeys((".vtp", ".vtk", ".vtu"), read_vmtk),
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".fcsv", ".dat", ".xyz"), read_table),
+    ".json": read_slicer,
+    ".pth": read_simvascular,
+}
 
 
 def is_centreline_file(path: Path) -> bool:
-    return path.suffix.lower() == ".vtp"
+    """By its name. Text and JSON may be anything, so they count only if they read as lines."""
+    reader = READERS.get(path.suffix.lower())
+    if reader in (read_vmtk, read_simvascular) or path.name.lower().endswith(".mrk.json"):
+        return True
+    try:
+        return reader is not None and bool(_lines(path).lines)
+    except Refusal:
+        return False
 
 
 def read_centrelines(
     path: Path | str, *, units: str | None = None, axes: str | None = None, report: Report = log_note
 ) -> Tree:
+    """A file, or a folder with a file for each vessel, as one tree in LPS millimetres.
+
+    `units` (mm, cm or m) and `axes` (lps or ras) outrank what the file says; without either, mm and LPS are taken.
+    """
     path = Path(path)
+    notes: list[str] = []
     with refusing(path, "centrelines"):
-        found = read_vtp(path)
-        tree = Tree(tuple(found.lines)) if found.is_tree else merge_lines(found.lines)
+        files = [_lines(file) for file in _files(path)]
+        lines = [line for found in files for line in in_lps_mm(found, units, axes, notes.append)]
+        if path.suffix.lower() == ".json" or any(path.glob("*.json")):
+            lines = [splined(line) for line in lines]
+        whole = len(files) == 1 and files[0].is_tree
+        tree = Tree(tuple(lines)) if whole else merge_lines(without_jumps(lines, notes.append))
         if not tree.branches:
             raise Refusal("its lines have no length")
-    return named(replace(tree, patient_hash=found.patient_hash))
+    if looks_turned_round(tree):
+        other = "lps" if (axes or files[0].axes or "").lower() == "ras" else "ras"
+        notes.append(f"the tree looks turned round, as when RAS and LPS are mixed up; if so, give --axes {other}")
+    for note in dict.fromkeys(notes):
+        report(f"{path}: {note}")
+    return named(replace(tree, patient_hash=files[0].patient_hash))
+
+
+def read_points(
+    path: Path, *, units: str | None = None, axes: str | None = None, report: Report = log_note
+) -> list[Branch]:
+    """Clicked points in LPS millimetres, as they are listed: one `Branch` for each vessel."""
+    with refusing(path, "points"):
+        return [line for file in _files(path) for line in in_lps_mm(_lines(file), units or "mm", axes, report)]
 
 
 def write_centrelines(tree: Tree, path: Path | str) -> None:
     """As a .vtp that 3D Slicer and ParaView open, and that reads back as the same tree."""
     with atomic_path(path) as partial:
-        write_vtp(tree, partial)
+        write_vmtk(tree, partial)
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = visible_files(path, "**/*")
+    # A Rotterdam folder keeps single points (pointS.txt and others) beside each vessel's reference.txt.
+    chosen = [file for file in files if file.name == "reference.txt"] or list(filter(is_centreline_file, files))
+    if not chosen:
+        raise Refusal("the folder holds no centreline files")
+    return chosen
+
+
+def _lines(path: Path) -> Lines:
+    with refusing(path, "centrelines"):
+        path.stat()
+        if path.suffix.lower() not in READERS:
+            raise Refusal(
+                f"it is not a centreline file ({', '.join(READERS)}); `guidance prepare` makes one from a mask or CT"
+            )
+        return READERS[path.suffix.lower()](path)

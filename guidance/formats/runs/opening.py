@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from guidance.errors import Refusal
-from guidance.formats.dicom import DicomFile, is_dicom, number
+from guidance.formats.dicom import DicomFile, is_dicom, listed_files, number
+from guidance.formats.rasters import RASTER_SUFFIXES
 from guidance.formats.reading import natural_key, refusing, visible_files
 from guidance.formats.runs.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, open_images, open_tiff
 from guidance.formats.runs.run import DEFAULT_FPS, Run
+from guidance.formats.runs.sequences import is_sequence, open_sequence
 from guidance.formats.runs.video import VIDEO_FORMATS, open_video
 from guidance.formats.runs.xa import clock_s, open_dicom, open_dicom_frames
 
@@ -51,10 +53,12 @@ def _open_file(path: Path) -> list[Run]:
         raise Refusal("the file is empty")
     if suffix in VIDEO_FORMATS:
         return [open_video(path)]
+    if suffix in RASTER_SUFFIXES:
+        return [open_sequence(path)]
     if is_dicom(path):
         file = DicomFile.open(path)
         if "DirectoryRecordSequence" in file.header:
-            return _open_study(path, _listed_files(file))
+            return _open_study(path, listed_files(file))
         return [open_dicom(file)]
     if suffix in TIFF_SUFFIXES:
         return [open_tiff(path)]
@@ -73,20 +77,6 @@ def _open_folder(folder: Path) -> list[Run]:
     if not images:
         raise Refusal("the folder holds no images or DICOM files")
     return [open_images(folder, images)]
-
-
-def _listed_files(index: DicomFile) -> list[Path]:
-    """A DICOMDIR names its files in capitals, which a mounted disc may show in lower case."""
-    folder = index.path.parent
-    present = {str(path.relative_to(folder)).upper(): path for path in visible_files(folder, "**/*")}
-    listed = []
-    for record in index.header.DirectoryRecordSequence:
-        if record.get("DirectoryRecordType") == "IMAGE" and (parts := record.get("ReferencedFileID")):
-            name = str(Path(parts) if isinstance(parts, str) else Path(*parts)).upper()
-            if name not in present:
-                raise Refusal(f"it lists {name}, which is not there")
-            listed.append(present[name])
-    return listed
 
 
 def _open_study(path: Path, paths: list[Path]) -> list[Run]:
@@ -130,8 +120,7 @@ def find_runs(folder: Path) -> list[Path]:
     """The cines at any depth in a study's folder, in the order taken. Damaged ones are listed, to be refused."""
     cines, others, frames = [], [], defaultdict(list)
     for path in visible_files(folder, "**/*"):
-        name = path.name.lower()
-        if path.suffix.lower() in (*VIDEO_FORMATS, ".mcap") or name.endswith((".igs.mha", ".seq.nrrd", ".igs.nrrd")):
+        if path.suffix.lower() in (*VIDEO_FORMATS, ".mcap") or is_sequence(path):
             others.append(path)
         elif is_dicom(path) or path.suffix.lower() == ".dcm":
             try:

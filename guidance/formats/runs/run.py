@@ -77,7 +77,9 @@ def grey(pixels: Pixels) -> Pixels:
         return pixels.astype(np.uint8) * np.uint8(255)
     if pixels.dtype.kind == "u" and pixels.itemsize <= 2:
         return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
-    raise Refusal(f"its pixels are {pixels.dtype.name}; save them as whole numbers of 8 or 16 bits")
+    if not 0 <= pixels.min() <= pixels.max() <= 65535:
+        raise Refusal(f"its pixels run from {pixels.min():g} to {pixels.max():g}; a frame's must be within 0 to 65535")
+    return np.rint(pixels * 65535.0 if pixels.dtype.kind == "f" and pixels.max() <= 1 else pixels).astype(np.uint16)
 
 
 def increasing(times_s: Floats) -> Floats | None:

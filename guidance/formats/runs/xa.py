@@ -9,13 +9,11 @@ from pydicom.valuerep import DT
 
 from guidance.arrays import Floats, Mask, Pixels
 from guidance.errors import Refusal
-from guidance.formats.dicom import DicomFile, number, numbers, words
+from guidance.formats.dicom import VOLUME_MODALITIES, DicomFile, number, numbers, words
 from guidance.formats.patient_id import normal_id
 from guidance.formats.runs.run import Run, grey, increasing
 from guidance.formats.runs.xa_geometry import PIXELS, geometry_hints, read_geometries
 from guidance.formats.runs.xa_signals import read_signals
-
-VOLUME_MODALITIES = ("CT", "MR", "PT", "SEG")
 
 
 def open_dicom(file: DicomFile) -> Run:

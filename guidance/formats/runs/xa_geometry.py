@@ -24,6 +24,8 @@ def read_geometries(file: DicomFile, notes: list[str]) -> list[Geometry]:
         frames = _rotating(file, frames[0], notes)
     geometries = [_believable(values | layout, notes) for values in frames]
 
+    if words(file.value("TableMotion")) == ["DYNAMIC"]:
+        notes.append("the table moves during the run; that is followed from the images, not taken from the header")
     spacing = numbers(file.value("PixelSpacing", "PixelMeasuresSequence"))
     if (used := geometries[0].pixel_mm) and len(spacing) and not np.allclose(spacing[::-1], used):
         notes.append(

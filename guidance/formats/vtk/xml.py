@@ -1,4 +1,4 @@
-"""VTK's XML files of lines (.vtp, .vtu), in every encoding. VTK itself would add half a gigabyte to the install."""
+"""VTK's XML files (.vtp, .vtu): ASCII, base64 or raw, inline or appended, with any of its compressors."""
 
 import base64
 import lzma
@@ -12,25 +12,21 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 
 from guidance.errors import Refusal
-from guidance.formats.centrelines.lines import VERSION, Lines, PolyData
-from guidance.formats.reading import MAX_TEXT_BYTES, read_bytes
-from guidance.geometry.nodes import joined_values
-from guidance.geometry.tree import Tree
+from guidance.formats.reading import MAX_TEXT_BYTES
+from guidance.formats.vtk.polydata import LINE, POLYGON, STRIP, VERTEX, PolyData
 
-LINE_CELL_TYPES = (3, 4)
+SECTIONS = {"Verts": VERTEX, "Lines": LINE, "Polys": POLYGON, "Strips": STRIP, "Cells": 0}
 
 
-def read_vtp(path: Path) -> Lines:
-    document = _Document(read_bytes(path))
+def parse_xml(data: bytes) -> PolyData:
+    document = _Document(data)
     dataset = document.root.find(document.root.get("type", "PolyData"))
     if dataset is None or dataset.tag not in ("PolyData", "UnstructuredGrid"):
-        raise Refusal(f"it holds VTK {document.root.get('type')}, not lines")
-    fields = document.arrays(dataset.find("FieldData"))
-    pieces = [document.piece(piece, fields).lines() for piece in dataset.findall("Piece")]
-    for piece in pieces[1:]:
-        pieces[0].lines += piece.lines
-        pieces[0].is_tree = False
-    return pieces[0]
+        raise Refusal(f"it holds {document.root.get('type', 'XML')}, not VTK lines or a surface")
+    found = PolyData(np.empty((0, 3)), field_data=document.arrays(dataset.find("FieldData")))
+    for piece in dataset.findall("Piece"):
+        document.add_piece(piece, found)
+    return found
 
 
 class _Document:
@@ -45,20 +41,18 @@ class _Document:
         self.order = ">" if self.root.get("byte_order") == "BigEndian" else "<"
         self.size_type = np.dtype(self.root.get("header_type", "UInt32").lower()).newbyteorder(self.order)
 
-    def piece(self, piece: Element, fields: dict[str, Any]) -> PolyData:
-        cells = self.arrays(piece.find("Lines")) or self.arrays(piece.find("Cells"))
-        coordinates = next(iter(self.arrays(piece.find("Points")).values()), np.empty((0, 3)))
-        if coordinates.size != 3 * int(piece.attrib["NumberOfPoints"]):
-            raise Refusal(f"it declares {piece.get('NumberOfPoints')} points but holds {coordinates.size // 3}")
-        if not len(cells.get("offsets", [])):
-            return PolyData(coordinates, [])
-        lines = np.split(cells["connectivity"].astype(int), cells["offsets"].astype(int))[:-1]
-        kept = np.flatnonzero(np.isin(cells.get("types", np.full(len(lines), 4)), LINE_CELL_TYPES))
-        first = int(piece.get("NumberOfVerts", 0))
-        by_cell = self.arrays(piece.find("CellData"))
-        cell_data = {name: [values[first + index] for index in kept] for name, values in by_cell.items()}
-        point_data = self.arrays(piece.find("PointData"))
-        return PolyData(coordinates.reshape(-1, 3), [lines[index] for index in kept], point_data, cell_data, fields)
+    def add_piece(self, piece: Element, found: PolyData) -> None:
+        points = next(iter(self.arrays(piece.find("Points")).values()), np.empty((0, 3)))
+        if points.size != 3 * int(piece.attrib["NumberOfPoints"]):
+            raise Refusal(f"it declares {piece.get('NumberOfPoints')} points but holds {points.size // 3}")
+        first = len(found.points)
+        found.points = np.r_[found.points, points.reshape(-1, 3)]
+        for section, kind in SECTIONS.items():
+            if "offsets" in (cells := self.arrays(piece.find(section))):
+                found.add_cells(cells["connectivity"].astype(int) + first, cells["offsets"], cells.get("types", kind))
+        for section, arrays in (("PointData", found.point_data), ("CellData", found.cell_data)):
+            for name, values in self.arrays(piece.find(section)).items():
+                arrays[name] = np.concatenate([arrays[name], values]) if name in arrays else values
 
     def arrays(self, parent: Element | None) -> dict[str, Any]:
         elements = [] if parent is None else [element for element in parent if element.get("type", "Bit") != "Bit"]
@@ -119,32 +113,22 @@ class _Document:
                 return zlib.decompressobj().decompress(packed, size + 1)
 
 
-def write_vtp(tree: Tree, path: Path) -> None:
-    """One line for each branch. `SPACE` is the mark by which 3D Slicer knows the axes."""
+def write_lines(data: PolyData, path: Path) -> None:
+    """A .vtp in which every cell is a line."""
     root = Element("VTKFile", type="PolyData", version="1.0", byte_order="LittleEndian", header_type="UInt32")
     dataset = SubElement(root, "PolyData")
     fields = SubElement(dataset, "FieldData")
-    _add(fields, "SPACE", ["LPS"])
-    _add(fields, "GuidanceVersion", np.array([VERSION], "<i4"))
-    if tree.patient_hash:
-        _add(fields, "PatientHash", [tree.patient_hash])
-    points = tree.points_mm
-    piece = SubElement(dataset, "Piece", NumberOfPoints=str(len(points)), NumberOfLines=str(len(tree.branches)))
-    by_point = SubElement(piece, "PointData")
-    for name, key, dtype in (
-        ("MaximumInscribedSphereRadius", "radius_mm", "<f8"),
-        ("Inferred", "inferred", "u1"),
-        ("Calcium", "calcium", "<f8"),
+    piece = SubElement(dataset, "Piece", NumberOfPoints=str(len(data.points)), NumberOfLines=str(len(data.cells)))
+    lines = {"connectivity": np.concatenate(data.cells), "offsets": np.cumsum([len(cell) for cell in data.cells])}
+    for parent, arrays in (
+        (fields, data.field_data),
+        (SubElement(piece, "PointData"), data.point_data),
+        (SubElement(piece, "CellData"), data.cell_data),
+        (SubElement(piece, "Points"), {"Points": data.points}),
+        (SubElement(piece, "Lines"), lines),
     ):
-        if (values := joined_values(tree.branches, key)) is not None:
-            _add(by_point, name, values.astype(dtype))
-    by_cell = SubElement(piece, "CellData")
-    _add(by_cell, "Name", [branch.name for branch in tree.branches])
-    _add(by_cell, "Parent", np.array([branch.parent for branch in tree.branches], "<i4"))
-    _add(SubElement(piece, "Points"), "Points", points.astype("<f8"))
-    lines = SubElement(piece, "Lines")
-    _add(lines, "connectivity", np.arange(len(points), dtype="<i4"))
-    _add(lines, "offsets", np.cumsum([len(branch.points_mm) for branch in tree.branches], dtype="<i4"))
+        for name, values in arrays.items():
+            _add(parent, name, values)
     ElementTree.indent(root)
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
 
@@ -155,8 +139,10 @@ def _add(parent: Element, name: str, values: np.ndarray | list[str]) -> None:
         data = "".join(value.replace("\0", "") + "\0" for value in values).encode()
     else:
         kind = {"f": "Float", "i": "Int", "u": "UInt"}[values.dtype.kind] + str(8 * values.itemsize)
-        element = SubElement(parent, "DataArray", type=kind, NumberOfComponents=str(values[0].size))
-        data = values.tobytes()
+        element = SubElement(
+            parent, "DataArray", type=kind, NumberOfComponents=str(np.prod(values.shape[1:], dtype=int))
+        )
+        data = values.astype(values.dtype.newbyteorder("<")).tobytes()
     element.attrib |= {"Name": name, "format": "binary"}
     if parent.tag == "FieldData":
         element.set("NumberOfTuples", str(len(values)))

@@ -1,0 +1,74 @@
+"""Centrelines as VTK lines with VMTK's radius array: what most tools export, and what `guidance prepare` writes."""
+
+from pathlib import Path
+
+import numpy as np
+
+from guidance.errors import Refusal
+from guidance.formats.centrelines.lines import MAX_POINTS, RADIUS_NAMES, Lines, plain_name
+from guidance.formats.vtk import read_polydata
+from guidance.formats.vtk.polydata import LINE, PolyData
+from guidance.formats.vtk.xml import write_lines
+from guidance.geometry.nodes import joined_values
+from guidance.geometry.tree import Branch, Tree
+
+VERSION = 1  # of the arrays that this product adds
+WRITTEN = {"radius_mm": "MaximumInscribedSphereRadius", "inferred": "Inferred", "calcium": "Calcium"}
+
+
+def read_vmtk(path: Path) -> Lines:
+    data = read_polydata(path)
+    cells = [index for index in data.of_type(LINE) if len(data.cells[index]) > 1]
+    if not cells:
+        raise Refusal("it holds no lines; a surface or a cloud of points is not a centreline")
+    if sum(len(data.cells[index]) for index in cells) > MAX_POINTS:
+        raise Refusal(f"its lines have more than the limit of {MAX_POINTS:,} points")
+    stated = {name: values[0] for name, values in data.field_data.items() if len(values)}
+    own = "GuidanceVersion" in stated
+    if own and stated["GuidanceVersion"] > VERSION:
+        raise Refusal("it was prepared by a newer version of guidance")
+
+    scalars = {
+        plain_name(name): values.astype(float)
+        for name, values in data.point_data.items()
+        if isinstance(values, np.ndarray) and values.shape == (len(data.points),) and values.dtype.kind in "fiu"
+    }
+    radius = next((scalars[name] for name in RADIUS_NAMES if name in scalars), None)
+    names = data.cell_data.get("Name", [""] * len(data.cells))
+    parents = data.cell_data.get("Parent", [])
+    # Another tool may have cut or reordered the lines since they were written.
+    is_tree = own and len(parents) == len(cells) and all(-1 <= parent < index for index, parent in enumerate(parents))
+    lines = [
+        Branch(
+            str(names[index]),
+            data.points[cell].astype(float),
+            int(parents[index]) if is_tree else -1,
+            None if radius is None else radius[cell],
+            scalars["inferred"][cell] > 0 if "inferred" in scalars else None,
+            scalars["calcium"][cell] if "calcium" in scalars else None,
+        )
+        for index in cells
+        for cell in [data.cells[index]]
+    ]
+    is_tree = is_tree and all(
+        np.linalg.norm(lines[line.parent].points_mm - line.points_mm[0], axis=1).min() < 3
+        for line in lines
+        if line.parent >= 0
+    )
+    return Lines(lines, "mm" if own else None, data.axes, is_tree, stated.get("PatientHash"))
+
+
+def write_vmtk(tree: Tree, path: Path) -> None:
+    """One line for each branch. `SPACE` is the mark by which 3D Slicer knows the axes."""
+    points = tree.points_mm.astype(float)
+    ends = np.cumsum([len(branch.points_mm) for branch in tree.branches])
+    data = PolyData(points, np.split(np.arange(len(points)), ends[:-1]))
+    data.field_data = {"SPACE": ["LPS"], "GuidanceVersion": np.array([VERSION], np.int32)}
+    if tree.patient_hash:
+        data.field_data["PatientHash"] = [tree.patient_hash]
+    for key, name in WRITTEN.items():
+        if (values := joined_values(tree.branches, key)) is not None:
+            data.point_data[name] = values.astype(np.uint8 if key == "inferred" else float)
+    data.cell_data["Name"] = [branch.name for branch in tree.branches]
+    data.cell_data["Parent"] = np.array([branch.parent for branch in tree.branches], np.int32)
+    write_lines(data, path)

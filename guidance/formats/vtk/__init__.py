@@ -1,0 +1,15 @@
+"""VTK's files of lines and surfaces. VTK itself would add half a gigabyte to the install."""
+
+from pathlib import Path
+
+from guidance.formats.reading import read_bytes, refusing
+from guidance.formats.vtk.legacy import parse_legacy
+from guidance.formats.vtk.polydata import PolyData
+from guidance.formats.vtk.xml import parse_xml
+
+
+def read_polydata(path: Path) -> PolyData:
+    """From .vtp, .vtu or legacy .vtk, in any encoding."""
+    with refusing(path, "a VTK file"):
+        data = read_bytes(path)
+        return parse_legacy(data) if b"# vtk" in data[:16].lower() else parse_xml(data)
