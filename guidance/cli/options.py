@@ -11,22 +11,36 @@ import typer
 Command = Callable[..., None]
 
 
-def _option(kind: Any, flag: str, metavar: str | None, description: str, panel: str) -> Any:
-    option = typer.Option(flag, metavar=metavar, help=description, rich_help_panel=panel, show_default=False)
-    return Annotated[kind | None, option]
+def _flag(flag: str, metavar: str | None, description: str, panel: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=description, rich_help_panel=panel, show_default=False)
 
+
+def _option(kind: Any, flag: str, metavar: str | None, description: str, panel: str) -> Any:
+    return Annotated[kind | None, _flag(flag, metavar, description, panel)]
+
+
+Units = Annotated[str | None, _flag("--units", "mm|cm|m", "The centrelines' unit, if not as the file says.", "Patient")]
+Axes = Annotated[str | None, _flag("--axes", "lps|ras", "The centrelines' axes, if not as the file says.", "Patient")]
 
 OPTIONS = {
     "patient": _option(
-        Path, "--patient", "FILE", "The CT's centrelines. Without them, the roadmap comes from the injection.", "Patient"
+        Path,
+        "--patient",
+        "FILE",
+        "The CT's centrelines. Without them, the roadmap comes from the injection.",
+        "Patient",
     ),
-    "units": _option(str, "--units", "mm|cm|m", "The centrelines' unit, where the file does not say.", "Patient"),
-    "axes": _option(str, "--axes", "LPS|RAS", "The centrelines' axes, where the file does not say.", "Patient"),
-    "ignore_patient_id": _option(
-        bool, "--ignore-patient-id", None, "Go on although the files' patient IDs differ.", "Patient"
+    "units": Units,
+    "axes": Axes,
+    "ignore_patient_ids": _option(
+        bool, "--ignore-patient-ids", None, "Go on although the files' patient IDs differ.", "Patient"
     ),
     "geometry": _option(
-        list[Path], "--geometry", "FILE", "JSON that overrides the frames' geometry. Repeat for each view.", "X-ray"
+        list[Path],
+        "--geometry",
+        "FILE",
+        "JSON that overrides the frames' geometry. Repeat it for each RUN or live view.",
+        "X-ray",
     ),
     "fps": _option(float, "--fps", "N", "Frames a second, in place of the files' own timing.", "X-ray"),
     "biplane": _option(bool, "--biplane", None, "Take the files in pairs, as the two views of one run.", "X-ray"),

@@ -61,6 +61,10 @@ def view_map(
     The arm reaches the ellipse whose half-axes are `reach_deg` (primary, secondary).
     Only vessels that the same injection fills can overlap the stretch.
     """
+    if not (STEP_DEG <= reach_deg[0] <= 180 and STEP_DEG <= reach_deg[1] <= 90):
+        raise Refusal(
+            f"the C-arm's reach must be {STEP_DEG:g} to 180° in the primary angle, and to 90° in the secondary"
+        )
     chosen = tree.branches[branch]
     along_mm = arc_length(chosen.points_mm)
     if not max(from_mm, 0) < min(to_mm, along_mm[-1]):

@@ -23,28 +23,34 @@ OPACITY = 0.6  # a wire under a line keeps 40% of its contrast
 SUBPIXEL_BITS = 4
 
 
-def fuse(pixels: Pixels, overlay: Overlay, anatomy: Anatomy | None, view: int = 0, *, caption: bool = True) -> Pixels:
-    """The frame with one view of its overlay on it: (rows, columns, 3) uint8, RGB."""
-    picture = cv2.cvtColor(greys(pixels), cv2.COLOR_GRAY2RGB)
+def fuse(
+    pixels: Pixels, overlay: Overlay, anatomy: Anatomy | None, view: int = 0, *, caption: bool = True, scale: float = 1
+) -> Pixels:
+    """The frame with one view of its overlay on it: (rows, columns, 3) uint8 RGB, `scale` times as large each way."""
+    picture = greys(pixels)
+    if scale != 1:
+        method = cv2.INTER_LINEAR if scale > 1 else cv2.INTER_AREA
+        picture = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=method)
+    picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)
     if view < len(overlay["views"]):
         lines = picture.copy()
-        _draw(lines, overlay, overlay["views"][view], is_bone=anatomy is not None and anatomy["source"] == "bone")
+        _draw(lines, overlay, overlay["views"][view], scale, anatomy is not None and anatomy["source"] == "bone")
         cv2.addWeighted(lines, OPACITY, picture, 1 - OPACITY, 0, dst=picture)
     if caption:
         _caption(picture, overlay)
     return picture
 
 
-def _draw(picture: Pixels, overlay: Overlay, view: DrawnView, is_bone: bool) -> None:
+def _draw(picture: Pixels, overlay: Overlay, view: DrawnView, scale: float, is_bone: bool) -> None:
     solid: list[Pixels] = []
     dashed: list[Pixels] = []
     for branch in view["branches"]:
-        points_px, seen = branch["points_px"], branch["seen"]
+        points_px, seen = (branch["points_px"] + 0.5) * scale - 0.5, branch["seen"]
         both_ends_seen = seen[:-1] & seen[1:]
         solid += _stretches(points_px, both_ends_seen)
         dashed += _stretches(points_px, ~both_ends_seen & (np.arange(len(both_ends_seen)) % 4 < 2))
     colour = _colour(overlay)
-    thickness = max(1, round(min(picture.shape[:2]) / 512))
+    thickness = 1 if min(picture.shape[:2]) < 700 else 2
     cv2.polylines(picture, dashed, False, colour if is_bone else UNSEEN, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
     cv2.polylines(picture, solid, False, colour, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
 

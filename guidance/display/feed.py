@@ -1,4 +1,4 @@
-"""The live page's side of the server: its files, and a WebSocket that gives each browser the newest frame on request."""
+"""The live page's side of the server: its files, and a WebSocket that sends the newest frame on request."""
 
 import asyncio
 import time

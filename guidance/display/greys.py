@@ -7,7 +7,7 @@ from guidance.arrays import Pixels
 
 
 def greys(pixels: Pixels) -> Pixels:
-    """Scale by the number of bits in use, which holds steady through a run where a stretch to the range would flicker."""
+    """Scale by the number of bits in use. That holds steady through a run, where stretching the range flickers."""
     if pixels.dtype == np.uint8:
         return pixels
     # A few saturated pixels, such as burnt-in text, must not darken the rest.

@@ -19,7 +19,8 @@ from guidance.wire.records import to_json
 JPEG_QUALITY = 85
 
 
-def pack(overlay: Overlay, views: Sequence[Frame], anatomy: Anatomy | None) -> bytes:
+def pack(overlay: Overlay, views: Sequence[Frame], anatomy: Anatomy | None = None) -> bytes:
+    """With the `anatomy` of a CT, the overlay gains a moving 3D tree if it has none."""
     jpegs = [cv2.imencode(".jpg", greys(view.pixels), (cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY))[1] for view in views]
     images = [
         {

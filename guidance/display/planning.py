@@ -5,9 +5,9 @@ from dataclasses import asdict
 from aiohttp import web
 
 from guidance.coronary.viewpoints import view_map
-from guidance.wire.records import to_json
 from guidance.geometry.tree import Branch, Tree
 from guidance.records import Anatomy
+from guidance.wire.records import to_json
 
 
 def view_map_response(anatomy: Anatomy | None, query: dict[str, str]) -> web.Response:

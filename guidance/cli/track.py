@@ -1,0 +1,59 @@
+"""guidance track"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from guidance.cli.options import tracking_options
+from guidance.cli.progress import bar, note
+from guidance.errors import Refusal
+
+if TYPE_CHECKING:
+    from guidance.pipeline.choices import Choices
+
+app = typer.Typer()
+
+
+def _result(metavar: str, description: str) -> Any:
+    return typer.Option(metavar=metavar, help=description, rich_help_panel="Results", show_default=False)
+
+
+@app.command(epilog="Example: guidance track run.dcm --patient coronaries.vtp --out results.jsonl --report report.html")
+@tracking_options()
+def track(
+    choices: "Choices",
+    runs: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN...", help="One patient's X-ray runs in the order taken, or a recording."),
+    ],
+    out: Annotated[Path | None, _result("F.jsonl", "The records that a live server would publish, one a line.")] = None,
+    video: Annotated[Path | None, _result("F.mp4", "The frames with their overlays.")] = None,
+    report: Annotated[Path | None, _result("F.html", "One self-contained page, with a player and plots.")] = None,
+    table: Annotated[Path | None, _result("F.csv", "A row for each frame.")] = None,
+    points: Annotated[Path | None, _result("F.csv", "A row for each point drawn.")] = None,
+    capture: Annotated[Path | None, _result("F.dcm", "A DICOM secondary capture in the runs' study.")] = None,
+) -> None:
+    """Track recorded runs, frame by frame as if they were live."""
+    from guidance.display.results import open_results
+    from guidance.display.summary import Summary
+    from guidance.pipeline.offline import Study
+
+    wanted = (out, video, report, table, points, capture)
+    if not any(wanted):
+        raise Refusal("name a file for the results, such as --out results.jsonl")
+    study, summary = Study(runs, choices, note), Summary()
+    title = runs[0].resolve().name + (f" and {len(runs) - 1} more" if len(runs) > 1 else "")
+    inputs = [*runs, *choices.geometry, *([choices.patient] if choices.patient else [])]
+    with (
+        open_results(*wanted, title=title, runs=study.paths, inputs=inputs) as results,
+        bar("Tracking", study.frames) as advance,
+    ):
+        for step in study:
+            results.add(step)
+            if step.record["type"] == "overlay":
+                summary.add(step.record, step.solve_ms)
+                advance()
+        if not summary.frames:
+            raise Refusal(f"{runs[0]}: it holds no frame that can be tracked")
+    note("; ".join(f"{name.lower()}: {value}" for name, value in summary.facts()))

@@ -1,0 +1,96 @@
+"""Everything that is written about a tracked study. Each file appears only when all of them are whole."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from guidance.errors import Refusal
+from guidance.formats.output import atomic_path
+from guidance.messages import Frame
+from guidance.pipeline.offline import Step
+from guidance.records import Anatomy, Overlay
+from guidance.wire.records import to_json
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One instant, with all that a writer may want to say about it."""
+
+    overlay: Overlay
+    views: Sequence[Frame]
+    anatomy: Anatomy | None
+    solve_ms: float
+    series: Mapping[str, float | None]
+
+
+Write = Callable[[Result], None]
+Writer = AbstractContextManager[Write]
+
+
+class Results:
+    def __init__(self, write_line: Callable[[bytes], object] | None, writers: Sequence[Write]) -> None:
+        self._write_line, self._writers = write_line, writers
+        self._anatomy: Anatomy | None = None
+
+    def add(self, step: Step, series: Mapping[str, float | None] | None = None) -> None:
+        """`series` are further values of this instant, by name: each gets a plot and a column."""
+        if self._write_line:
+            self._write_line(to_json(step.record) + b"\n")
+        if step.record["type"] == "anatomy":
+            self._anatomy = step.record
+            return
+        for write in self._writers:
+            write(Result(step.record, step.views, self._anatomy, step.solve_ms, series or {}))
+
+
+@contextmanager
+def open_results(
+    out: Path | None = None,
+    video: Path | None = None,
+    report: Path | None = None,
+    table: Path | None = None,
+    points: Path | None = None,
+    capture: Path | None = None,
+    *,
+    title: str = "",
+    runs: Sequence[Path] = (),
+    inputs: Sequence[Path] = (),
+) -> Iterator[Results]:
+    """`runs` are the X-ray files, whose study a capture joins. Neither they nor other `inputs` are overwritten."""
+    _check_apart([path for path in (out, video, report, table, points, capture) if path], [*runs, *inputs])
+    # Writers close before any file is moved into place, and are imported only when wanted: each has a slow library.
+    with ExitStack() as files, ExitStack() as closing:
+
+        def partial(path: Path) -> Path:
+            return files.enter_context(atomic_path(path))
+
+        writers: list[Writer] = []
+        if video:
+            from guidance.display.video import video_writer
+
+            writers.append(video_writer(partial(video)))
+        if report:
+            from guidance.display.report import report_writer
+
+            writers.append(report_writer(partial(report), title))
+        if table or points:
+            from guidance.display.tables import frames_writer, points_writer
+
+            writers += [
+                opened(partial(path)) for opened, path in ((frames_writer, table), (points_writer, points)) if path
+            ]
+        if capture:
+            from guidance.display.capture import capture_writer
+
+            writers.append(capture_writer(partial(capture), runs))
+        write_line = closing.enter_context(partial(out).open("wb")).write if out else None
+        yield Results(write_line, [closing.enter_context(writer) for writer in writers])
+
+
+def _check_apart(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    for index, path in enumerate(outputs):
+        if path.is_file() and any(other.exists() and path.samefile(other) for other in inputs):
+            raise Refusal(f"{path}: it is one of the inputs; name another file for the results")
+        if path.resolve() in (other.resolve() for other in outputs[:index]):
+            raise Refusal(f"{path}: it is named for two of the results")

@@ -1,0 +1,166 @@
+// Decides what is on the screen: the newest frame while it is fresh, a frozen one, or the news that there is none.
+
+import { find, press, write } from "./dom.js";
+import { decode } from "./packet.js";
+import { Readout } from "./readout.js";
+import { Vitals } from "./vitals.js";
+
+const HISTORY_FRAMES = 300;
+
+export class Monitor {
+  /** @type {(instant: Instant | null) => void} */
+  onShow = () => {};
+  #readout = new Readout();
+  #vitals = new Vitals();
+  /** @type {Instant[]} */
+  #history = [];
+  /** @type {{frames: Instant[], at: number} | null} */
+  #frozen = null;
+  /** @type {{instant: Instant, bitmaps: ImageBitmap[], arrived_ms: number} | null} */
+  #waiting = null; // for the next paint
+  #connected = false;
+  #fresh = false;
+  #repeated = false;
+  #expiry = 0;
+  /** @type {number[]} */
+  #latencies_ms = [];
+  #counted_ms = performance.now();
+
+  /**
+   * @param {import("./stage.js").Stage} stage
+   * @param {import("./toolbar.js").Toolbar} toolbar
+   */
+  constructor(stage, toolbar) {
+    this.stage = stage;
+    this.freezeButton = toolbar.group(
+      { icon: "back", label: "Back", key: "ArrowLeft", act: () => this.#step(-1) },
+      { icon: "pause", label: "Freeze", key: " ", toggle: (on) => (on ? this.#step(0) : this.#thaw()) },
+      { icon: "forward", label: "Forward", key: "ArrowRight", act: () => this.#frozen && this.#step(1) },
+    )[1];
+    toolbar.keys({ Escape: () => this.#thaw() });
+    setInterval(() => this.#count(), 1000);
+    this.#explain();
+  }
+
+  /** @param {boolean} connected */
+  setConnected(connected) {
+    this.#connected = connected;
+    this.withdraw();
+  }
+
+  /** @param {Status} status */
+  setStatus({ receiving, live }) {
+    this.#repeated = live === false;
+    if (!receiving) this.withdraw();
+    this.#explain();
+  }
+
+  /** @type {import("./link.js").Listener["instant"]} */
+  take(instant, bitmaps, arrived_ms) {
+    if (instant.overlay.live || !this.#history.length) {
+      if (this.#history.push(instant) > HISTORY_FRAMES) this.#history.shift();
+    }
+    this.#discardWaiting();
+    this.#waiting = { instant, bitmaps, arrived_ms };
+    requestAnimationFrame(() => this.#paint());
+  }
+
+  withdraw() {
+    this.#discardWaiting();
+    this.#fresh = false;
+    if (!this.#frozen) {
+      this.stage.withdraw();
+      this.#vitals.clear();
+      this.onShow(null);
+    }
+    this.#explain();
+  }
+
+  /** Nothing of the last patient may stay on the screen, or come back with a step. */
+  forget() {
+    this.#history = [];
+    this.stage.clear();
+    this.#thaw();
+    this.withdraw();
+  }
+
+  #discardWaiting() {
+    for (const bitmap of this.#waiting?.bitmaps ?? []) bitmap.close();
+    this.#waiting = null;
+  }
+
+  #paint() {
+    if (!this.#waiting) return;
+    const { instant, bitmaps, arrived_ms } = this.#waiting;
+    const age_ms = performance.now() - arrived_ms;
+    const left_ms = 1000 * instant.overlay.valid_for_s - age_ms;
+    this.#latencies_ms.push(age_ms);
+    if (left_ms <= 0) return this.withdraw();
+    clearTimeout(this.#expiry);
+    this.#expiry = setTimeout(() => this.#expire(), left_ms);
+    this.#fresh = true;
+    if (this.#frozen) return this.#discardWaiting();
+    this.#waiting = null;
+    this.#show(instant, bitmaps);
+    this.#vitals.add(instant.overlay);
+  }
+
+  #expire() {
+    if (this.#waiting) this.#paint();
+    else this.withdraw();
+  }
+
+  /**
+   * @param {Instant} instant
+   * @param {ImageBitmap[]} bitmaps
+   */
+  #show(instant, bitmaps) {
+    this.stage.show(instant, bitmaps);
+    this.#readout.show(instant);
+    this.onShow(instant);
+    this.#explain();
+  }
+
+  /** @param {number} by frames; 0 only freezes */
+  async #step(by) {
+    press(this.freezeButton, this.#history.length > 0);
+    if (!this.#history.length) return;
+    const frozen = (this.#frozen ??= { frames: [...this.#history], at: this.#history.length - 1 });
+    const at = (frozen.at = Math.min(Math.max(frozen.at + by, 0), frozen.frames.length - 1));
+    const bitmaps = await decode(frozen.frames[at]);
+    if (this.#frozen === frozen && frozen.at === at) this.#show(frozen.frames[at], bitmaps);
+  }
+
+  #thaw() {
+    if (!this.#frozen) return;
+    this.#frozen = null;
+    press(this.freezeButton, false);
+    this.withdraw();
+  }
+
+  #explain() {
+    let [kind, text] = ["", ""];
+    if (this.#frozen) {
+      const back = this.#frozen.frames.length - 1 - this.#frozen.at;
+      [kind, text] = ["frozen", `Frozen, not live${back ? ` · ${back} back` : ""}`];
+    } else if (!this.#connected) {
+      [kind, text] = ["offline", this.#history.length ? "Overlay withdrawn: no connection" : "No connection"];
+      this.#readout.say("offline", "Offline", "The server does not answer. Reconnecting…");
+    } else if (!this.#fresh) {
+      [kind, text] = ["idle", this.#history.length ? "Overlay withdrawn: no live X-ray" : "Waiting for X-ray"];
+      this.#readout.say("idle", "No X-ray", "No current frames are arriving");
+    } else if (this.#repeated) {
+      [kind, text] = ["frozen", "Held or replayed image, not live"];
+    }
+    find(".stage").dataset.notice = kind;
+    write(find("#notice"), text);
+  }
+
+  #count() {
+    const sorted = this.#latencies_ms.splice(0).sort((a, b) => a - b);
+    const elapsed_s = (performance.now() - this.#counted_ms) / 1000;
+    this.#counted_ms = performance.now();
+    write(find("#latency"), sorted[sorted.length >> 1]?.toFixed(0) ?? "–");
+    write(find("#rate"), sorted.length ? (sorted.length / elapsed_s).toFixed(0) : "–");
+  }
+}

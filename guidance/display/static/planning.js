@@ -1,0 +1,127 @@
+// The panel beside the image: the tree in 3D, a picked stretch of it, its best views, and the target.
+
+import { AngleMap } from "./anglemap.js";
+import { find, make, write } from "./dom.js";
+import { distance } from "./gestures.js";
+import { angles } from "./look.js";
+import { Tree3D } from "./tree3d.js";
+
+export class Planning {
+  #tree = new Tree3D(find("#tree3d"));
+  #map = new AngleMap(find("#angle-map"));
+  #branchList = /** @type {HTMLSelectElement} */ (find("#branch"));
+  #lengthList = /** @type {HTMLSelectElement} */ (find("#length"));
+  #slider = /** @type {HTMLInputElement} */ (find("#position"));
+  /** @type {Anatomy | null} */
+  #anatomy = null;
+  /** @type {Place | null} */
+  #picked = null;
+  /** @type {Geometry[]} */
+  #beams = [];
+  #request = new AbortController();
+
+  /**
+   * @param {import("./stage.js").Stage} stage
+   * @param {(request: object) => void} send
+   */
+  constructor(stage, send) {
+    this.stage = stage;
+    this.#tree.onPick = (place) => this.pick(place);
+    this.#tree.onTurn = () => write(find("#eye"), `Seen from ${angles(this.#tree.eye)}`);
+    this.#tree.onTurn();
+    this.#map.onPick = (eye) => this.#tree.lookFrom(eye);
+    find("#as-carm").onclick = () => this.#tree.lookFrom({ ...this.#tree.eye, ...this.#beams[0] });
+    this.#branchList.onchange = () => {
+      const branch = this.#branchList.selectedIndex - 1;
+      const count = this.#anatomy?.branches[branch]?.points_mm.length;
+      this.pick(count ? { branch, point: count >> 1 } : null);
+    };
+    this.#lengthList.onchange = this.#slider.onchange = () => this.pick(this.#picked && this.#slid(this.#picked));
+    this.#slider.oninput = () => this.#picked && this.#highlight(this.#slid(this.#picked));
+    find("#mark").onclick = () => send({ type: "target", anatomy: this.#anatomy?.id, target: this.#picked });
+    find("#unmark").onclick = () => send({ type: "target", anatomy: this.#anatomy?.id, target: null });
+    this.setAnatomy(null);
+  }
+
+  /** @param {Anatomy | null} anatomy */
+  setAnatomy(anatomy) {
+    this.#anatomy = anatomy;
+    const branches = anatomy?.source === "bone" ? [] : (anatomy?.branches ?? []);
+    find(".planning").dataset.source = anatomy?.source ?? "none";
+    this.#branchList.replaceChildren(new Option("Pick a vessel"), ...branches.map(({ name }) => new Option(name)));
+    this.#tree.target = null;
+    this.#tree.setBranches(anatomy?.source === "ct" ? branches : []);
+    this.pick(null);
+  }
+
+  /** @param {Place | null} target */
+  setTarget(target) {
+    this.#tree.target = target;
+    find("#unmark").hidden = !target;
+    this.#highlight(this.#picked);
+  }
+
+  /** @param {Instant | null} instant */
+  show(instant) {
+    this.#beams = instant?.pictures.map(({ geometry }) => geometry) ?? this.#beams;
+    const current = instant?.anatomy === this.#anatomy && this.#anatomy?.source === "ct";
+    if (this.#tree.surface.width) this.#tree.setMotion((current && instant?.overlay.tree) || [], this.#beams);
+    this.#map.setBeams(this.#beams);
+  }
+
+  /** @param {Place | null} place */
+  async pick(place) {
+    if (this.#anatomy?.source === "bone") place = null;
+    this.#request.abort();
+    const range_mm = this.#highlight(place);
+    this.#list(null);
+    if (!place || !range_mm || this.#anatomy?.source !== "ct") return;
+    const { signal } = (this.#request = new AbortController());
+    const query = `branch=${place.branch}&from_mm=${range_mm[0]}&to_mm=${range_mm[1]}`;
+    this.#list(
+      await fetch(`viewpoints?${query}`, { signal })
+        .then((reply) => reply.json())
+        .catch(() => null),
+    );
+  }
+
+  /** @param {Place} place */
+  #slid({ branch }) {
+    return { branch, point: this.#slider.valueAsNumber };
+  }
+
+  /**
+   * @param {Place | null} place
+   * @returns {Point2 | null} the stretch about it, as distances along its branch
+   */
+  #highlight(place) {
+    this.#picked = place;
+    const points = (place && this.#anatomy?.branches[place.branch].points_mm) ?? [];
+    let total = 0;
+    const along_mm = points.map((point, at) => (total += at && distance(point, points[at - 1])));
+    const half_mm = Number(this.#lengthList.value) / 2;
+    const centre_mm = along_mm[place?.point ?? 0];
+    const [from_mm, to_mm] = [Math.max(centre_mm - half_mm, 0), Math.min(centre_mm + half_mm, total)];
+    const first = along_mm.findIndex((at_mm) => at_mm >= from_mm);
+    this.#tree.stretch = place && { branch: place.branch, first, last: along_mm.findLastIndex((mm) => mm <= to_mm) };
+    this.#tree.draw();
+    this.stage.mark(this.#anatomy, this.#tree.target, this.#tree.stretch);
+
+    find(".planning").classList.toggle("picked", place !== null);
+    this.#branchList.selectedIndex = place ? place.branch + 1 : 0;
+    Object.assign(this.#slider, { max: points.length - 1, value: place?.point });
+    write(find("#range"), place ? `${from_mm.toFixed(0)}–${to_mm.toFixed(0)} mm` : "");
+    return place && [from_mm, to_mm];
+  }
+
+  /** @param {ViewMap | null} map */
+  #list(map) {
+    this.#map.setMap(map);
+    const rows = (map?.best ?? []).map((view, rank) => {
+      const shares = [view.foreshortening, view.overlap].map((share) => `${(100 * share).toFixed(0)}%`);
+      const cells = [String(rank + 1), angles(view), ...shares].map((text) => make("span", {}, text));
+      return make("button", { onclick: () => this.#tree.lookFrom(view) }, ...cells);
+    });
+    find("#best").replaceChildren(...rows);
+  }
+}

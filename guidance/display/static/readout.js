@@ -1,0 +1,84 @@
+// The state and the reliabilities, by word, shape and colour.
+
+import { find, make, write } from "./dom.js";
+import { icon } from "./icons.js";
+import { RELIABLE, percent, toneOf } from "./look.js";
+
+const WORDS = { searching: "Searching", tracking: "Tracking", coasting: "Coasting", lost: "Lost" };
+const MEANINGS = {
+  searching: "Looking for the anatomy",
+  tracking: "On the vessels in view",
+  coasting: "No contrast: following the learnt motion",
+  lost: "Inject contrast to find it again",
+};
+
+class Gauge {
+  /** @param {string} name */
+  constructor(name) {
+    this.name = make("h2", {}, name);
+    this.value = make("output");
+    this.bar = make("i");
+    this.verdict = make("span", { className: "verdict" });
+    const meter = make("div", { className: "meter" }, this.bar);
+    this.element = make("div", { className: "gauge" }, this.name, this.value, meter, this.verdict);
+  }
+
+  /** @param {number | null} probability */
+  show(probability) {
+    const grade = probability === null ? "none" : probability >= RELIABLE ? "high" : "low";
+    this.element.dataset.grade = grade;
+    write(this.value, probability === null ? "–" : String(percent(probability)));
+    write(this.verdict, { none: "", high: "High", low: "▲ Low" }[grade]);
+    this.bar.style.transform = `scaleX(${probability ?? 0})`;
+  }
+}
+
+export class Readout {
+  #element = find(".readout");
+  #shape = make("span");
+  #word = make("h1", { role: "status" });
+  #reason = make("p", { className: "reason" });
+  #visible = new Gauge("Reliability");
+  #hidden = new Gauge("Hidden stretch");
+  #bones = make("p", { className: "bones" });
+
+  constructor() {
+    this.#hidden.element.classList.add("hidden-stretch");
+    this.#element.append(
+      make(
+        "div",
+        { className: "state" },
+        make("div", { className: "headline" }, this.#shape, this.#word),
+        this.#reason,
+      ),
+      make("div", { className: "gauges" }, this.#visible.element, this.#hidden.element, this.#bones),
+    );
+  }
+
+  /** @param {Instant} instant */
+  show({ overlay, anatomy }) {
+    const tone = toneOf(overlay);
+    const isBone = anatomy?.source === "bone";
+    const reason = overlay.reason ?? (tone === "doubtful" ? "Low reliability" : isBone ? "" : MEANINGS[overlay.state]);
+    this.say(tone, WORDS[overlay.state], reason, overlay);
+    document.body.dataset.source = anatomy?.source ?? "none";
+  }
+
+  /**
+   * @param {string} tone names an icon, and a colour in the style sheet
+   * @param {string} word
+   * @param {string} reason
+   * @param {Overlay} [overlay]
+   */
+  say(tone, word, reason, overlay) {
+    if (this.#element.dataset.tone !== tone) this.#shape.replaceChildren(icon(tone));
+    this.#element.dataset.tone = tone;
+    write(this.#word, word);
+    write(this.#reason, reason.charAt(0).toUpperCase() + reason.slice(1));
+    const drawn = overlay?.views.length ? overlay : undefined;
+    this.#visible.show(drawn?.reliability ?? null);
+    this.#hidden.show(drawn?.hidden_reliability ?? null);
+    const bones = drawn?.bones ?? [];
+    write(this.#bones, bones.map(({ name, reliability }) => `${name} ${percent(reliability)}%`).join("\n"));
+  }
+}

@@ -1,0 +1,125 @@
+// The planes side by side, with the buttons and keys that change how they look. The report uses it too.
+
+import { find, press } from "./dom.js";
+import { Viewport } from "./viewport.js";
+
+const PAN_PX = 60;
+
+export class Stage {
+  /** @type {Layers} */
+  layers = { centreline: true, outline: false, corridor: false, calcium: true };
+  /** @type {(view: number, point_px: Point2, place: Place | null) => void} */
+  onTap = () => {};
+  /** @type {Viewport[]} */
+  #viewports = [];
+  /** @type {Instant | null} */
+  #instant = null;
+  /** @type {{target: Place | null, stretch: Stretch | null}} */
+  #marks = { target: null, stretch: null };
+  /** @type {string | undefined} */
+  #markedAnatomy;
+  #withdrawn = false;
+  #hidden = false;
+  #windowing = false;
+
+  /** @param {import("./toolbar.js").Toolbar} toolbar */
+  constructor(toolbar) {
+    this.element = find(".planes");
+    const names = /** @type {const} */ (["centreline", "outline", "corridor", "calcium"]);
+    this.layerButtons = toolbar.group(
+      ...names.map((name, index) => ({
+        icon: name,
+        label: name[0].toUpperCase() + name.slice(1),
+        key: String(index + 1),
+        toggle: (/** @type {boolean} */ on) => {
+          this.layers[name] = on;
+          this.#draw();
+        },
+      })),
+      { icon: "hide", label: "Hide", key: "h", toggle: (on) => ((this.#hidden = on), this.#draw()) },
+    );
+    names.forEach((name, index) => press(this.layerButtons[index], this.layers[name]));
+
+    /** @type {(change: (viewport: Viewport) => void) => () => void} */
+    const each = (change) => () => this.#viewports.forEach(change);
+    toolbar.group(
+      { icon: "window", label: "Window", key: "w", toggle: (on) => ((this.#windowing = on), this.#draw()) },
+      { icon: "fit", label: "Fit", key: "0", act: each((viewport) => viewport.fit()) },
+      { icon: "screen", label: "Full screen", key: "f", act: toggleFullScreen },
+    );
+    toolbar.keys({
+      "+": each((viewport) => viewport.zoom(1.25)),
+      "=": each((viewport) => viewport.zoom(1.25)),
+      "-": each((viewport) => viewport.zoom(0.8)),
+      "Shift+ArrowLeft": each((viewport) => viewport.pan(PAN_PX, 0)),
+      "Shift+ArrowRight": each((viewport) => viewport.pan(-PAN_PX, 0)),
+      "Shift+ArrowUp": each((viewport) => viewport.pan(0, PAN_PX)),
+      "Shift+ArrowDown": each((viewport) => viewport.pan(0, -PAN_PX)),
+      "[": each((viewport) => viewport.window(0.03, 0)),
+      "]": each((viewport) => viewport.window(-0.03, 0)),
+      "{": each((viewport) => viewport.window(0, 0.06)),
+      "}": each((viewport) => viewport.window(0, -0.06)),
+    });
+  }
+
+  /**
+   * Pictures and lines change in one step, so that no overlay is ever seen on another frame.
+   * @param {Instant} instant
+   * @param {ImageBitmap[]} bitmaps
+   */
+  show(instant, bitmaps) {
+    if (bitmaps.length !== this.#viewports.length) this.#lay(bitmaps.length);
+    [this.#instant, this.#withdrawn] = [instant, false];
+    this.#viewports.forEach((viewport, index) => viewport.setPicture(instant, bitmaps[index]));
+    const branches = instant.anatomy?.branches ?? [];
+    this.layerButtons[1].disabled = !branches.some(({ radius_mm }) => radius_mm);
+    this.layerButtons[3].disabled = !branches.some(({ calcium }) => calcium);
+    this.#draw();
+  }
+
+  /** Take the lines away, and leave the last picture dimmed. */
+  withdraw() {
+    this.#withdrawn = true;
+    this.#draw();
+  }
+
+  clear() {
+    this.#instant = null;
+    this.#lay(0);
+  }
+
+  /**
+   * @param {Anatomy | null} anatomy
+   * @param {Place | null} target
+   * @param {Stretch | null} stretch
+   */
+  mark(anatomy, target, stretch) {
+    [this.#markedAnatomy, this.#marks] = [anatomy?.id, { target, stretch }];
+    this.#draw();
+  }
+
+  /** @param {number} count */
+  #lay(count) {
+    this.#viewports = Array.from({ length: count }, (_, index) => new Viewport(index));
+    for (const viewport of this.#viewports) viewport.onTap = (at, place) => this.onTap(viewport.index, at, place);
+    this.element.replaceChildren(...this.#viewports.map(({ element }) => element));
+    document.body.dataset.planes = String(count);
+  }
+
+  #draw() {
+    const instant = this.#withdrawn || this.#hidden ? null : this.#instant;
+    const marks = instant?.anatomy?.id === this.#markedAnatomy ? this.#marks : { target: null, stretch: null };
+    this.element.classList.toggle("withdrawn", this.#withdrawn);
+    this.element.classList.toggle("windowing", this.#windowing);
+    this.element.classList.toggle("overlay-hidden", this.#hidden);
+    for (const viewport of this.#viewports) {
+      viewport.windowing = this.#windowing;
+      viewport.setScene(instant && { ...instant, ...marks, layers: this.layers });
+    }
+  }
+}
+
+function toggleFullScreen() {
+  if (document.fullscreenElement) document.exitFullscreen();
+  else document.documentElement.requestFullscreen();
+}

@@ -1,0 +1,146 @@
+// What the server sends, as guidance/records.py and guidance/display define it.
+
+type Point2 = [number, number];
+type Point3 = [number, number, number];
+
+interface AnatomyBranch {
+  name: string;
+  points_mm: Point3[];
+  parent?: number;
+  radius_mm?: number[];
+  calcium?: number[];
+}
+
+interface Anatomy {
+  type: "anatomy";
+  id: string;
+  source: "ct" | "angiogram" | "bone" | "none";
+  branches: AnatomyBranch[];
+}
+
+interface Geometry {
+  primary_deg?: number;
+  secondary_deg?: number;
+}
+
+interface DrawnBranch {
+  branch: number;
+  points_px: Point2[];
+  error95_mm: number[];
+  seen: boolean[];
+}
+
+interface DrawnView {
+  pixel_mm: number;
+  branches: DrawnBranch[];
+}
+
+interface Overlay {
+  anatomy: string | null;
+  run: number;
+  frame: number;
+  time_s: number;
+  valid_for_s: number;
+  live: boolean;
+  state: "searching" | "tracking" | "coasting" | "lost";
+  reliability: number;
+  hidden_reliability: number | null;
+  cardiac_phase: number | null;
+  views: DrawnView[];
+  reason?: string | null;
+  heart_rate_bpm?: number | null;
+  respiration_mm?: number | null;
+  ahead_ms?: number;
+  assumed_geometry?: string[];
+  tree?: { branch: number; points_mm: Point3[] }[];
+  bones?: { name: string; reliability: number }[];
+}
+
+interface Picture {
+  rows: number;
+  columns: number;
+  geometry: Geometry;
+  jpeg: Blob;
+}
+
+/** One instant: an overlay, the pictures that it was computed from, and the anatomy that it refers to. */
+interface Instant {
+  overlay: Overlay;
+  pictures: Picture[];
+  anatomy: Anatomy | null;
+}
+
+interface Status {
+  type: "status";
+  receiving: boolean;
+  room: string;
+  live?: boolean;
+  tree?: string | null;
+  recording?: boolean;
+  offer?: boolean;
+  problem?: string | null;
+  skipped?: number;
+}
+
+/** A point of the anatomy, by its indices. */
+interface Place {
+  branch: number;
+  point: number;
+}
+
+interface Case {
+  type: "case";
+  patient: number;
+  label: string;
+  confirmed: boolean;
+  target: Place | null;
+  simulated: boolean;
+  narration: string;
+}
+
+interface Layers {
+  centreline: boolean;
+  outline: boolean;
+  corridor: boolean;
+  calcium: boolean;
+}
+
+/** The points of a branch from `first` to `last`, both included. */
+interface Stretch {
+  branch: number;
+  first: number;
+  last: number;
+}
+
+interface Viewpoint {
+  primary_deg: number;
+  secondary_deg: number;
+  foreshortening: number;
+  overlap: number;
+}
+
+interface ViewMap {
+  primary_deg: number[];
+  secondary_deg: number[];
+  foreshortening: number[][];
+  overlap: number[][];
+  reachable: boolean[][];
+  best: Viewpoint[];
+}
+
+interface ReportFrame extends Pick<
+  Overlay,
+  "run" | "time_s" | "state" | "reliability" | "hidden_reliability" | "cardiac_phase"
+> {
+  respiration_mm: number | null;
+  solve_ms: number;
+  series: Record<string, number | null>;
+}
+
+interface StudyReport {
+  facts: [string, string][];
+  anatomies: Record<string, Anatomy>;
+  frames: ReportFrame[];
+}
+
+declare const uPlot: any;

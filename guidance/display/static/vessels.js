@@ -1,0 +1,192 @@
+// Draws one view of an overlay. Its canvas is translucent as a whole, so no pile of layers can hide a wire.
+
+import { COLOURS, toneOf } from "./look.js";
+
+const CORRIDOR_ALPHA = 0.4;
+const CALCIUM_THRESHOLD = 0.1;
+const DASHES = [7, 7];
+
+/**
+ * @typedef {object} Scene
+ * @property {Overlay} overlay
+ * @property {Anatomy | null} anatomy
+ * @property {Layers} layers
+ * @property {Place | null} target
+ * @property {Stretch | null} stretch
+ */
+
+/** @typedef {{points: Point2[], first: number, last: number}} Piece some points of a line, on the screen */
+
+/**
+ * @param {CanvasRenderingContext2D} context
+ * @param {Scene} scene
+ * @param {DrawnView} view
+ * @param {(point_px: Point2) => Point2} toScreen
+ * @param {number} perMm screen pixels to a millimetre of anatomy
+ */
+export function drawVessels(context, { overlay, anatomy, layers, target, stretch }, view, toScreen, perMm) {
+  const colour = COLOURS[toneOf(overlay)];
+  const isBone = anatomy?.source === "bone";
+  const kinds = [isBone ? colour : COLOURS.unseen, colour].map((style, seen) => ({
+    style,
+    dashes: seen ? [] : DASHES,
+    centre: new Path2D(),
+    wall: new Path2D(),
+    corridor: new Path2D(),
+  }));
+  const [calcium, picked] = [new Path2D(), new Path2D()];
+
+  for (const { branch, points_px, error95_mm, seen } of view.branches) {
+    const points = points_px.map(toScreen);
+    const known = isBone ? undefined : anatomy?.branches[branch];
+    const radius = (/** @type {number} */ at) => (known?.radius_mm?.[at] ?? 1) * perMm;
+    for (const piece of pieces(points, (at) => seen[at] && seen[at + 1])) {
+      const kind = kinds[Number(piece.flag)];
+      if (layers.centreline) line(kind.centre, piece);
+      if (layers.outline && known?.radius_mm) ribbon(kind.wall, piece, radius);
+      if (layers.corridor) ribbon(kind.corridor, piece, (at) => error95_mm[at] * perMm);
+    }
+    const scores = layers.calcium && known?.calcium;
+    if (scores) {
+      for (const piece of pieces(points, (at) => scores[at] > CALCIUM_THRESHOLD)) {
+        if (piece.flag) walls(calcium, piece, (at) => radius(at) + 3);
+      }
+    }
+    if (stretch?.branch === branch) brackets(picked, { points, ...stretch }, (at) => radius(at) + 5);
+  }
+
+  for (const kind of kinds) stroke(context, kind.wall, kind.style, 3.5, kind.dashes);
+  stroke(context, calcium, COLOURS.calcium, 6);
+  // Rubbing out every lumen leaves the outline of the whole tree, with no wall across a fork or a crossing.
+  context.globalCompositeOperation = "destination-out";
+  for (const kind of kinds) context.fill(kind.wall);
+  context.globalCompositeOperation = "source-over";
+
+  context.globalAlpha = CORRIDOR_ALPHA;
+  for (const kind of kinds) {
+    context.fillStyle = kind.style;
+    context.fill(kind.corridor);
+  }
+  context.globalAlpha = 1;
+  for (const kind of kinds) stroke(context, kind.centre, kind.style, 2.5, kind.dashes);
+  stroke(context, picked, "white", 3);
+
+  const marked = target && view.branches.find(({ branch }) => branch === target.branch);
+  if (marked) drawTarget(context, toScreen(marked.points_px[target.point]), marked.error95_mm[target.point] * perMm);
+}
+
+/**
+ * An open ring, at least as wide as the corridor there.
+ * @param {CanvasRenderingContext2D} context
+ * @param {Point2} centre
+ * @param {number} corridor
+ */
+export function drawTarget(context, [x, y], corridor) {
+  const radius = Math.max(corridor, 16);
+  const ring = new Path2D();
+  ring.arc(x, y, radius, 0, 2 * Math.PI);
+  for (const angle of [0, Math.PI / 2, Math.PI, -Math.PI / 2]) {
+    ring.moveTo(x + radius * Math.cos(angle), y + radius * Math.sin(angle));
+    ring.lineTo(x + (radius + 9) * Math.cos(angle), y + (radius + 9) * Math.sin(angle));
+  }
+  stroke(context, ring, "black", 6.5);
+  stroke(context, ring, COLOURS.target, 3.5);
+}
+
+/**
+ * @param {CanvasRenderingContext2D} context
+ * @param {Path2D} path
+ * @param {string} style
+ * @param {number} width
+ * @param {number[]} dashes
+ */
+function stroke(context, path, style, width, dashes = []) {
+  Object.assign(context, { strokeStyle: style, lineWidth: width, lineCap: "butt", lineJoin: "bevel" });
+  context.setLineDash(dashes);
+  context.stroke(path);
+}
+
+/**
+ * Cuts a line wherever `flagOf` changes from one segment to the next.
+ * @param {Point2[]} points
+ * @param {(segment: number) => boolean} flagOf
+ */
+function* pieces(points, flagOf) {
+  for (let first = 0, last = 1; last < points.length; last++) {
+    if (last === points.length - 1 || flagOf(last) !== flagOf(first)) {
+      yield { points, first, last, flag: flagOf(first) };
+      first = last;
+    }
+  }
+}
+
+/**
+ * @param {Path2D} path
+ * @param {Piece} piece
+ */
+function line(path, { points, first, last }) {
+  path.moveTo(...points[first]);
+  for (let at = first + 1; at <= last; at++) path.lineTo(...points[at]);
+}
+
+/**
+ * The direction across the line, from points far enough apart to be steady.
+ * @param {Point2[]} points
+ * @param {number} at
+ */
+function across(points, at) {
+  const [before, after] = [points[Math.max(at - 2, 0)], points[Math.min(at + 2, points.length - 1)]];
+  return Math.atan2(after[1] - before[1], after[0] - before[0]) - Math.PI / 2;
+}
+
+/**
+ * @param {Point2[]} points
+ * @param {number} at
+ * @param {number} distance to the left of the line, or to its right if negative
+ * @returns {Point2}
+ */
+function beside(points, at, distance) {
+  const angle = across(points, at);
+  return [points[at][0] + distance * Math.cos(angle), points[at][1] + distance * Math.sin(angle)];
+}
+
+/**
+ * A closed band along the line, with round ends.
+ * @param {Path2D} path
+ * @param {Piece} piece
+ * @param {(at: number) => number} halfWidth
+ */
+function ribbon(path, { points, first, last }, halfWidth) {
+  path.moveTo(...beside(points, first, halfWidth(first)));
+  for (let at = first + 1; at < last; at++) path.lineTo(...beside(points, at, halfWidth(at)));
+  path.arc(...points[last], halfWidth(last), across(points, last), across(points, last) + Math.PI);
+  for (let at = last - 1; at > first; at--) path.lineTo(...beside(points, at, -halfWidth(at)));
+  path.arc(...points[first], halfWidth(first), across(points, first) - Math.PI, across(points, first));
+}
+
+/**
+ * @param {Path2D} path
+ * @param {Piece} piece
+ * @param {(at: number) => number} halfWidth
+ */
+function walls(path, { points, first, last }, halfWidth) {
+  for (const side of [1, -1]) {
+    path.moveTo(...beside(points, first, side * halfWidth(first)));
+    for (let at = first + 1; at <= last; at++) path.lineTo(...beside(points, at, side * halfWidth(at)));
+  }
+}
+
+/**
+ * Ticks beside the two ends of a piece, clear of its lumen.
+ * @param {Path2D} path
+ * @param {Piece} piece
+ * @param {(at: number) => number} halfWidth
+ */
+function brackets(path, { points, first, last }, halfWidth) {
+  for (const at of [first, last]) {
+    for (const side of [1, -1]) {
+      path.moveTo(...beside(points, at, side * halfWidth(at)));
+      path.lineTo(...beside(points, at, side * (halfWidth(at) + 14)));
+    }
+  }
+}

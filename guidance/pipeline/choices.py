@@ -1,0 +1,65 @@
+"""What a user may choose about tracking, whether on the command line, in a room's file or from Python."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from guidance.errors import Refusal
+from guidance.formats.centrelines import read_centrelines
+from guidance.formats.geometry import read_geometry
+from guidance.formats.motion import read_motion_prior
+from guidance.formats.reading import Report, log_note
+from guidance.messages import ChooseTree, Command, LoadPatient, SetGeometry, StartAt
+from guidance.pipeline.settings import Settings
+
+
+def _pixel(value: Any) -> Any:
+    if isinstance(value, str) and value.count(",") != 1:
+        raise ValueError("give a column and a row, like 240,110")
+    return value.split(",") if isinstance(value, str) else value
+
+
+ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+ONE_OR_MORE = BeforeValidator(lambda value: (value,) if isinstance(value, str | Path) else value)
+
+
+class Choices(Settings):
+    patient: Path | None = None
+    units: Annotated[Literal["mm", "cm", "m"] | None, ANY_CASE] = None
+    axes: Annotated[Literal["lps", "ras"] | None, ANY_CASE] = None
+    ignore_patient_ids: bool = False
+    motion_prior: str | None = None
+    geometry: Annotated[tuple[Path, ...], ONE_OR_MORE] = ()  # live, one for each view; of files, for all or for each
+    fps: Annotated[float, Field(ge=1, le=10_000)] | None = None
+    biplane: bool = False
+    tree: Annotated[Literal["left", "right", "both"] | None, ANY_CASE] = None
+    start_at: Annotated[tuple[float, float] | None, BeforeValidator(_pixel)] = None
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            flag = "--" + str(fault["loc"][0]).replace("_", "-")
+            raise Refusal(f"{flag}: {fault['msg'].removeprefix('Value error, ')}") from None
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(**self.model_dump(include=set(Settings.model_fields)))
+
+    def load_patient(self, note: Report = log_note) -> LoadPatient:
+        tree = read_centrelines(self.patient, units=self.units, axes=self.axes, report=note) if self.patient else None
+        return LoadPatient(tree, read_motion_prior(self.motion_prior, tree))
+
+    def hints(self) -> list[Command]:
+        """What the user has said about where to search."""
+        tree = [ChooseTree(self.tree)] if self.tree else []
+        return [*tree, *([StartAt(self.start_at)] if self.start_at else [])]
+
+    def opening(self, note: Report = log_note) -> list[Command]:
+        """The messages that a live session starts with."""
+        geometries = [SetGeometry(read_geometry(path), view) for view, path in enumerate(self.geometry)]
+        return [self.load_patient(note), *geometries, *self.hints()]

@@ -1,0 +1,143 @@
+"""Files through a session: the same frame-by-frame path as a live stream, as fast as it will go."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+from threadpoolctl import threadpool_limits
+
+from guidance.errors import Refusal
+from guidance.formats.geometry import read_geometry
+from guidance.formats.reading import Report, log_note
+from guidance.formats.recording import Recording, is_recording
+from guidance.formats.runs import Runs, read_runs
+from guidance.messages import Frame, LoadPatient, Message, NewRun, Restore, SetGeometry
+from guidance.pipeline.choices import Choices
+from guidance.pipeline.session import Session
+from guidance.pipeline.settings import Settings
+from guidance.records import Record
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A record, and for an overlay the frames that it belongs to and the time that it took."""
+
+    record: Record
+    views: tuple[Frame, ...] = ()
+    solve_ms: float = 0.0
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """A frame's arrays are too small to share among threads, and the order of their sums would vary."""
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        cv2.setNumThreads(before)
+
+
+def steps(session: Session, messages: Iterable[Message]) -> Iterator[Step]:
+    with one_thread():
+        for message in messages:
+            yield from _handle(session, message)
+
+
+def _handle(session: Session, message: Message) -> list[Step]:
+    start_s = time.perf_counter()
+    records = session.handle(message)
+    solve_ms = 1000 * (time.perf_counter() - start_s)
+    return [
+        Step(record, session.shown, solve_ms) if record["type"] == "overlay" else Step(record) for record in records
+    ]
+
+
+class Study:
+    """One patient's runs in the order taken, or one recording. What can be refused is refused on opening."""
+
+    def __init__(self, runs: Sequence[Path | str], choices: Choices | None = None, note: Report = log_note) -> None:
+        self._choices, self._note = choices or Choices(), note
+        self._patient = self._choices.load_patient(note)
+        self._geometries = [read_geometry(path) for path in self._choices.geometry]
+        self._source: Recording | Runs
+        recordings = [path for path in map(Path, runs) if is_recording(path)]
+        if recordings and len(runs) > 1:
+            raise Refusal(f"{recordings[0]}: a recording holds a whole session, so it is tracked alone")
+        if recordings and (self._choices.fps or self._choices.biplane):
+            raise Refusal(f"{recordings[0]}: a recording has its own timing and views; leave out --fps and --biplane")
+        if recordings:
+            self._source = Recording(recordings[0])
+        else:
+            self._source = read_runs(
+                runs,
+                fps=self._choices.fps,
+                biplane=self._choices.biplane,
+                geometry=self._geometries,
+                patient=self._patient.tree,
+                ignore_ids=self._choices.ignore_patient_ids,
+                report=note,
+            )
+
+    @property
+    def frames(self) -> int | None:
+        """How many there are, where the files say."""
+        return self._source.frames
+
+    @property
+    def paths(self) -> list[Path]:
+        """Of every view of every run."""
+        if isinstance(self._source, Recording):
+            return [self._source.path]
+        return [run.path for group in self._source.groups if isinstance(group, tuple) for run in group]
+
+    def __iter__(self) -> Iterator[Step]:
+        with one_thread():
+            yield from self._replay(self._source) if isinstance(self._source, Recording) else self._track(self._source)
+
+    def _track(self, runs: Runs) -> Iterator[Step]:
+        session = Session(self._choices.settings)
+        for command in (self._patient, *self._choices.hints()):
+            yield from _handle(session, command)
+        groups = iter(runs.groups)
+        for message in runs:
+            if isinstance(message, NewRun):
+                group = next(groups)
+            try:
+                yield from _handle(session, message)
+            except Refusal as refusal:
+                raise Refusal(f"{group[0].path if isinstance(group, tuple) else group}: {refusal}") from None
+
+    def _replay(self, recording: Recording) -> Iterator[Step]:
+        """As it happened live, apart from what the user chooses now."""
+        chosen = self._choices.model_dump(include=set(Settings.model_fields), exclude_unset=True)
+        session = Session(Settings(**recording.settings | chosen))
+        for message in self._overruled(recording.messages()):
+            try:
+                yield from _handle(session, message)
+            except Refusal as refusal:
+                self._note(f"{recording.path}: {refusal}")
+
+    def _overruled(self, recorded: Iterable[Message]) -> Iterator[Message]:
+        hints = self._choices.hints()
+        replaced: tuple[type, ...] = (LoadPatient, Restore) if self._patient.tree else ()
+        replaced += (SetGeometry,) if self._geometries else ()
+        yield from (self._patient, *hints)
+        yield from (SetGeometry(geometry, view) for view, geometry in enumerate(self._geometries))
+        for message in recorded:
+            if not isinstance(message, replaced):
+                yield message
+                yield from hints if isinstance(message, LoadPatient) else ()
+
+
+def track(
+    runs: Sequence[Path | str] | Path | str, patient: Path | str | None = None, **choices: Any
+) -> Iterator[Record]:
+    """The records that `guidance track` writes, with NumPy arrays in them. `choices` are its other options."""
+    listed = [runs] if isinstance(runs, str | Path) else runs
+    return (step.record for step in Study(listed, Choices.parse({"patient": patient, **choices})))
