@@ -1,0 +1,1 @@
+"""A roadmap without CT: the vessel tree as one angiogram shows it."""

@@ -1,0 +1,139 @@
+"""The vessel tree that one frame of an angiogram shows."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse.csgraph import breadth_first_order
+
+from guidance.arrays import Floats, Ints, Pixels
+from guidance.coronary.roadmap.catheter import find_catheters
+from guidance.coronary.roadmap.linking import Forest, link
+from guidance.coronary.roadmap.novelty import earlier_lines, familiarity
+from guidance.coronary.roadmap.strokes import NODE_STEP_MM, Strokes, trace_strokes
+from guidance.coronary.roadmap.width import radii_mm
+from guidance.geometry.curves import even_positions, sample
+from guidance.imaging.attenuation import Attenuation, attenuation
+from guidance.imaging.ridges import find_ridges, scale_space
+
+EVEN_SALIENCE = 5.8  # a node this salient is as likely to be vessel as not
+PALEST = 0.3  # contrast is equally dense throughout a tree; a line paler than this share, for its width, is tissue
+OLD_PRIZE = -0.25  # small, as the earlier frame may already hold some contrast
+MIN_WORTH, MIN_SHARE = 28.0, 0.2  # of a tree, and of a further tree beside the best
+SHORTEST_BRANCH = 4  # nodes
+CATHETER_REACH_MM = 12.0
+
+
+@dataclass(frozen=True, eq=False)
+class Vessel:
+    """A line that runs downstream, with points about a millimetre apart. Its first point lies on its parent."""
+
+    points_px: Floats
+    radius_px: Floats
+    parent: int  # the index of an earlier vessel; -1 for a root. The first vessel starts at the ostium.
+
+
+def extract_vessels(
+    pixels: Pixels, pixel_mm: float, before: Pixels | None = None
+) -> Generator[None, None, list[Vessel]]:
+    """Yields between slices of a few milliseconds, and returns the vessels: none if nothing is injected.
+
+    `pixel_mm` is the rough size of a pixel at the heart. `before` is a frame of the same size from before the
+    contrast came, and need not be aligned.
+    """
+    image = attenuation(pixels, pixel_mm)
+    levels = scale_space(image)
+    ridges = find_ridges(levels)
+    yield
+    strokes = trace_strokes(ridges)
+    if not len(strokes.stroke):
+        return []
+    radius_mm = radii_mm(strokes, levels[0])
+    yield
+    familiar = None
+    if before is not None:
+        lines = earlier_lines(find_ridges(scale_space(attenuation(before, pixel_mm))), image.size_mm)
+        yield
+        familiar = strokes.smoothed(familiarity(strokes, lines), 3)
+        yield
+    catheters = find_catheters(strokes, radius_mm, familiar, levels[-1])
+    prize = _prizes(strokes, np.maximum(catheters.nodes, 0.0 if familiar is None else familiar))
+    candidates = ~catheters.nodes
+    strokes, radius_mm, prize = strokes.only(candidates), radius_mm[candidates], prize[candidates]
+    if prize.clip(0).sum() < MIN_WORTH:
+        return []
+    yield
+    forest = link(strokes, radius_mm, prize, levels[0])
+    yield
+    vessels: list[Vessel] = []
+    worthy = np.flatnonzero(forest.worth >= max(MIN_WORTH, MIN_SHARE * forest.worth.max()))
+    for tree in worthy[np.argsort(-forest.worth[worthy])]:
+        root = _root(forest, tree, strokes, radius_mm, catheters.tips_mm)
+        _add_tree(vessels, _branches(forest, root, radius_mm), np.c_[strokes.position_mm, radius_mm], image)
+    return vessels
+
+
+def finish(extraction: Generator[None, None, list[Vessel]]) -> list[Vessel]:
+    """Runs all the slices that are left."""
+    try:
+        while True:
+            next(extraction)
+    except StopIteration as end:
+        return end.value
+
+
+def _prizes(strokes: Strokes, old: Floats) -> Floats:
+    """Roughly the log odds, for each millimetre, that it is a vessel full of contrast."""
+    salient = np.clip(np.log(strokes.smoothed(strokes.salience, 1) / EVEN_SALIENCE), -0.6, 1.0)
+    density = strokes.smoothed(np.log(strokes.height / np.sqrt(strokes.scale_mm)), 2)
+    surest = np.argsort(strokes.smoothed(salient * (1 - old), 8))[-80:]
+    pale = np.clip(np.median(density[surest]) + np.log(PALEST) - density, 0, 1)
+    newness = 1 - np.clip(old / 0.6, 0, 1)
+    return newness * (salient - 0.7 * pale) + (1 - newness) * OLD_PRIZE
+
+
+def _root(forest: Forest, tree: int, strokes: Strokes, radius_mm: Floats, tips_mm: Floats) -> int:
+    """The end that is thickest, nearest a catheter's tip, and nearest the top left, where the aorta usually is."""
+    degree = np.bincount(np.concatenate(forest.edges.nonzero()), minlength=len(radius_mm))
+    nodes = np.flatnonzero(forest.tree == tree)
+    position_mm = strokes.position_mm[nodes]
+    to_tip_mm = np.linalg.norm(position_mm[:, None] - tips_mm, axis=2).min(1, initial=CATHETER_REACH_MM)
+    merit = np.minimum(strokes.smoothed(radius_mm, 6)[nodes], 1.7) - position_mm @ (0.006, 0.012) - to_tip_mm / 8
+    return int(nodes[np.argmax(merit + 0.6 * (degree[nodes] == 1))])
+
+
+def _branches(forest: Forest, root: int, radius_mm: Floats) -> list[Ints]:
+    """Runs of nodes, each but the first beginning on an earlier one. At a fork the bigger side carries on."""
+    order, parents = breadth_first_order(forest.edges, root, directed=False)
+    parent, volume, heir = parents.tolist(), (radius_mm**2).tolist(), {}
+    for node in order[:0:-1].tolist():
+        volume[parent[node]] += volume[node]
+        if volume[node] >= volume[heir.setdefault(parent[node], node)]:
+            heir[parent[node]] = node
+    runs = []
+    for node in order.tolist():
+        if node == root or heir[parent[node]] != node:
+            run = [node] if node == root else [parent[node], node]
+            while run[-1] in heir:
+                run.append(heir[run[-1]])
+            runs.append(np.array(run))
+    return runs
+
+
+def _add_tree(vessels: list[Vessel], runs: list[Ints], nodes_mm: Floats, image: Attenuation) -> None:
+    """`nodes_mm` holds each node's position and radius."""
+    vessel_of: dict[int, int] = {}
+    for run in runs:
+        parent = vessel_of.get(run[0], -1)
+        if len(run) < SHORTEST_BRANCH or (parent < 0 and run is not runs[0]):
+            continue
+        line_mm = nodes_mm[run]
+        line_mm[0, 2] = line_mm[1, 2]
+        line_mm = sample(line_mm, even_positions(line_mm[:, :2], NODE_STEP_MM))
+        line_mm[1:-1] = (line_mm[:-2] + 2 * line_mm[1:-1] + line_mm[2:]) / 4
+        points_px = image.px_from_mm(line_mm[:, :2])
+        if parent >= 0:
+            parent_px = vessels[parent].points_px
+            points_px[0] = parent_px[((parent_px - points_px[0]) ** 2).sum(1).argmin()]
+        vessel_of |= dict.fromkeys(run[parent >= 0 :].tolist(), len(vessels))
+        vessels.append(Vessel(points_px, line_mm[:, 2] * image.binning / image.pixel_mm, parent))
