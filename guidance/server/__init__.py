@@ -1,0 +1,1 @@
+"""The service around a session: sockets, queues, recording, health and rooms."""

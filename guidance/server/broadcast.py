@@ -1,0 +1,82 @@
+"""Hands records to every publisher, and sees to it that no overlay outlives its frames."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from typing import cast
+
+from guidance.messages import Frame
+from guidance.records import VALID_FOR_S, Overlay, State
+from guidance.server.endpoint import Endpoint
+from guidance.wire.records import Encoded
+
+QUIET_S = 0.8 * VALID_FOR_S  # leaves time for the news to travel, and allows 3 frames a second
+PROBLEM_SHOWN_S = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Broadcast:
+    """Used on the event loop."""
+
+    def __init__(self, announce: Callable[[], None]) -> None:
+        """`announce` publishes a status, and is called whenever what this knows of it changes."""
+        self.publishers: list[Endpoint] = []
+        self.state: State | None = None  # None while no frames come
+        self.anatomy_id: str | None = None
+        self.live = False
+        self._announce = announce
+        self._loop = asyncio.get_running_loop()
+        self._quiet: asyncio.Handle | None = None
+        self._live_s = -QUIET_S
+        self._problem: tuple[str | None, float] = None, 0.0
+
+    @property
+    def problem(self) -> str | None:
+        cause, since_s = self._problem
+        return cause if time.monotonic() - since_s < PROBLEM_SHOWN_S else None
+
+    def note_problem(self, cause: str) -> None:
+        self._problem = cause, time.monotonic()
+        self._announce()
+
+    def anatomy(self, news: Encoded) -> None:
+        self.anatomy_id = str(news.record.get("id")) if news.record.get("branches") else None
+        self.send(news)
+
+    def overlay(self, news: Encoded, views: Sequence[Frame], arrived_s: float) -> None:
+        overlay = cast(Overlay, news.record)
+        if overlay["live"]:
+            self._live_s = arrived_s
+        was_state, was_live = self.state, self.live
+        self.state, self.live = overlay["state"], arrived_s - self._live_s < QUIET_S
+        if was_state is None or was_live != self.live:
+            self._announce()
+        self.send(news, views, time.monotonic() - arrived_s)
+        if self._quiet:
+            self._quiet.cancel()
+        self._quiet = self._loop.call_later(arrived_s + QUIET_S - time.monotonic(), self.withdraw)
+        if was_state != self.state:
+            log.info("%s at frame %d of run %d", self.state, overlay["frame"], overlay["run"])
+
+    def withdraw(self) -> None:
+        if self._quiet:
+            self._quiet.cancel()
+        if self.state is not None:
+            self.state, self.live = None, False
+            self._announce()
+            log.info("the overlay is withdrawn")
+
+    def forget_patient(self) -> None:
+        self._problem = None, 0.0
+        for publisher in self.publishers:
+            publisher.forget_patient()
+        self.withdraw()
+
+    def send(self, news: Encoded, views: Sequence[Frame] = (), latency_s: float = 0.0) -> None:
+        for publisher in self.publishers:
+            try:
+                publisher.publish(news, views, latency_s)
+            except Exception:  # the other displays must still get theirs
+                log.exception("publishing to %s failed", publisher.url)

@@ -1,0 +1,58 @@
+"""The case in progress, kept on disk so that a room that has died can take it up again."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from guidance import __version__
+from guidance.formats.output import atomic_path
+from guidance.formats.packed import pack, unpack
+from guidance.messages import Command, Restore
+
+SAME_CASE_S = 120.0  # no patient leaves the table and another takes their place in less
+OFFERED_S = 12 * 3600.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Interrupted:
+    commands: tuple[Command, ...]  # they rebuild the case in a new session
+    label: str
+    age_s: float
+    same_start: bool  # the room was started with the same patient then as now
+
+
+class Checkpoint:
+    def __init__(self, folder: Path, room: str, opening: Sequence[Command]) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._path = folder / f"{room}.case"
+        self._start = hashlib.sha256(pack(opening)).digest()
+
+    def read(self) -> Interrupted | None:
+        try:
+            age_s = time.time() - self._path.stat().st_mtime
+            stored = unpack(self._path.read_bytes())
+            # What was learnt is laid out as the version that learnt it saw fit.
+            usable = [c for c in stored["commands"] if stored["version"] == __version__ or not isinstance(c, Restore)]
+            case = Interrupted(tuple(usable), stored["label"], abs(age_s), stored["start"] == self._start)
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError):
+            log.warning("the checkpoint is damaged, so the room starts afresh")
+            return None
+        return case if case.age_s < OFFERED_S else None
+
+    def packed(self, commands: list[Command], label: str) -> bytes:
+        return pack({"version": __version__, "commands": commands, "label": label, "start": self._start})
+
+    def write(self, packed: bytes) -> None:
+        with atomic_path(self._path) as partial:
+            partial.chmod(0o600)
+            partial.write_bytes(packed)
+
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)

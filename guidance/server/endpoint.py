@@ -1,0 +1,62 @@
+"""What a room and each of its addresses ask of one another. All of it happens on the event loop."""
+
+import socket
+from collections.abc import Awaitable, Sequence
+from typing import Protocol
+
+from guidance.messages import Frame, Signal
+from guidance.server.intake import Sender
+from guidance.wire.commands import Request
+from guidance.wire.records import Encoded, Status
+from guidance.wire.urls import Url
+
+
+class Host(Protocol):
+    label: str
+
+    def take(self, item: Frame | Signal, sender: Sender) -> None:
+        """Raises Refusal."""
+
+    def command(self, request: Request) -> Awaitable[str | None]:
+        """It takes its turn among the frames. The result is None, or why it was refused."""
+
+    def refuse(self, cause: str, peer: str) -> None: ...
+
+    def status(self) -> Status: ...
+
+    def ailment(self) -> str | None:
+        """Why the room cannot do its work, if it cannot."""
+
+    def metrics(self) -> bytes: ...
+
+
+class Endpoint:
+    """No method but `open` and `close` may wait for a peer."""
+
+    def __init__(self, url: Url, host: Host) -> None:
+        self.url = url  # with the port that it was given, once open
+        self._host = host
+
+    @property
+    def clients(self) -> int:
+        return 0
+
+    async def open(self) -> None:
+        """Raises OSError or Refusal."""
+
+    async def close(self) -> None:
+        """Safe whether or not `open` succeeded."""
+
+    def publish(self, news: Encoded, views: Sequence[Frame], latency_s: float) -> None:
+        """An overlay comes with its frames, and the time since they arrived."""
+
+    def forget_patient(self) -> None:
+        """Leave nothing of the last patient on any display."""
+
+
+def keep_alive(connection: socket.socket) -> None:
+    """So that a peer that lost power is noticed in seconds, not hours."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in (("TCP_KEEPIDLE", 5), ("TCP_KEEPINTVL", 2), ("TCP_KEEPCNT", 3)):
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

@@ -1,0 +1,201 @@
+"""One OpenIGTLink connection, whichever end dialled. Its peer may be a sender, a display or both."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Iterable
+from typing import Protocol, cast
+
+from guidance.errors import Refusal
+from guidance.messages import Frame, Signal
+from guidance.server import limits
+from guidance.server.endpoint import Host, keep_alive
+from guidance.server.intake import Sender
+from guidance.wire.commands import Request
+from guidance.wire.igtl import contents
+from guidance.wire.igtl.framing import BadMessage, Code, Framer, Packet
+from guidance.wire.igtl.scene import STREAMS, Scene
+from guidance.wire.igtl.source import COMMAND_LIMITS_BYTES, SOURCE_LIMITS_BYTES, Source
+
+FIELDS_WAIT_S = 0.02  # for the STRINGs that PLUS sends after their image
+SEND_BUFFER_BYTES = 2**19  # what the kernel holds for a slow display is what it will see late
+SHORT_NAMES = {"CAPABIL": "CAPABILITY", "TRANS": "TRANSFORM", "TRANSFOR": "TRANSFORM"}
+CAPABILITIES = (
+    *("IMAGE", "STRING", "SENSOR", "POLYDATA", "STATUS", "GET_STATUS", "GET_CAPABIL"),
+    *(f"{verb}_{kind}" for verb in ("GET", "STT", "STP") for kind in ("IMAGE", "POLYDATA", "STRING", "TRANS")),
+)
+
+
+class Port(Protocol):
+    scene: Scene | None
+    takes_frames: bool
+    streams: tuple[str, ...]  # empty if it has no displays
+
+    def join(self, link: "Link") -> bool: ...
+
+    def leave(self, link: "Link") -> None: ...
+
+
+class Link(asyncio.BufferedProtocol):
+    def __init__(self, port: Port, host: Host) -> None:
+        self.closed = asyncio.Event()
+        self.heard_s = time.monotonic()
+        self._port, self._host = port, host
+        self._loop = asyncio.get_running_loop()
+        self._framer = Framer(SOURCE_LIMITS_BYTES if port.takes_frames else COMMAND_LIMITS_BYTES)
+        self._rate = limits.Rate(limits.MESSAGES_PER_S if port.takes_frames else limits.QUERIES_PER_S)
+        self._source = Source()
+        self._streams = set(port.streams)
+        self._version = 1  # until the peer shows that it knows 2
+        self._blocked_s: float | None = None
+        self._owed: set[str] = set()  # streams that changed while it was not reading
+        self._release: asyncio.Handle | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.sender = Sender((transport.get_extra_info("peername") or ("0.0.0.0",))[0])
+        if not self._port.join(self):
+            self.abort()
+            return
+        connection = transport.get_extra_info("socket")
+        keep_alive(connection)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
+        self._transport.set_write_buffer_limits(0)
+        if self._streams:
+            self.tell_status()
+            if self._port.scene:
+                self.show(self._port.scene.standing)
+            else:  # it may still show the overlay of a server that died
+                self._send("POLYDATA", "Overlay", contents.EMPTY_POLYDATA)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._release_held()
+        if self._framer.mid_message:
+            self._host.refuse("OpenIGTLink: truncated message: the connection closed part way", self.sender.address)
+        self._port.leave(self)
+        self.closed.set()
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._framer.space()
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.heard_s = time.monotonic()
+        try:
+            if packet := self._framer.received(nbytes):
+                self._pace()
+                self._hear(packet)
+        except Refusal as refusal:
+            self._refuse(refusal)
+
+    def pause_writing(self) -> None:
+        self._blocked_s = time.monotonic()
+
+    def resume_writing(self) -> None:
+        self._blocked_s = None
+        owed, self._owed = self._owed, set()
+        self.show([stream for stream in STREAMS if stream in owed])
+
+    def show(self, streams: Iterable[str]) -> None:
+        """Nothing queues behind a display that is not reading. It gets whatever is current when it reads again."""
+        wanted = [stream for stream in streams if stream in self._streams]
+        if self._blocked_s is not None:
+            self._owed.update(wanted)
+        elif wanted and (scene := self._port.scene):
+            self._write(b"".join(scene.packed(stream, self._version) for stream in wanted))
+
+    def tell_status(self, name: str = "Server") -> None:
+        status = self._host.status()
+        code = Code.SHUTTING_DOWN if not status["online"] else Code.OK if status["receiving"] else Code.NOT_READY
+        self._send("STATUS", name, contents.status(code, status.get("problem") or ""))
+
+    def check(self) -> None:
+        now_s = time.monotonic()
+        if self._framer.mid_message and now_s - self.heard_s > limits.HALF_MESSAGE_S:
+            self.abort()
+        elif self._blocked_s is not None and now_s - self._blocked_s > limits.DEAF_S:
+            self._host.refuse("OpenIGTLink: a display that reads nothing is disconnected", self.sender.address)
+            self.abort()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def _pace(self) -> None:
+        if not self._rate.allows():
+            self._transport.pause_reading()
+            self._loop.call_later(0.01, self._transport.resume_reading)
+
+    def _hear(self, packet: Packet) -> None:
+        self._version = max(self._version, packet.version)
+        verb, _, kind = packet.type.partition("_")
+        if verb in ("GET", "STT", "STP"):
+            self._answer(verb, kind, packet.name)
+        elif packet.type == "STRING" and packet.name in ("Start", "Stop"):  # for clients that cannot send STT_ or STP_
+            stream = contents.read_string(packet.content).strip()
+            if not self._switch([stream] if stream in STREAMS else [], on=packet.name == "Start"):
+                raise Refusal(f"OpenIGTLink STRING: a display's streams are {', '.join(STREAMS)}")
+        elif self._port.takes_frames or packet.type in COMMAND_LIMITS_BYTES:
+            if packet.type == "IMAGE":
+                self._release_held()
+            self._pass_on(self._source.take(packet, self.heard_s))
+            if packet.type == "IMAGE" and self._source.holding:
+                self._release = self._loop.call_later(FIELDS_WAIT_S, self._release_held)
+
+    def _release_held(self) -> None:
+        if self._release:
+            self._release.cancel()
+        try:
+            self._pass_on(self._source.release())
+        except Refusal as refusal:
+            self._refuse(refusal)
+
+    def _pass_on(self, item: Frame | Signal | Request | None) -> None:
+        if isinstance(item, Frame | Signal):
+            self._host.take(item, self.sender)
+        elif item:
+            asyncio.ensure_future(self._host.command(item)).add_done_callback(self._report)
+
+    def _report(self, outcome: "asyncio.Future[str | None]") -> None:
+        if not outcome.cancelled():
+            cause = outcome.result()
+            self._send("STATUS", "Command", contents.status(Code.ERROR if cause else Code.OK, cause or ""))
+
+    def _answer(self, verb: str, spelt: str, name: str) -> None:
+        kind, scene = SHORT_NAMES.get(spelt, spelt), self._port.scene
+        offered = [stream for stream in STREAMS if STREAMS[stream] == kind and self._port.streams]
+        named = [stream for stream in offered if name.rstrip("234") in ("", stream) or stream == "Bones"]
+        if verb != "GET":
+            usual = [stream for stream in named if name or verb == "STP" or stream not in ("Points", "Fused")]
+            self._send(f"RTS_{spelt}", name, b"\0" if self._switch(usual, on=verb == "STT") else b"\1")
+        elif kind == "STATUS":
+            self.tell_status(name)
+        elif kind == "CAPABILITY":
+            self._send(kind, name, contents.capability(CAPABILITIES))
+        elif self._blocked_s is None:
+            streams = sorted(named, key=lambda stream: stream != "Image")
+            packets = (packet for stream in streams if scene for packet in scene.packets(stream, self._version))
+            found = next((packet for packet in packets if name in ("", packet.name)), None)
+            self._write((found or Packet(kind, name)).pack())
+
+    def _switch(self, streams: list[str], on: bool) -> bool:
+        if not (streams and self._port.streams):
+            return False
+        self._streams = self._streams.union(streams) if on else self._streams.difference(streams)
+        return True
+
+    def _refuse(self, refusal: Refusal) -> None:
+        self._host.refuse(str(refusal), self.sender.address)
+        bad = refusal if isinstance(refusal, BadMessage) else BadMessage(str(refusal), Code.ERROR)
+        self._send("STATUS", "Refused", contents.status(bad.code, str(bad)))
+        if bad.fatal:
+            self.close()
+
+    def _send(self, kind: str, name: str, content: bytes) -> None:
+        if self._blocked_s is None:
+            self._write(Packet(kind, name, content, time.time(), version=self._version).pack())
+
+    def _write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)

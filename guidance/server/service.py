@@ -1,0 +1,60 @@
+"""One room as a process: it says when it is ready, and stops cleanly when told to."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from numba.core import event
+
+from guidance.pipeline.tracker import Tracker
+from guidance.server.config import RoomConfig
+from guidance.server.room import Room
+from guidance.server.signals import until_signalled
+
+log = logging.getLogger(__name__)
+
+
+class Stuck(Exception):
+    """The room can no longer work, and should be started again."""
+
+
+class _CompilationNotice(event.Listener):
+    """Numba announces only a real compilation, never a load from its cache."""
+
+    def __init__(self) -> None:
+        self._given = False
+
+    def on_start(self, _: event.Event) -> None:
+        if not self._given:
+            log.warning("compiling for this machine, which takes up to a minute and happens only on the first run")
+        self._given = True
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+async def serve(
+    config: RoomConfig, make_tracker: Callable[[], Tracker | None], supervised: bool, restarted: bool
+) -> None:
+    if supervised:  # nothing is ever written to this pipe: it becomes readable when the supervisor dies
+        asyncio.get_running_loop().add_reader(sys.stdin, _orphaned)
+    signalled = asyncio.create_task(until_signalled())
+    with event.install_listener("numba:compile", _CompilationNotice()):
+        async with Room(config, tracker=make_tracker(), restarted=restarted) as room:
+            gc.freeze()  # or a full collection would pause a frame for tens of milliseconds, to walk what was imported
+            sources, published = (" ".join(map(str, urls)) for urls in (room.sources, room.published))
+            print(f"ready: frames from {sources}; records to {published}", flush=True)
+            while not signalled.done():
+                await asyncio.wait([signalled], timeout=1)
+                if ailment := room.ailment():
+                    raise Stuck(ailment)
+    log.info("stopped")
+
+
+def _orphaned() -> None:
+    asyncio.get_running_loop().remove_reader(sys.stdin)
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,82 @@
+"""Commands to a running room. One map means the same over HTTP, ZeroMQ and OpenIGTLink."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from guidance.arrays import Floats
+from guidance.errors import Refusal
+from guidance.geometry.carm import Geometry, Offset
+
+MAX_PATIENT_BYTES = 32 * 2**20
+View = Annotated[int, Field(ge=0, le=3)]
+LabelText = Annotated[str, Field(max_length=80)]
+
+
+class _Map(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Plain(_Map):
+    command: Literal["clear_patient", "reset", "resume", "start_recording", "stop_recording"]
+
+
+class PatientFile(_Map):
+    command: Literal["load_patient"]
+    name: Annotated[str, Field(max_length=255)]  # only its suffix is used
+    content: Annotated[bytes, Field(max_length=MAX_PATIENT_BYTES, repr=False)]
+    label: LabelText = ""
+    units: Literal["mm", "cm", "m"] | None = None
+    axes: Literal["LPS", "RAS"] | None = None
+
+
+class GeometryChoice(_Map):
+    command: Literal["set_geometry"]
+    geometry: Geometry
+    view: View = 0
+
+
+class TreeChoice(_Map):
+    command: Literal["choose_tree"]
+    side: Literal["left", "right", "both"] | None
+
+
+class StartPoint(_Map):
+    command: Literal["start_at"]
+    point_px: tuple[Offset, Offset]
+    view: View = 0
+
+
+class Label(_Map):
+    command: Literal["label"]
+    text: LabelText
+
+
+@dataclass(frozen=True, eq=False)
+class PatientLines:
+    """Centrelines that came as a model and not as a file."""
+
+    lines_mm: list[Floats]  # LPS
+    radii_mm: list[Floats] | None
+    command: str = "load_patient"
+
+
+Spoken = Plain | PatientFile | GeometryChoice | TreeChoice | StartPoint | Label
+Request = Spoken | PatientLines
+_SPOKEN: TypeAdapter[Spoken] = TypeAdapter(Annotated[Spoken, Field(discriminator="command")])
+
+
+def parse_command(values: Any) -> Spoken:
+    """From a map, or from its JSON text."""
+    try:
+        return _SPOKEN.validate_json(values) if isinstance(values, str | bytes) else _SPOKEN.validate_python(values)
+    except ValidationError as error:
+        raise Refusal(f"command: {first_fault(error)}") from None
+
+
+def first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    place = ".".join(map(str, fault["loc"]))
+    cause = fault["msg"].removeprefix("Value error, ")
+    return f"{place}: {cause}" if place else cause
