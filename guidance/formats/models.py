@@ -3,7 +3,6 @@
 import json
 import math
 import zipfile
-import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from guidance.arrays import Floats, Ints
 from guidance.errors import Refusal
 from guidance.formats.output import atomic_path
+from guidance.formats.reading import refusing
 from guidance.models.shape import ShapeModel
 
 FORMAT, VERSION = "guidance-model", 1
@@ -30,27 +30,23 @@ class StoredModel:
 
 
 def write_model(path: Path, stored: StoredModel) -> None:
-    header = {"format": FORMAT, "version": VERSION, "kind": stored.kind, "facts": stored.facts}
     entries: dict[str, Any] = {
-        "header": np.array(json.dumps(header)),
         "mean": stored.model.mean,
         "modes": stored.model.modes,
         "residual_mm2": stored.model.residual_mm2,
         "faces": stored.faces,
     } | {_EXTRA + name: array for name, array in stored.arrays.items()}
+    entries = {name: array for name, array in entries.items() if array is not None}
+    # A zip's directory has no checksum, so the header names the arrays: none can go missing unnoticed.
+    header = {"format": FORMAT, "version": VERSION, "kind": stored.kind, "facts": stored.facts, "arrays": [*entries]}
     with atomic_path(path) as partial, partial.open("wb") as file:
-        np.savez(file, **{name: array for name, array in entries.items() if array is not None})
+        np.savez(file, header=np.array(json.dumps(header)), **entries)
 
 
 def read_model(path: Path, kind: str | None = None) -> StoredModel:
     """With `kind`, a model of anything else is refused."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            stored = _parse(archive)
-    except Refusal as refusal:
-        raise Refusal(f"{path}: {refusal}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, TypeError, ValueError):
-        raise Refusal(f"{path}: not a model file, or a damaged one") from None
+    with refusing(path, "a model"), zipfile.ZipFile(path) as archive:
+        stored = _parse(archive)
     if kind not in (None, stored.kind):
         raise Refusal(f"{path}: it is a {stored.kind} model, and a {kind} model is needed")
     return stored
@@ -61,10 +57,10 @@ def _parse(archive: zipfile.ZipFile) -> StoredModel:
         raise Refusal(f"it unpacks to more than {MAX_BYTES >> 30} GiB")
     header = json.loads(_array(archive, "header.npy").item())
     if header["format"] != FORMAT:
-        raise ValueError
+        raise Refusal("it is not a model file")
     if header["version"] != VERSION:
         raise Refusal(f"its format is version {header['version']}, and this release reads version {VERSION}")
-    arrays = {name.removesuffix(".npy"): _array(archive, name) for name in archive.namelist() if name != "header.npy"}
+    arrays = {name: _array(archive, f"{name}.npy") for name in header["arrays"]}
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise Refusal(f"{name} holds a value that is not finite")
@@ -75,7 +71,9 @@ def _parse(archive: zipfile.ZipFile) -> StoredModel:
         raise Refusal(f"its mean is {model.mean.shape}, but its modes are {model.modes.shape}")
     if model.residual_mm2 is not None and model.residual_mm2.shape != (points, 3, 3):
         raise Refusal(f"its residual is {model.residual_mm2.shape} for {points} points")
-    if faces is not None and (faces.shape[1:] != (3,) or not np.isin(faces, np.arange(points)).all()):
+    if faces is not None and not (
+        faces.shape[1:] == (3,) and faces.dtype.kind in "iu" and ((faces >= 0) & (faces < points)).all()
+    ):
         raise Refusal(f"its faces are not triangles on its {points} points")
     extras = {name.removeprefix(_EXTRA): array for name, array in arrays.items() if name.startswith(_EXTRA)}
     return StoredModel(str(header["kind"]), model, faces, extras, dict(header["facts"]))
@@ -87,6 +85,6 @@ def _array(archive: zipfile.ZipFile, name: str) -> Any:
         np.lib.format.read_magic(file)
         shape, _, dtype = np.lib.format.read_array_header_1_0(file)
         if math.prod(shape) * dtype.itemsize > archive.getinfo(name).file_size:
-            raise ValueError
+            raise Refusal(f"it is damaged: {name} is shorter than it claims")
         file.seek(0)
         return np.lib.format.read_array(file, allow_pickle=False)

@@ -15,6 +15,7 @@ from guidance.models.smooth import smooth_basis
 
 # A measurement said to be exact is taken to be this good, so that it can be whitened like any other.
 EXACT_MM2 = 1e-12
+IMPLAUSIBLE_SD = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +89,12 @@ class ShapeModel:
         observed = self.at(indices)
         weights = 1 / np.maximum(np.trace(noise + observed.point_covariances(), axis1=1, axis2=2), EXACT_MM2)
         move = best_fit(observed.mean, points, weights)
+        gaps_mm = np.linalg.norm(transform(move, observed.mean) - points, axis=1)
+        if (gaps_mm**2 * weights).mean() > IMPLAUSIBLE_SD**2:
+            raise Refusal(
+                f"the points fit no shape of this model, by up to {gaps_mm.max():.0f} mm; "
+                "check their numbers, their units and the side"
+            )
         for _ in range(3):  # the turn is linearised, so refine it until what is left of it is small
             free = observed.moved(move).with_free_pose()
             found = free.coefficients(np.arange(len(indices)), points, noise)
