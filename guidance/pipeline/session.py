@@ -6,14 +6,28 @@ from guidance.arrays import Floats
 from guidance.coronary.tracker import CoronaryTracker
 from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
-from guidance.messages import Frame, LoadPatient, Message, NewRun, SetGeometry
+from guidance.messages import (
+    ChooseTree,
+    Frame,
+    LoadPatient,
+    Message,
+    NewRun,
+    Reset,
+    Restore,
+    SetGeometry,
+    Signal,
+    StartAt,
+)
+from guidance.pipeline.screening import RUN_GAP_S, Screening
 from guidance.pipeline.settings import Settings
 from guidance.pipeline.tracker import Tracker
 from guidance.records import VALID_FOR_S, Anatomy, Overlay, Record
+from guidance.wire.pixels import MAX_SIDE_PX
 
-RUN_GAP_S = 1.0
-MIN_SIDE_PX, MAX_SIDE_PX = 64, 4096
+MIN_SIDE_PX = 64
 MAX_VIEWS = 4
+
+Notice = NewRun | Signal | Reset | ChooseTree | StartAt | Restore
 
 
 class Session:
@@ -27,6 +41,7 @@ class Session:
         self.late_frames = 0
         self.shown: tuple[Frame, ...] = ()  # the views that the last overlay belongs to
         self._tracker = tracker or self._coronary(LoadPatient(None))
+        self._screening = Screening()
         self._overrides: dict[int, Geometry] = {}
         self._anatomy_id: str | None = None
         self._run = -1
@@ -43,11 +58,12 @@ class Session:
                 self._times_s.clear()
             case LoadPatient():
                 self._tracker = self._coronary(message)
+                self._screening = Screening()
                 self._waiting.clear()
             case SetGeometry():
                 self._overrides[message.view] = message.geometry
             case _:
-                self._tracker.notice(message)
+                self._notice(message)
         return [record for record in (self._changed_anatomy(), overlay) if record is not None]
 
     def learnt(self) -> dict[str, Floats]:
@@ -57,6 +73,10 @@ class Session:
     def _coronary(self, patient: LoadPatient) -> Tracker:
         return CoronaryTracker(patient.tree, patient.motion, self.settings.ahead_ms, self.settings.moving_tree)
 
+    def _notice(self, message: Notice) -> None:
+        self._screening.notice(message)
+        self._tracker.notice(message)
+
     def _take(self, frame: Frame) -> Overlay | None:
         check_frame(frame)
         step_s = frame.time_s - self._times_s.get(frame.view, frame.time_s)
@@ -64,7 +84,7 @@ class Session:
             self._run += 1
             self._times_s.clear()
             self._waiting.clear()
-            self._tracker.notice(NewRun())
+            self._notice(NewRun())
         elif step_s <= 0 and frame.view in self._times_s:
             self.late_frames += 1
             return None
@@ -81,7 +101,7 @@ class Session:
         if len(self._waiting) < frame.views:
             return None
         views = tuple(self._waiting.pop(view) for view in range(frame.views))
-        estimate = self._tracker.track(views)
+        estimate, live = self._screening.track(self._tracker, views)
         self.shown = views
         anatomy = self._tracker.anatomy
         return {
@@ -91,7 +111,7 @@ class Session:
             "frame": views[0].index,
             "time_s": views[0].time_s,
             "valid_for_s": VALID_FOR_S,
-            "live": all(view.live for view in views),
+            "live": live,
             **estimate,
         }
 

@@ -1,0 +1,80 @@
+"""Keeps from a tracker the frames that would mislead it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from guidance.messages import Frame, NewRun, Reset, Signal
+from guidance.pipeline.repeats import Fingerprint, Seen
+from guidance.pipeline.scenery import Scenery
+from guidance.pipeline.tracker import Tracker
+from guidance.records import Estimate, nothing_to_draw
+
+PAUSE_S = 0.3
+RUN_GAP_S = 1.0
+VIEW_CHANGED = "the view has changed and no new geometry has come"
+
+
+@dataclass(frozen=True, eq=False)
+class _Drawn:
+    estimate: Estimate
+    anatomy_id: str | None
+
+
+class Screening:
+    """An image that is not live adds no evidence, and gets the overlay that it had when it was.
+
+    A view that has changed under its old geometry gets none.
+    """
+
+    def __init__(self) -> None:
+        self._seen: dict[int, Seen[_Drawn]] = defaultdict(Seen)
+        self._scenery: dict[int, Scenery] = defaultdict(Scenery)
+        self._stated: set[int] = set()  # views whose geometry has been stated since their last live image
+        self._tracked_s: float | None = None
+
+    def notice(self, message: object) -> None:
+        if isinstance(message, NewRun | Reset):
+            self._seen.clear()
+            self._tracked_s = None
+
+    def track(self, tracker: Tracker, views: Sequence[Frame]) -> tuple[Estimate, bool]:
+        """The estimate, and whether every view is live."""
+        self._stated |= {view.view for view in views if not view.geometry_carried}
+        images = [Fingerprint.of(view.pixels) for view in views]
+        before = [self._seen[view.view].find(image) for view, image in zip(views, images, strict=True)]
+        views = [replace(view, live=False) if drawn else view for view, drawn in zip(views, before, strict=True)]
+        live = [view for view in views if view.live]
+        if not live:
+            if any(view.r_wave for view in views):
+                tracker.notice(Signal("r_wave", np.array([views[0].time_s]), np.ones(1)))
+            first = before[0]
+            if first and all(drawn is first for drawn in before) and first.anatomy_id == _anatomy_id(tracker):
+                return first.estimate, False
+            return nothing_to_draw("lost", "the image is not live"), False
+
+        estimate = self._estimate(tracker, views, live)
+        drawn = _Drawn(estimate, _anatomy_id(tracker))
+        for view, image in zip(views, images, strict=True):
+            self._seen[view.view].add(image, drawn)
+        return estimate, len(live) == len(views)
+
+    def _estimate(self, tracker: Tracker, views: Sequence[Frame], live: Sequence[Frame]) -> Estimate:
+        gap_s = np.inf if self._tracked_s is None else views[0].time_s - self._tracked_s
+        changed = [
+            self._scenery[view.view].has_changed(view, view.view in self._stated, gap_s > PAUSE_S) for view in live
+        ]
+        self._stated -= {view.view for view in live}
+        if any(changed):
+            return nothing_to_draw("lost", VIEW_CHANGED)
+        if RUN_GAP_S < gap_s < np.inf:  # the video went on, but the X-rays had stopped
+            tracker.notice(NewRun())
+        estimate = tracker.track(views)
+        self._tracked_s = views[0].time_s
+        return estimate
+
+
+def _anatomy_id(tracker: Tracker) -> str | None:
+    return tracker.anatomy["id"] if tracker.anatomy else None
