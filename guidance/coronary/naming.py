@@ -128,6 +128,7 @@ def _left_names(tree: Tree, paths: list[Floats], root: int) -> dict[int, str]:
             for index in own
             if tree.branches[index].parent == trunk
             and index not in names
+            and all(tree.branches[other].parent != index for other in names)
             and (_at(paths[index], starts[index] + 25) - _at(paths[index], starts[index]))[0] > 5
         ]
         upstream = tree.branches[trunk].parent

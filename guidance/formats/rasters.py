@@ -26,6 +26,15 @@ def check_size(shape: tuple[int, ...]) -> None:
         raise Refusal(f"it is {' by '.join(map(str, shape))} voxels; the limit is {MAX_VOXELS:,} in all")
 
 
+def is_sequence(path: Path) -> bool:
+    """As against a volume in the same format."""
+    if path.suffix.lower() not in RASTER_SUFFIXES:
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return path.stem.lower().endswith((".igs", ".seq")) or b"Seq_Frame" in start or b" index values:=" in start
+
+
 @dataclass(frozen=True, eq=False)
 class Raster:
     path: Path

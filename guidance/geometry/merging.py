@@ -34,7 +34,7 @@ def merge_lines(lines: Sequence[Branch]) -> Tree:
     nodes, edges = _graph(_chained(usable))
     roots = _roots(nodes, edges)
     edges, roots = _attached(nodes, edges, roots)
-    return replace(nodes, parent=_parents(len(nodes.points_mm), edges, roots)).tree()
+    return replace(nodes, parent=parents_from(len(nodes.points_mm), edges, roots)).tree()
 
 
 def line_part(line: Branch, index: Ints | slice) -> Branch:
@@ -170,7 +170,8 @@ def _components(count: int, edges: Ints) -> Ints:
     return connected_components(_matrix(count, edges), directed=False)[1]
 
 
-def _parents(count: int, edges: Ints, roots: list[int]) -> Ints:
+def parents_from(count: int, edges: Ints, roots: list[int]) -> Ints:
+    """Each node's parent when (m, 2) edges are followed outwards from the roots; -1 for those and for the unreached."""
     above_roots = np.r_[edges, np.c_[np.full(len(roots), count), roots]]
     parent = breadth_first_order(_matrix(count + 1, above_roots).tocsr(), count, directed=False)[1][:count]
     return np.where((parent < 0) | (parent == count), -1, parent)

@@ -7,11 +7,11 @@ import numpy as np
 
 from guidance.errors import Refusal
 from guidance.formats.dicom import DicomFile, is_dicom, listed_files, number
-from guidance.formats.rasters import RASTER_SUFFIXES
+from guidance.formats.rasters import RASTER_SUFFIXES, is_sequence
 from guidance.formats.reading import natural_key, refusing, visible_files
 from guidance.formats.runs.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, open_images, open_tiff
 from guidance.formats.runs.run import DEFAULT_FPS, Run
-from guidance.formats.runs.sequences import is_sequence, open_sequence
+from guidance.formats.runs.sequences import open_sequence
 from guidance.formats.runs.video import VIDEO_FORMATS, open_video
 from guidance.formats.runs.xa import clock_s, open_dicom, open_dicom_frames
 

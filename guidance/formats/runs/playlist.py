@@ -9,11 +9,12 @@ import numpy as np
 from guidance.errors import Refusal
 from guidance.formats.patient_id import matches
 from guidance.formats.reading import Report, log_note
+from guidance.formats.recording import Recording, is_recording
 from guidance.formats.runs.opening import open_runs
 from guidance.formats.runs.run import Run
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Tree
-from guidance.messages import Message, NewRun, SetGeometry, Signal
+from guidance.messages import Frame, Message, NewRun, Signal
 
 OVERRIDE = "--ignore-patient-ids overrides this"
 MAX_PLANE_LAG_S = 0.5  # planes whose clocks differ by more did not stamp their first frames
@@ -38,11 +39,10 @@ class Runs:
             if isinstance(group, tuple):
                 yield from _messages(group)
                 continue
-            from guidance.formats.recording import read_recording
-
-            if self.recording_geometry:
-                yield SetGeometry(self.recording_geometry)
-            yield from read_recording(group)
+            for message in Recording(group).sent():
+                if isinstance(message, Frame) and self.recording_geometry:
+                    message = replace(message, geometry=message.geometry.overridden_by(self.recording_geometry))
+                yield message
 
 
 def read_runs(
@@ -65,8 +65,8 @@ def read_runs(
         raise Refusal(f"{len(overrides)} geometry files for {len(paths)} runs; give one for all, or one for each")
     opened: list[Run | Path] = []
     for index, path in enumerate(map(Path, paths)):
-        if path.suffix.lower() == ".mcap":
-            path.stat()
+        if is_recording(path):
+            Recording(path)
             opened.append(path)
             continue
         for run in open_runs(path, fps):

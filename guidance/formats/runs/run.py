@@ -53,6 +53,10 @@ class Run:
     def times_s(self) -> Floats:
         return np.arange(self.count) / DEFAULT_FPS if self.stated_times_s is None else self.stated_times_s
 
+    def check(self) -> None:
+        """Refuses a run whose first frame cannot be decoded. Opening has already counted the others."""
+        next(self.frames())
+
     def frames(self) -> Iterator[Frame]:
         """Decodes each frame when it is asked for."""
         images = self.decode()

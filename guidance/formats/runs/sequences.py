@@ -8,19 +8,10 @@ import numpy as np
 
 from guidance.arrays import Pixels
 from guidance.errors import Refusal
-from guidance.formats.rasters import RASTER_SUFFIXES, Raster
+from guidance.formats.rasters import Raster
 from guidance.formats.runs.run import Run, grey, increasing
 
 FRAME_FIELD = re.compile(r"Seq_Frame(\d+)_(\w+)")
-
-
-def is_sequence(path: Path) -> bool:
-    """As against a volume in the same format."""
-    if path.suffix.lower() not in RASTER_SUFFIXES:
-        return False
-    with path.open("rb") as file:
-        start = file.read(4096)
-    return path.stem.lower().endswith((".igs", ".seq")) or b"Seq_Frame" in start or b" index values:=" in start
 
 
 def open_sequence(path: Path) -> Run:

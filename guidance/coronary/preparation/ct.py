@@ -1,0 +1,142 @@
+"""Coronary trees from a contrast CT and a few points clicked along each vessel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from guidance.arrays import Floats
+from guidance.coronary.preparation.paths import PathFinder
+from guidance.coronary.preparation.sections import (
+    STEP_MM,
+    fit_circles,
+    ray_points,
+    section_axes,
+    smooth_line,
+    smooth_values,
+    wall_distance,
+)
+from guidance.errors import Refusal
+from guidance.geometry.curves import arc_length
+from guidance.geometry.merging import merge_lines
+from guidance.geometry.tree import Branch, Tree
+from guidance.geometry.volume import Volume
+
+MAX_CLICKS = 500
+MAX_SPAN_MM = 250.0
+MIN_CONTRAST_HU = 100.0
+OPEN_SHARE = 0.4  # of the lumen's contrast: a vessel that is dimmer than this is occluded
+CALCIUM_SHARE = 1.4  # and what is brighter than this is calcium
+REACH_MM = np.arange(0, 4.6, 0.25)
+
+
+@dataclass(frozen=True)
+class _Levels:
+    background: float
+    lumen: float
+    noise: float = 0.0
+
+    def at(self, share: float) -> float:
+        return self.background + share * (self.lumen - self.background)
+
+
+def tree_from_ct(ct: Volume, clicks: Sequence[Branch], report: Callable[[str], None]) -> Tree:
+    """Each of `clicks` is one vessel's points in order, from the ostium or its parent to its tip."""
+    _check(ct, clicks)
+    longest_leg_mm = max(np.diff(arc_length(vessel.points_mm)).max() for vessel in clicks)
+    points = Tree(tuple(clicks)).points_mm
+    ct = ct.upright().around(points, float(np.clip(0.6 * longest_leg_mm, 15, 50)))
+    ct = replace(ct, values=np.ascontiguousarray(ct.values))
+    levels = _levels_near(ct, points)
+    finder = PathFinder(ct, levels.background, levels.lumen)
+    lines = []
+    for number, vessel in enumerate(clicks, 1):
+        path = finder.through(vessel.points_mm)
+        if arc_length(path)[-1] < 3:
+            raise Refusal(f"the points of vessel {vessel.name or number} are all at one place")
+        line = _centred(Branch(vessel.name, path), ct)
+        assert line.inferred is not None
+        if line.inferred.mean() > 0.5:
+            report(f"most of vessel {vessel.name or number} shows no contrast; check it, and click more points on it")
+        lines.append(line)
+    return replace(merge_lines(lines), patient_hash=ct.patient_hash)
+
+
+def _check(ct: Volume, clicks: Sequence[Branch]) -> None:
+    points = Tree(tuple(clicks)).points_mm
+    if len(points) > MAX_CLICKS or np.ptp(points, axis=0).max() > MAX_SPAN_MM:
+        raise Refusal(f"the limit is {MAX_CLICKS} points, within {MAX_SPAN_MM:.0f} mm of each other")
+    for number, vessel in enumerate(clicks, 1):
+        if len(vessel.points_mm) < 2:
+            raise Refusal(f"vessel {vessel.name or number} has one point; it needs its start and its end")
+        voxels = ct.voxels(vessel.points_mm)
+        if (outside := ((voxels < -1) | (voxels > ct.values.shape)).any(axis=1)).any():
+            raise Refusal(
+                f"point {outside.argmax() + 1} of vessel {vessel.name or number} is outside the CT; "
+                "points are LPS millimetres, unless --axes or --units says otherwise"
+            )
+
+
+def _levels_near(ct: Volume, points_mm: Floats) -> _Levels:
+    """A first guess, from the clicks alone. Some may be in an occlusion, in calcium, or a little off the vessel."""
+    cube = np.argwhere(np.ones((9, 9, 9))) / 4 - 1
+    brightest = np.percentile(ct.sample(points_mm[:, None] + 1.5 * cube), 95, axis=1)
+    background = float(np.median(np.percentile(ct.sample(points_mm[:, None] + 7 * cube), 30, axis=1)))
+    enhanced = brightest[brightest > background + MIN_CONTRAST_HU]
+    if len(enhanced) < max(len(points_mm) / 2, 1):
+        raise Refusal("most of the points are not on vessels with contrast; if they are RAS, give --axes ras")
+    return _Levels(background, min(float(np.median(enhanced)), background + 700))
+
+
+def _levels_along(profiles: Floats) -> _Levels:
+    centre = ndimage.gaussian_filter1d(profiles[:, :, :2].mean(axis=(1, 2)), 2)
+    outer = profiles[:, :, -3:]
+    background = float(np.percentile(outer, 40))
+    lumen = centre[centre > (background + np.percentile(centre, 80)) / 2]
+    noise = 1.05 * float(np.median(np.abs(outer[2:] - outer[:-2]))) if len(outer) > 2 else 0.0
+    return _Levels(background, float(np.percentile(lumen, 70)) if len(lumen) else background + 1, noise)
+
+
+def _centred(line: Branch, ct: Volume) -> Branch:
+    """Onto the middle of the lumen. Through an occlusion it follows the plaque, where that stands out from the fat."""
+    line = line.resampled(STEP_MM)
+    count = len(line.points_mm)
+    line = replace(line, points_mm=smooth_line(line.points_mm, np.ones(count), np.zeros(count, bool)))
+    for _ in range(4):
+        line = line.resampled(STEP_MM)
+        axes = section_axes(line.points_mm)
+        profiles = ct.sample(ray_points(line.points_mm, axes, REACH_MM))
+        levels = _levels_along(profiles)
+        calcified = ndimage.gaussian_filter1d(profiles, 1.0, axis=2) > levels.at(CALCIUM_SHARE) + levels.noise
+
+        centre = ndimage.median_filter(np.median(profiles[:, :, :3], axis=(1, 2)), 3, mode="nearest")
+        around = ndimage.gaussian_filter1d(np.percentile(profiles[:, :, -5:], 40, axis=(1, 2)), 2)
+        blocked = _long_stretches((centre < levels.at(OPEN_SHARE)) | (calcified[:, :, 1].mean(axis=1) > 0.5))
+        half = (np.minimum(centre, levels.lumen) + around) / 2
+        wall_mm = wall_distance(ndimage.gaussian_filter1d(profiles, 0.7, axis=2) - half[:, None, None], REACH_MM)
+        # Calcium blooms, and would pull the centre towards itself and its neighbouring rays.
+        hits = (calcified & (np.nan_to_num(wall_mm, nan=3.0)[..., None] + 1 > REACH_MM)).any(axis=2)
+        wall_mm[ndimage.maximum_filter(hits, (3, 3), mode=("nearest", "wrap"))] = np.nan
+        shift, radius_mm, support = fit_circles(wall_mm)
+
+        visible = ndimage.median_filter(centre - around, 5, mode="nearest") > max(1.5 * levels.noise, 30)
+        weight = np.clip(2 * support - 0.4, 0, 1) * np.where(blocked, 0.2 * visible, 1)
+        centres = line.points_mm + np.einsum("ni,nij->nj", shift * (weight > 0)[:, None], axes)
+        unseen = _long_stretches(blocked & ~visible)
+        weight = np.where(ndimage.binary_dilation(unseen, iterations=2), 0, np.maximum(weight, 0.02))
+        weight[[0, -1]] = np.maximum(weight[[0, -1]], 0.2)
+        line = Branch(
+            line.name,
+            smooth_line(centres, weight, unseen),
+            radius_mm=smooth_values(radius_mm, (support > 0.4) & ~blocked),
+            inferred=blocked,
+            calcium=hits.mean(axis=1),
+        )
+    return line
+
+
+def _long_stretches(marked: np.ndarray) -> np.ndarray:
+    """Without breaks or stretches of less than 2 mm, which noise can make."""
+    closed = ndimage.minimum_filter1d(ndimage.maximum_filter1d(marked, 5), 5)
+    return ndimage.maximum_filter1d(ndimage.minimum_filter1d(closed, 5), 5)

@@ -1,0 +1,117 @@
+"""From a mask, a CT or another tool's centrelines to the tree that a session takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from guidance.coronary.naming import looks_turned_round, named, sides
+from guidance.errors import Refusal
+from guidance.formats.centrelines import read_centrelines, read_points
+from guidance.formats.inspection import kind_of
+from guidance.formats.reading import Report, log_note
+from guidance.formats.volumes import read_volume
+from guidance.formats.volumes.labels import labels_in
+from guidance.geometry.curves import arc_length
+from guidance.geometry.tree import Tree
+from guidance.geometry.volume import Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    tree: Tree
+    source: Volume | None = None  # the mask or CT, for the preview
+
+    def summary(self) -> list[str]:
+        """A line for each tree, and for each gap that was bridged."""
+        branches, roots, lines = self.tree.branches, self.tree.roots, []
+        for root, side in dict(zip(roots, sides(self.tree), strict=True)).items():
+            own = Tree(tuple(branch for branch, other in zip(branches, roots, strict=True) if other == root))
+            names = ", ".join(branch.name for branch in own.branches if "." not in branch.name)
+            ostium = ", ".join(f"{value:.1f}" for value in branches[root].points_mm[0])
+            lines.append(
+                f"{side}: {own.length_mm:.0f} mm in {len(own.branches)} branches ({names}), from LPS ({ostium})"
+            )
+        for branch in branches:
+            if branch.inferred is not None:
+                along = arc_length(branch.points_mm)
+                for start, end in np.flatnonzero(np.diff(np.r_[0, branch.inferred, 0])).reshape(-1, 2):
+                    length_mm = along[min(end, len(along) - 1)] - along[start]
+                    lines.append(f"{branch.name}: {length_mm:.0f} mm inferred, from {along[start]:.0f} mm along it")
+        return lines
+
+
+def prepare(
+    path: Path | str,
+    *,
+    labels: Sequence[int] = (),
+    points: Sequence[Path | str] = (),
+    units: str | None = None,
+    axes: str | None = None,
+    report: Report = log_note,
+) -> Prepared:
+    """`labels` choose from a mask. `points` are files of points clicked on a CT, and `units` and `axes` are theirs."""
+    path = Path(path)
+    kind = kind_of(path)
+    if kind == "centrelines":
+        if labels or points:
+            raise Refusal(f"{path}: it holds centrelines already, so --label and --points do not apply")
+        return Prepared(read_centrelines(path, units=units, axes=axes, report=report))
+    if kind != "volume":
+        raise Refusal(f"{path}: it is not a mask, a CT or centrelines; `guidance inspect` says what it is")
+
+    def note(text: str) -> None:
+        report(f"{path}: {text}")
+
+    clicks = [line for file in points for line in read_points(Path(file), units=units, axes=axes, report=report)]
+    volume = read_volume(path, labels=tuple(labels) or (1,), report=report)
+    try:
+        if (present := labels_in(volume)) is None:
+            from guidance.coronary.preparation.ct import tree_from_ct
+
+            if not clicks or labels:
+                raise Refusal("it is a CT, not a mask; give --points with each vessel's start and end, and no --label")
+            tree = tree_from_ct(volume, clicks, note)
+        else:
+            from guidance.coronary.preparation.mask import cropped, tree_from_mask
+
+            if clicks or units or axes:
+                raise Refusal("it is a mask, which gives its own place; --points, --units and --axes do not apply")
+            volume = cropped(_chosen(volume, present, labels, note))
+            tree = tree_from_mask(volume, note)
+    except Refusal as refusal:
+        raise Refusal(f"{path}: {refusal}") from None
+    if looks_turned_round(tree):
+        note("the tree looks turned round, as when RAS and LPS are mixed up; check the preview and the file's header")
+    if (count := len(set(tree.roots))) > 2:
+        note(f"there are {count} separate trees, because some pieces could not be joined to the left or the right")
+    return Prepared(named(_left_first(tree)), volume)
+
+
+def _chosen(volume: Volume, present: list[int], labels: Sequence[int], note: Report) -> Volume:
+    listed = ", ".join(
+        f"{label} ({volume.label_names[label]})" if label in volume.label_names else str(label)
+        for label in present[:20]
+    )
+    if not present:
+        raise Refusal("the mask is empty")
+    wanted = list(labels) or (present if len(present) == 1 else [1])
+    if absent := set(wanted) - set(present):
+        raise Refusal(f"it has no label {min(absent)}; choose with --label from {listed}")
+    if not labels and len(present) > 1:
+        note(f"it has labels {listed}; taking label 1, and --label chooses others")
+    values = volume.values.round() if volume.values.dtype.kind == "f" else volume.values
+    chosen = values == wanted[0]
+    for label in wanted[1:]:
+        chosen |= values == label
+    return replace(volume, values=chosen)
+
+
+def _left_first(tree: Tree) -> Tree:
+    side, roots = sides(tree), tree.roots
+    order = sorted(range(len(roots)), key=lambda i: (side[i] != "left", -len(tree.branches[roots[i]].points_mm), i))
+    branches = [tree.branches[index] for index in order]
+    return replace(
+        tree, branches=tuple(replace(b, parent=order.index(b.parent)) if b.parent >= 0 else b for b in branches)
+    )
