@@ -86,4 +86,6 @@ def read_landmarks(path: Path, population: Population) -> Floats:
 
 
 def _mesh_phases(folder: Path) -> Phases:
+    if not folder.is_dir():
+        raise Refusal(f"{folder}: it must be a folder with a mesh for each phase")
     return Phases.among(folder, (path for path in folder.iterdir() if path.suffix.lower() in MESH_SUFFIXES))

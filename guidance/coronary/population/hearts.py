@@ -32,7 +32,8 @@ class Population:
 
     @classmethod
     def train(cls, hearts: Iterable[HeartCycle]) -> "Population":
-        names, cycles, systoles = [], [], []
+        names: list[str] = []
+        cycles, systoles = [], []
         for heart in hearts:
             mesh = Mesh(heart.points_mm[0], heart.faces)
             if not names:

@@ -33,7 +33,7 @@ def heart_under(vessels_mm: Floats, shapes_mm: Floats, faces: Ints) -> Floats:
 
 def _closest_points(model: ShapeModel, noise: Floats, vessels_mm: Floats, start_mm: Floats) -> tuple[Floats, float]:
     """The coefficients, and their cost."""
-    surface = model.mean + start_mm
+    surface: Floats = model.mean + start_mm
     for _ in range(ROUNDS):
         nearest = KDTree(surface).query(vessels_mm)[1]
         coefficients = model.coefficients(nearest, vessels_mm, noise[nearest])

@@ -12,7 +12,7 @@ from guidance.geometry.volume import Volume
 
 MARGIN_MM = 15.0
 SOFT_TISSUE_HU = (-200, 700)  # lung, bone and metal would otherwise outweigh the heart's own edges
-GRID_MM = 24.0
+GRID_MM, STIFFNESS = 24.0, 20
 ITERATIONS, SAMPLES = 150, 1500
 
 
@@ -45,19 +45,25 @@ def carry(points_mm: Floats, source: Volume, target: Volume, same_scan: bool) ->
 
 
 def _stage(defaults: Any, name: str, same_scan: bool) -> Any:
-    settings = {
-        "Registration": "MultiResolutionRegistration",
-        # Between people, the chambers hold different amounts of contrast.
-        "Metric": "AdvancedMeanSquares" if same_scan else "AdvancedMattesMutualInformation",
-        "MaximumNumberOfIterations": ITERATIONS,
-        "NumberOfSpatialSamples": SAMPLES,
-        "AutomaticTransformInitialization": "true" if name == "affine" else "false",
-        "ASGDParameterEstimationMethod": "DisplacementDistribution",
-        "FinalBSplineInterpolationOrder": 0,  # only the transform is used
-        "WriteResultImage": "false",
+    # Between people the chambers hold different amounts of contrast, which calls for mutual information. Between
+    # phases the motion is large and walls give no grip along themselves, so bending is penalised.
+    metrics = (
+        ["AdvancedNormalizedCorrelation", "TransformBendingEnergyPenalty"]
+        if same_scan
+        else ["AdvancedMattesMutualInformation"]
+    )
+    settings: dict[str, list[Any]] = {
+        "Registration": ["MultiMetricMultiResolutionRegistration" if same_scan else "MultiResolutionRegistration"],
+        "Metric": metrics,
+        "Metric1Weight": [STIFFNESS],
+        "MaximumNumberOfIterations": [ITERATIONS],
+        "NumberOfSpatialSamples": [SAMPLES],
+        "AutomaticTransformInitialization": ["true" if name == "affine" else "false"],
+        "FinalBSplineInterpolationOrder": [0],  # only the transform is used
+        "WriteResultImage": ["false"],
     }
-    for key, value in settings.items():
-        defaults[key] = [str(value)]
+    for key, values in settings.items():
+        defaults[key] = [str(value) for value in values]
     return defaults
 
 
