@@ -17,7 +17,7 @@ STEP_DEG = 2.0
 USUAL_RADIUS_MM = 1.5  # for centrelines that carry none
 OVERLAP_SAMPLES = 40
 OWN_NEIGHBOURHOOD_MM = 10.0  # a vessel hiding this much of itself is foreshortened, not overlapped
-STEEPNESS_COST = 0.03  # at the limit of reach: steep views cost dose, so they lose ties
+STEEPNESS_COST = 0.08  # at the limit of reach: steep views cost dose, so they lose ties
 DISTINCT_DEG = 20.0
 
 

@@ -9,8 +9,8 @@ from guidance.records import Anatomy, DrawnView, Overlay
 
 Colour = tuple[int, int, int]
 
-SEEN: Colour = (40, 240, 210)
-UNSEEN: Colour = (255, 110, 240)
+SEEN: Colour = (26, 255, 213)
+UNSEEN: Colour = (255, 140, 255)
 DOUBTFUL: Colour = (255, 180, 40)
 STATE_COLOURS: dict[str, Colour] = {
     "searching": (200, 208, 218),

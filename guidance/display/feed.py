@@ -8,10 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 from aiohttp import WSCloseCode, WSMsgType, web
 from pydantic import ValidationError
 
-from guidance.display.case import FROM_PAGE, Case, Ready
+from guidance.arrays import Floats
+from guidance.display.case import FROM_PAGE, Case, Ready, Target
 from guidance.display.packet import pack
 from guidance.display.planning import view_map_response
 from guidance.messages import Frame
@@ -98,6 +100,13 @@ class Feed:
         """Set fields of `Case` from the server's side, as a demonstration does."""
         self._case = replace(self._case, **case)
         self._wake()
+
+    def mark_target(self, point_mm: Floats) -> None:
+        """Put the target on the point of the published anatomy that is nearest to this one."""
+        branches = self._anatomy["branches"] if self._anatomy else []
+        gaps_mm = [np.linalg.norm(branch["points_mm"] - point_mm, axis=1) for branch in branches]
+        branch = int(np.argmin([gaps.min() for gaps in gaps_mm]))
+        self.describe(target=Target(branch=branch, point=int(gaps_mm[branch].argmin())))
 
     def _take_anatomy(self, anatomy: Anatomy) -> None:
         if self._anatomy is not None and self._anatomy["id"] != anatomy["id"]:

@@ -62,4 +62,5 @@ class Choices(Settings):
     def opening(self, note: Report = log_note) -> list[Command]:
         """The messages that a live session starts with."""
         geometries = [SetGeometry(read_geometry(path), view) for view, path in enumerate(self.geometry)]
-        return [self.load_patient(note), *geometries, *self.hints()]
+        patient = self.load_patient(note)
+        return [*([patient] if patient.tree else []), *geometries, *self.hints()]

@@ -4,11 +4,11 @@ export const RELIABLE = 0.9;
 
 export const COLOURS = {
   searching: "#c8d0da",
-  tracking: "#28f0d2",
+  tracking: "#1affd5",
   coasting: "#78b9ff",
   doubtful: "#ffb428",
   lost: "#ff6964",
-  unseen: "#ff6ef0",
+  unseen: "#ff8cff",
   calcium: "#fffbe0",
   target: "#fff23c",
   quiet: "#93a0b1",

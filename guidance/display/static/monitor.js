@@ -18,8 +18,9 @@ export class Monitor {
   #frozen = null;
   /** @type {{instant: Instant, bitmaps: ImageBitmap[], arrived_ms: number} | null} */
   #waiting = null; // for the next paint
+  /** @type {Instant | null} */
+  #shown = null;
   #connected = false;
-  #fresh = false;
   #repeated = false;
   #expiry = 0;
   /** @type {number[]} */
@@ -67,10 +68,10 @@ export class Monitor {
 
   withdraw() {
     this.#discardWaiting();
-    this.#fresh = false;
+    this.#shown = null;
     if (!this.#frozen) {
       this.stage.withdraw();
-      this.#vitals.clear();
+      this.#vitals.blank();
       this.onShow(null);
     }
     this.#explain();
@@ -80,6 +81,7 @@ export class Monitor {
   forget() {
     this.#history = [];
     this.stage.clear();
+    this.#vitals.clear();
     this.#thaw();
     this.withdraw();
   }
@@ -98,7 +100,6 @@ export class Monitor {
     if (left_ms <= 0) return this.withdraw();
     clearTimeout(this.#expiry);
     this.#expiry = setTimeout(() => this.#expire(), left_ms);
-    this.#fresh = true;
     if (this.#frozen) return this.#discardWaiting();
     this.#waiting = null;
     this.#show(instant, bitmaps);
@@ -116,7 +117,7 @@ export class Monitor {
    */
   #show(instant, bitmaps) {
     this.stage.show(instant, bitmaps);
-    this.#readout.show(instant);
+    this.#shown = instant;
     this.onShow(instant);
     this.#explain();
   }
@@ -143,15 +144,17 @@ export class Monitor {
     if (this.#frozen) {
       const back = this.#frozen.frames.length - 1 - this.#frozen.at;
       [kind, text] = ["frozen", `Frozen, not live${back ? ` · ${back} back` : ""}`];
+      this.#readout.hold("Frozen", this.#frozen.frames[this.#frozen.at].overlay);
     } else if (!this.#connected) {
       [kind, text] = ["offline", this.#history.length ? "Overlay withdrawn: no connection" : "No connection"];
       this.#readout.say("offline", "Offline", "The server does not answer. Reconnecting…");
-    } else if (!this.#fresh) {
+    } else if (!this.#shown) {
       [kind, text] = ["idle", this.#history.length ? "Overlay withdrawn: no live X-ray" : "Waiting for X-ray"];
       this.#readout.say("idle", "No X-ray", "No current frames are arriving");
     } else if (this.#repeated) {
       [kind, text] = ["frozen", "Held or replayed image, not live"];
-    }
+      this.#readout.hold("Not live", this.#shown.overlay);
+    } else this.#readout.show(this.#shown);
     find(".stage").dataset.notice = kind;
     write(find("#notice"), text);
   }

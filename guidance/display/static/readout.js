@@ -65,6 +65,15 @@ export class Readout {
   }
 
   /**
+   * For a picture that is not live. Its reliabilities stay, since they belong to it.
+   * @param {string} word
+   * @param {Overlay} overlay
+   */
+  hold(word, overlay) {
+    this.say("pause", word, `${WORDS[overlay.state]} when this image was taken`, overlay);
+  }
+
+  /**
    * @param {string} tone names an icon, and a colour in the style sheet
    * @param {string} word
    * @param {string} reason

@@ -200,6 +200,10 @@ export class Tree3D {
     context.moveTo(0, 0);
     context.lineTo(tip, 0);
     context.stroke();
+    context.translate(tip, 0);
+    context.rotate(-Math.atan2(y, x));
+    Object.assign(context, { fillStyle: COLOURS.coasting, font: "12px Inter", textAlign: "center" });
+    if (end > 0) context.fillText("Detector", 0, -32);
     context.restore();
   }
 

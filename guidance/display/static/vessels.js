@@ -4,7 +4,7 @@ import { COLOURS, toneOf } from "./look.js";
 
 const CORRIDOR_ALPHA = 0.4;
 const CALCIUM_THRESHOLD = 0.1;
-const DASHES = [7, 7];
+const DASHES = [10, 7];
 
 /**
  * @typedef {object} Scene
@@ -49,14 +49,14 @@ export function drawVessels(context, { overlay, anatomy, layers, target, stretch
     const scores = layers.calcium && known?.calcium;
     if (scores) {
       for (const piece of pieces(points, (at) => scores[at] > CALCIUM_THRESHOLD)) {
-        if (piece.flag) walls(calcium, piece, (at) => radius(at) + 3);
+        if (piece.flag) walls(calcium, piece, (at) => radius(at) + 2);
       }
     }
     if (stretch?.branch === branch) brackets(picked, { points, ...stretch }, (at) => radius(at) + 5);
   }
 
-  for (const kind of kinds) stroke(context, kind.wall, kind.style, 3.5, kind.dashes);
-  stroke(context, calcium, COLOURS.calcium, 6);
+  for (const kind of kinds) stroke(context, kind.wall, kind.style, 5, kind.dashes);
+  stroke(context, calcium, COLOURS.calcium, 4);
   // Rubbing out every lumen leaves the outline of the whole tree, with no wall across a fork or a crossing.
   context.globalCompositeOperation = "destination-out";
   for (const kind of kinds) context.fill(kind.wall);
@@ -68,7 +68,7 @@ export function drawVessels(context, { overlay, anatomy, layers, target, stretch
     context.fill(kind.corridor);
   }
   context.globalAlpha = 1;
-  for (const kind of kinds) stroke(context, kind.centre, kind.style, 2.5, kind.dashes);
+  for (const kind of kinds) stroke(context, kind.centre, kind.style, 3.5, kind.dashes);
   stroke(context, picked, "white", 3);
 
   const marked = target && view.branches.find(({ branch }) => branch === target.branch);

@@ -27,7 +27,6 @@ class Trace {
   add(time_s, value) {
     this.#samples = this.#samples.filter((sample) => sample.time_s < time_s && sample.time_s > time_s - this.span_s);
     this.#samples.push({ time_s, value });
-    this.draw();
   }
 
   clear() {
@@ -38,6 +37,8 @@ class Trace {
   draw() {
     const { width, height } = this.surface;
     const context = this.surface.cleared();
+    context.fillStyle = COLOURS.rule;
+    context.fillRect(0, height - 1, width, 1);
     const values = this.#samples.flatMap(({ value }) => value ?? []);
     const [low, high] = [Math.min(...values), Math.max(...values)];
     const gain = (height - 10) / Math.max(high - low, this.least_range);
@@ -66,16 +67,36 @@ export class Vitals {
   #heartbeat = new Trace(find("#heartbeat"), 5, 1);
   #breathing = new Trace(find("#breathing"), 15, 6);
 
+  /** @type {Overlay | null} */
+  #last = null;
+
   /** @param {Overlay} overlay */
-  add({ time_s, cardiac_phase, respiration_mm, heart_rate_bpm }) {
-    this.#heartbeat.add(time_s, cardiac_phase === null ? null : contraction(cardiac_phase));
+  add(overlay) {
+    const { time_s, cardiac_phase: phase, respiration_mm, heart_rate_bpm } = overlay;
+    const [last_s, lastPhase] = [this.#last?.time_s ?? time_s, this.#last?.cardiac_phase ?? null];
+    this.#last = overlay;
+    // A beat has only a few frames, so fill in the phases between them.
+    const advance = phase === null || lastPhase === null ? 0 : ((phase - lastPhase + 1.25) % 1) - 0.25;
+    for (const before of advance > 0 && time_s > last_s ? [0.75, 0.5, 0.25, 0] : [0]) {
+      const value = phase === null ? null : contraction((phase - before * advance + 1) % 1);
+      this.#heartbeat.add(time_s - before * (time_s - last_s), value);
+    }
     this.#breathing.add(time_s, respiration_mm ?? null);
+    this.#heartbeat.draw();
+    this.#breathing.draw();
     write(find("#heart-rate"), heart_rate_bpm?.toFixed(0) ?? "–");
   }
 
+  /** The samples are kept, so that the traces carry on after a short gap. */
+  blank() {
+    this.#heartbeat.surface.cleared();
+    this.#breathing.surface.cleared();
+    write(find("#heart-rate"), "–");
+  }
+
   clear() {
+    this.#last = null;
     this.#heartbeat.clear();
     this.#breathing.clear();
-    write(find("#heart-rate"), "–");
   }
 }

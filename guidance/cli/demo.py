@@ -1,0 +1,87 @@
+"""guidance demo"""
+
+import os
+import sys
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from guidance.cli.progress import note
+
+app = typer.Typer()
+
+
+class Case(StrEnum):
+    CORONARY = "coronary"
+
+
+@app.command(epilog="Example: guidance demo --seconds 30")
+def demo(
+    seconds: Annotated[float | None, typer.Option(min=0, help="Stop after this long.", show_default="Ctrl-C")] = None,
+    case: Annotated[Case, typer.Option(help="What is on the table.")] = Case.CORONARY,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The page's port.", show_default="a free one")] = 0,
+    publish: Annotated[list[str] | None, typer.Option(metavar="URL", help="Also publish here, as serve does.")] = None,
+    browser: Annotated[bool, typer.Option(help="Open the page, if there is a terminal and a screen.")] = True,
+) -> None:
+    """Run a simulated C-arm, the server and the display. It needs no files."""
+    note("Starting. The first start after an install compiles the tracker, which takes up to a minute.")
+    import asyncio
+
+    asyncio.run(_perform(case, [f"http://127.0.0.1:{port}", *(publish or [])], seconds, browser))
+
+
+async def _perform(case: Case, publish: list[str], seconds: float | None, browser: bool) -> None:
+    import asyncio
+    import threading
+    import webbrowser
+
+    from guidance.messages import Frame, LoadPatient
+    from guidance.server.config import configure
+    from guidance.server.http import HttpPort
+    from guidance.server.room import Room
+    from guidance.server.signals import until_signalled
+    from guidance.wire.commands import parse_command
+    from simulators.carm import play
+    from simulators.demo import OcclusionCase
+
+    script = OcclusionCase()
+    config = configure({"source": "zmq://127.0.0.1:0", "publish": publish, "moving_tree": True})
+    async with Room(config, [LoadPatient(script.ct)]) as room:
+        loop, stop = asyncio.get_running_loop(), threading.Event()
+        feed = next(endpoint.feed for endpoint in room.endpoints if isinstance(endpoint, HttpPort))
+        await room.command(parse_command({"command": "label", "text": script.label}))
+        feed.describe(simulated=True)
+        feed.mark_target(script.target_mm)
+        states: list[str] = []
+
+        def narrate(frame: Frame) -> None:
+            feed.describe(narration=script.narration(frame))
+            if (state := room.status().get("state")) and states[-1:] != [state]:
+                states.append(state)
+                print(f"{frame.time_s:6.1f} s  {state}", flush=True)
+
+        def messages() -> Iterator[Any]:
+            for message in script.messages():
+                yield message
+                if isinstance(message, Frame):
+                    loop.call_soon_threadsafe(narrate, message)
+
+        print(f"ready: a simulated case is playing at {room.published[0]}", flush=True)
+        if browser and _has_screen():
+            threading.Thread(target=webbrowser.open, args=[str(room.published[0])], daemon=True).start()
+        playing = asyncio.create_task(asyncio.to_thread(play, messages(), room.sources[0], speed=1.0, stop=stop))
+        signalled = asyncio.create_task(until_signalled())
+        try:
+            await asyncio.wait([playing, signalled], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stop.set()
+            signalled.cancel()
+            await playing
+        print(f"{room.status()['frames']} frames came, and {room.status()['skipped']} were skipped")
+
+
+def _has_screen() -> bool:
+    """Without one, `webbrowser` would start a text browser in this terminal."""
+    return sys.stdout.isatty() and (sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)))

@@ -1,0 +1,67 @@
+"""The scripted case of `guidance demo`: a blocked artery, filmed from one angle after another."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from guidance.arrays import Floats
+from guidance.geometry.tree import Tree
+from guidance.messages import Frame, NewRun, Signal
+from simulators.coronary import Injection, Pan, scenario
+
+SEED = 0
+ANGLES_DEG = ((-10, 35), (40, 25), (-32, 28))
+HOURS = 8
+RUN_S, PEDAL_UP_S = 20.0, 1.5
+INJECTION = Injection(0.8, 9.0, "left")
+PAN = Pan(6.5, 1.5, (14.0, 0.0, 9.0))
+FLUOROSCOPY_FROM_S = 11.5
+PUFF = Injection(17.0, 1.5, "left")
+NARRATION = (
+    (0.0, "No contrast yet, so nothing is drawn"),
+    (INJECTION.start_s + 0.3, "Contrast arrives, and the CT’s tree locks on by itself"),
+    (3.5, "The LAD is blocked at the target: beyond it, only the CT shows the way"),
+    (PAN.start_s, "The table pans"),
+    (INJECTION.start_s + INJECTION.seconds, "The contrast fades; the overlay follows the learnt beat and breath"),
+    (PUFF.start_s, "A puff of contrast corrects it"),
+)
+
+
+class OcclusionCase:
+    label = "Demo: occluded LAD"
+
+    def __init__(self) -> None:
+        staged = scenario(SEED, "occlusion", side="left", seconds=3600.0 * HOURS)
+        first = replace(
+            staged.runs[0],
+            seconds=RUN_S,
+            injections=(INJECTION, PUFF),
+            pans=(PAN,),
+            fluoroscopy_from_s=FLUOROSCOPY_FROM_S,
+        )
+        views = [first.views[0].model_copy(update={"primary_deg": a, "secondary_deg": b}) for a, b in ANGLES_DEG]
+        starts_s = np.arange(0, 3600 * HOURS, RUN_S + PEDAL_UP_S).tolist()
+        runs = (replace(first, start_s=at_s, views=(views[n % len(views)],)) for n, at_s in enumerate(starts_s))
+        self._scenario = replace(staged, runs=tuple(runs), r_wave=True)
+
+    @property
+    def ct(self) -> Tree:
+        """With calcium in the blockage, as is usual."""
+        tree, past_mm = self._scenario.ct, self._scenario.past_occlusion_mm
+        calcium = 0.7 * (((past_mm >= 3) & (past_mm < 9)) | ((past_mm >= 14) & (past_mm < 18)))
+        split = np.split(calcium, np.cumsum([len(branch.points_mm) for branch in tree.branches])[:-1])
+        return Tree(tuple(replace(branch, calcium=own) for branch, own in zip(tree.branches, split, strict=True)))
+
+    @property
+    def target_mm(self) -> Floats:
+        """The entry of the occlusion."""
+        past_mm = self._scenario.past_occlusion_mm
+        return self._scenario.ct.points_mm[np.where(past_mm < 0, np.inf, past_mm).argmin()]
+
+    def messages(self) -> Iterator[NewRun | Signal | Frame]:
+        return self._scenario.messages()
+
+    def narration(self, frame: Frame) -> str:
+        time_s = frame.index / self._scenario.runs[0].fps
+        return next(text for from_s, text in reversed(NARRATION) if time_s >= from_s)

@@ -1,0 +1,117 @@
+"""A real room on its own thread, a tracker that says what a test tells it to, and a real browser."""
+
+import asyncio
+import shutil
+import threading
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from playwright.sync_api import sync_playwright
+
+from guidance.geometry.carm import Geometry
+from guidance.messages import Frame
+from guidance.records import nothing_to_draw
+from guidance.server.config import configure
+from guidance.server.room import Room
+
+ROWS, COLUMNS, PIXEL_MM = 400, 512, 0.25
+GEOMETRY = Geometry(
+    primary_deg=-30, secondary_deg=25, source_detector_mm=1000, source_isocentre_mm=750, pixel_mm=(1 / 3, 1 / 3)
+)
+BACKGROUND, VESSEL = 170, 60
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+def vessel_px(frame=0, view=0):
+    """A line that is like no flip or transpose of itself, and that moves by 30 pixels from frame to frame."""
+    along = np.linspace(0, 1, 120)
+    return np.c_[70 + 380 * along, 70 + 150 * along**2 + 25 * np.sin(7 * along) + 30 * (frame % 3) + 40 * view]
+
+
+def picture(frame=0, view=0, thickness=5):
+    pixels = np.full((ROWS, COLUMNS), BACKGROUND, np.uint8)
+    line = np.rint(16 * vessel_px(frame, view)).astype(np.int32)
+    cv2.polylines(pixels, [line], False, VESSEL, thickness, cv2.LINE_AA, 4)
+    return pixels + np.random.default_rng(frame).integers(0, 8, pixels.shape, np.uint8)  # or it is taken for a replay
+
+
+def frame_at(index, view=0, views=1, **drawing):
+    return Frame(index, index / 15, picture(index, view, **drawing), GEOMETRY, view, views)
+
+
+class Puppet:
+    """Draws exactly on the vessel of `picture`. Tests change `says` and `seen`."""
+
+    def __init__(self, name="LAD"):
+        points_mm = np.c_[vessel_px() * PIXEL_MM, np.linspace(0, 30, 120)]
+        branch = {"name": name, "points_mm": points_mm, "parent": -1, "radius_mm": np.full(120, 1.5)}
+        branch["calcium"] = 1.0 * (abs(np.arange(120) - 30) < 6)
+        self.anatomy = {"type": "anatomy", "id": "puppet", "source": "ct", "branches": [branch]}
+        self.says = {}
+        self.seen = np.ones(120, bool)
+
+    def track(self, views):
+        if self.says.get("state") in ("searching", "lost"):
+            return nothing_to_draw(self.says["state"], self.says.get("reason"))
+        estimate = {"state": "tracking", "reliability": 0.97, "hidden_reliability": None, "cardiac_phase": 0.3}
+        return estimate | {"views": [self._drawn(view) for view in views]} | self.says
+
+    def _drawn(self, frame):
+        points_px = vessel_px(frame.index, frame.view)
+        branch = {"branch": 0, "points_px": points_px, "error95_mm": np.full(120, 3.0), "seen": self.seen}
+        return {"geometry": GEOMETRY.as_map(), "pixel_mm": PIXEL_MM, "branches": [branch]}
+
+    def notice(self, message):
+        pass
+
+    def learnt(self):
+        return {}
+
+
+class Theatre:
+    """A room with its page, fed 15 frames a second for as long as `filming` is set."""
+
+    def __init__(self, tracker=None, port=0, views=1, opening=(), **settings):
+        self.filming, self.frame_at, self.views = True, frame_at, views
+        self._config = configure({"publish": f"http://127.0.0.1:{port}", **settings})
+        self._arguments = opening, tracker
+        self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        self.run(self._open())
+        self.url, self.port = str(self.room.published[0]), self.room.published[0].port
+        return self
+
+    def __exit__(self, *_):
+        self.run(self._stack.aclose())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    def call(self, work):
+        self._loop.call_soon_threadsafe(work)
+
+    async def _open(self):
+        self.room = await self._stack.enter_async_context(Room(self._config, *self._arguments))
+        self.feed = self.room.endpoints[0].feed
+        self._stack.callback(asyncio.create_task(self._film()).cancel)
+
+    async def _film(self):
+        for index in range(10**9):
+            for view in range(self.views if self.filming else 0):
+                self.room.submit(replace(self.frame_at(index, view, self.views), index=index, time_s=index / 15))
+            await asyncio.sleep(1 / 15)
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        found = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+        yield playwright.chromium.launch(executable_path=found, args=[*OFFLINE, "--disable-gpu"])
