@@ -4,7 +4,6 @@ import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import trimesh
@@ -20,12 +19,12 @@ MESH_SUFFIXES = (".stl", ".ply", ".obj", ".vtk", ".vtp")
 MAX_BYTES = 1 << 30
 METRES_BELOW, LARGEST_MM = 1.0, 2000.0  # the diagonal of a mesh's box
 
-Axes = Literal["lps", "ras"]
 
-
-def read_mesh(path: Path, axes: Axes | None = None, report: Report = log_note) -> Mesh:
+def read_mesh(path: Path, axes: str | None = None, report: Report = log_note) -> Mesh:
     """Welded and wound outwards. `axes` overrides the file's `SPACE=` marker; with neither it is LPS."""
-    suffix = path.suffix.lower()
+    suffix, axes = path.suffix.lower(), axes and axes.lower()
+    if axes not in (None, "lps", "ras"):
+        raise Refusal(f"{path}: its axes must be LPS or RAS, not {axes}")
     if suffix not in MESH_SUFFIXES:
         raise Refusal(f"{path}: a mesh must be one of {', '.join(MESH_SUFFIXES)}")
     if path.stat().st_size > MAX_BYTES:

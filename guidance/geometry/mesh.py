@@ -53,6 +53,11 @@ class Mesh:
         """(edges, 2): the faces on either side of each edge; the same face twice on a rim."""
         return self._edge_table[1]
 
+    @property
+    def face_edges(self) -> Ints:
+        """(faces, 3): the edge from each corner to the next."""
+        return self._edge_table[2]
+
     @cached_property
     def rim(self) -> Mask:
         """The vertices that border a hole or a cut."""
@@ -81,6 +86,15 @@ class Mesh:
     def largest_piece(self) -> "Mesh":
         _, piece = connected_components(self.graph, directed=False)
         return self.with_faces(piece[self.faces[:, 0]] == np.bincount(piece, self.vertex_areas_mm2).argmax())
+
+    def closed(self) -> "Mesh":
+        """With faces appended that span each hole, fanning out from one vertex of its rim."""
+        face, corner = np.nonzero((self.edge_faces[:, 0] == self.edge_faces[:, 1])[self.face_edges])
+        start, end = self.faces[face, corner], self.faces[face, (corner + 1) % 3]
+        links = coo_array((np.ones(len(start)), (start, end)), shape=(len(self.vertices_mm),) * 2)
+        hole = connected_components(links, directed=False)[1]
+        hubs = np.unique(hole, return_index=True)[1]
+        return Mesh(self.vertices_mm, np.r_[self.faces, np.c_[end, start, hubs[hole[start]]]])
 
     def without_cuts(self) -> "Mesh":
         """Without the flat caps that close a long bone where its scan ended."""
@@ -145,7 +159,7 @@ class Mesh:
         return ends[first], np.c_[first, last] // 3, edge.reshape(-1, 3)
 
     def _split(self, edges: Mask) -> "Mesh":
-        middle = np.where(edges, len(self.vertices_mm) + np.cumsum(edges) - 1, -1)[self._edge_table[2]]
+        middle = np.where(edges, len(self.vertices_mm) + np.cumsum(edges) - 1, -1)[self.face_edges]
         count = (middle >= 0).sum(axis=1)
         # Turn each face so that its first edge is split and, if only two are, its last is whole.
         first = np.where(count == 2, middle.argmin(axis=1) + 1, middle.argmax(axis=1))

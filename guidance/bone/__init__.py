@@ -1,0 +1,1 @@
+"""Bones: shape and pose from the outlines that calibrated X-ray views show."""

@@ -1,0 +1,190 @@
+"""One bone, frame after frame, using no later frame. Baka (2012), chapter 3, as a sliding window."""
+
+from collections import Counter
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from guidance.arrays import Floats
+from guidance.bone.fitting import Fit, doubt, fit, fresh_start
+from guidance.bone.locating import Locator
+from guidance.bone.outlines import STATE_SIZE, Outlines, View, shared_prior
+from guidance.bone.reliability import Verdict, in_sight, judge
+from guidance.bone.search import Guesses, Scene
+from guidance.bone.shape import Bone
+from guidance.estimation.window import Transition, Window
+from guidance.geometry.pose import rotation_vector
+
+WINDOW_FRAMES = 2
+# Loose enough for a landing at a low frame rate, in mm and radians a frame squared. Smoothing is left to offline use.
+ACCELERATION_SD = np.repeat([1.5, 0.02], 3)
+SLIPPED_SHARE = 0.75  # of the recent evidence, below which the bone is searched for nearby
+ASPECT_RAD = np.radians(5)  # turned by less, a bone shows the same outline again
+SEARCH_AFTER = 10  # frames in a row whose outlines agree poorly with the edges
+LEARNT_AFTER = 3  # reliable frames, after which the shape outlives the loss of the bone
+UNPLACED = Verdict(0.0, True, False, None)
+
+
+class Follower:
+    """Call `advance` and then `settle` for each instant."""
+
+    def __init__(self, locator: Locator, start: Floats | None, shakes: int) -> None:
+        self.locator, self.bone = locator, locator.bone
+        self.world_from_bone = start  # the best guess, placed or not
+        self.verdict = UNPLACED
+        self.outlines: Outlines | None = None  # of this instant, unless it was skipped
+        self.window = Window(*shared_prior(self.bone), STATE_SIZE, WINDOW_FRAMES)
+        self.covariance = np.zeros((0, 0))
+        self.reliable_frames = 0
+        self._shakes, self._hint = shakes, start
+        self._misses, self._doubt, self._evidence, self._surprise_mm = 0, 0.0, 0.0, np.inf
+        self._unconvincing = 0
+        self._aspects: Counter[tuple[int, ...]] = Counter()
+
+    @property
+    def placed(self) -> bool:
+        return not self.verdict.lost
+
+    @property
+    def doubt(self) -> float:
+        """That the first fit was the wrong one. A wrong fit is ever less likely to survive each new aspect."""
+        return self._doubt / max(len(self._aspects), 1)
+
+    def resume(self, bone: Bone, shared: Floats, information: Floats, hint: Floats | None = None) -> None:
+        """Go on with a shape that was learnt before."""
+        self.bone, self.window = bone, Window(shared, information, STATE_SIZE, WINDOW_FRAMES)
+        self.reliable_frames, self._hint = LEARNT_AFTER, self._hint if hint is None else hint
+        self.interrupt()
+
+    def interrupt(self) -> None:
+        """The next instant does not follow from the last."""
+        self.verdict, self._misses = UNPLACED, 0
+
+    def advance(self, views: Sequence[View], near_mm: Floats, frames_on: int = 1) -> Generator[None, None, None]:
+        """Bring the bone to these views. It yields between the pieces of any search."""
+        if self.placed and self._unconvincing < SEARCH_AFTER:
+            yield from self._follow(views, frames_on)
+        else:
+            self.outlines, self.verdict, self._unconvincing = None, replace(self.verdict, reliability=0.0, lost=True), 0
+            if self._misses < 3 or self._misses % 5 == 0:
+                yield from self._find(views, near_mm)
+
+    def settle(self, views: Sequence[View], rivals: Sequence[Outlines] = ()) -> None:
+        """Match once more, leaving to other bones the edges that suit them better, and judge the result."""
+        window, outlines = self.window, self.outlines
+        if outlines is None:
+            self._misses += 1
+            return
+        outlines.match(views, window.shared, window.newest, 0.7, rivals)
+        window.solve(2, tolerance=1.0)
+        pose, self.covariance = outlines.pose(window.newest), window.covariance()
+        sighted = in_sight(self.bone, pose, views)
+        self.verdict = judge(outlines, window.shared, window.newest, self.covariance, sighted, self.doubt)
+        self._unconvincing = 0 if self.verdict.agreeing else self._unconvincing + 1
+        if self.placed or self.reliable_frames < LEARNT_AFTER:
+            self.world_from_bone = pose
+        if self.placed:
+            self._hint, self._misses = pose, 0
+            self._evidence += 0.3 * (outlines.evidence - self._evidence)
+            self._aspects[self._aspect(pose)] += 1
+            self.reliable_frames += self.verdict.agreeing
+        else:
+            window.slots[-1].measurements.clear()
+            window.solve()
+            self._misses += 1
+
+    def _follow(self, views: Sequence[View], frames_on: int) -> Generator[None, None, None]:
+        window, last = self.window, self.outlines
+        assert last
+        if np.linalg.norm(window.newest[3:6]) > 2:  # the rotation vector needs a nearer anchor
+            outlines = self._open(last.pose(window.newest))
+        else:
+            outlines = self.outlines = Outlines(self.bone, last.anchor)
+            window.push(constant_velocity(frames_on, ACCELERATION_SD)).measurements.append(outlines)
+        predicted = window.newest.copy()
+        outlines.shape_weight = (1.0 + self._aspects[self._aspect(outlines.pose(predicted))]) ** -1.3
+        self._converge(views, (2.0,) if self._surprise_mm * frames_on < 1.2 else (4.0, 2.0))
+        outlines.match(views, window.shared, window.newest, 1.0)
+        if outlines.evidence < SLIPPED_SHARE * self._evidence:
+            poses = outlines.pose(predicted), outlines.pose(window.newest)
+            found = yield from self._place(views, predicted[:3], *poses)
+            window.newest[:6] = outlines.state(found.world_from_bone)[:6]
+            outlines.match(views, window.shared, window.newest, 1.0)
+        window.solve()
+        change = (window.newest - predicted)[:6]
+        self._surprise_mm = float(np.linalg.norm(change[:3]) + np.linalg.norm(change[3:]) * self.bone.mesh.radius_mm)
+
+    def _find(self, views: Sequence[View], near_mm: Floats) -> Generator[None, None, None]:
+        hints = [] if self._hint is None else [self._hint]
+        unaided = len(views) > 1 and (self._misses % 15 == 0 or (self._misses == 2 and bool(hints)))
+        found: list[Fit] = []
+        for hint in [*hints, *[None] * unaided]:
+            if self.reliable_frames >= LEARNT_AFTER:
+                fits = [(yield from self._place(views, near_mm, hint))]
+            else:
+                # After a start, a mirror image found elsewhere would be the other leg.
+                either_side = hint is not None or not hints
+                fits = yield from self.locator.locate(views, near_mm, hint, self._shakes, either_side)
+            # A fit far from the hint may be another bone, so it has to be convincing.
+            if fits[0].judged(views).agreeing:
+                found = fits
+                break
+            found = found or fits
+        if not found:
+            return
+        if self.reliable_frames < LEARNT_AFTER:
+            self.bone, self._doubt = found[0].outlines.bone, doubt(found)
+            self.window = Window(*shared_prior(self.bone), STATE_SIZE, WINDOW_FRAMES)
+            self.window.shared = found[0].window.shared
+            self._aspects.clear()
+        self._open(found[0].world_from_bone)
+        self._evidence, self._surprise_mm = found[0].outlines.evidence, np.inf
+
+    def _place(
+        self, views: Sequence[View], near_mm: Floats, hint: Floats | None, *others: Floats
+    ) -> Generator[None, None, Fit]:
+        """The best rigid fit of the shape as it now stands: near a hint, or with none, anywhere."""
+        rigid, scene, outlook = (
+            self.bone.fixed(self.window.shared),
+            Scene(views, near_mm),
+            self.locator.outlook_of(self.bone),
+        )
+        centre = self.bone.mesh.centre_mm
+        yield
+        if hint is None:
+            guesses = yield from scene.anywhere(outlook, 0.5 * self.bone.size_sd, 16)
+        else:
+            guesses = yield from scene.around(outlook, Guesses.at(hint, centre), 0.5 * self.bone.size_sd, 4)
+        fits = []
+        for pose in (*guesses.poses(centre), *others):
+            fits.append(fit(rigid, views, pose, np.zeros(0), (3, 2, 1)))
+            yield
+        return max(fits, key=lambda found: found.score)
+
+    def _open(self, world_from_bone: Floats) -> Outlines:
+        outlines = self.outlines = Outlines(self.bone, world_from_bone[:3, :3])
+        self.window.push(fresh_start(outlines.state(world_from_bone))).measurements.append(outlines)
+        return outlines
+
+    def _converge(self, views: Sequence[View], spreads_mm: Sequence[float]) -> None:
+        assert self.outlines
+        for spread_mm in spreads_mm:
+            self.outlines.match(views, self.window.shared, self.window.newest, spread_mm)
+            self.window.solve()
+
+    def _aspect(self, world_from_bone: Floats) -> tuple[int, ...]:
+        return tuple(np.rint(rotation_vector(world_from_bone[:3, :3]) / ASPECT_RAD).astype(int).tolist())
+
+
+def constant_velocity(frames_on: int, acceleration_sd: Floats) -> Transition:
+    """Over some frames, with a white acceleration whose size for one frame is given for each of the six freedoms."""
+    t = float(frames_on)
+    noise = np.kron([[t**3 / 3, t**2 / 2], [t**2 / 2, t]], np.diag(acceleration_sd**2))
+    return Transition(np.kron([[1, t], [0, 1]], np.eye(6)), np.zeros(STATE_SIZE), noise)
+
+
+def settle_together(followers: Sequence[Follower], views: Sequence[View]) -> None:
+    for follower in followers:
+        rivals = [other.outlines for other in followers if other is not follower and other.outlines]
+        follower.settle(views, rivals)

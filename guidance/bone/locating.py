@@ -1,0 +1,76 @@
+"""The first fit of a bone: many rough poses, refined in rounds that keep the best. It yields between small pieces."""
+
+from collections.abc import Generator, Sequence
+
+import numpy as np
+
+from guidance.arrays import Floats
+from guidance.bone.fitting import Fit, fit
+from guidance.bone.outlines import View
+from guidance.bone.search import Guesses, Outlook, Scene
+from guidance.bone.shape import Bone
+from guidance.geometry.pose import rigid
+
+ROUGH_MODES, SHAKEN_MODES = 16, 30
+ROUGH_MM, FINE_MM = (4, 3, 2), (3, 2, 1.5, 1, 1, 0.7, 0.7)
+OTHER_SIDE_MARGIN = 0.1  # the share by which a mirror image must fit better to be preferred
+
+
+class Locator:
+    """Looks for one bone, and for its mirror image, since two views can tell a left bone from a right."""
+
+    def __init__(self, bone: Bone) -> None:
+        self.bone, rough, outlook = bone, bone.truncated(ROUGH_MODES), Outlook.of(bone)
+        self.sides = [(bone, rough, outlook), (bone.mirrored(), rough.mirrored(), outlook.mirrored())]
+
+    def outlook_of(self, bone: Bone) -> Outlook:
+        return self.sides[bone.is_mirrored != self.bone.is_mirrored][2]
+
+    def locate(
+        self, views: Sequence[View], near_mm: Floats, start: Floats | None, shakes: int, either_side: bool = True
+    ) -> Generator[None, None, list[Fit]]:
+        """Fits, the best first. `start` is a rough world_from_bone, and `near_mm` a place about as deep as the bone."""
+        scene, random = Scene(views, near_mm), np.random.default_rng(0)
+        yield
+        by_side = []
+        for bone, rough, outlook in self.sides[: len(views) if either_side else 1]:
+            if start is None:
+                guesses = yield from scene.anywhere(outlook, bone.size_sd, 24)
+            else:
+                given = Guesses.at(start, bone.mesh.centre_mm)
+                guesses = given + (yield from scene.around(outlook, given, bone.size_sd, 7))
+            by_side.append((yield from _refine(bone, rough, views, guesses, 6 if start is None else 3)))
+        best = [max(found.score for found in fits) for fits in by_side]
+        fits = by_side[-1] if best[-1] > best[0] + OTHER_SIDE_MARGIN * abs(best[0]) else by_side[0]
+
+        # One part may have settled on a neighbour's edge. Restarts from a shaken shape let it go.
+        for turn in range(shakes if self.bone.mode_count else 0):
+            leaders = _distinct(fits, 3)
+            parent = leaders[(0, 1, 0, 2)[turn % 4] % len(leaders)]
+            shape = 0.6 * parent.coefficients
+            shape[:SHAKEN_MODES] += 0.7 * random.normal(size=len(shape[:SHAKEN_MODES]))
+            nudge = rigid(random.normal(0, 0.04, 3), random.normal(0, 1.0, 3), parent.window.newest[:3])
+            fits.append(fit(parent.outlines.bone, views, nudge @ parent.world_from_bone, shape, FINE_MM[turn % 2 :]))
+            yield
+        return sorted(fits, key=lambda found: -found.score)
+
+
+def _refine(
+    bone: Bone, rough: Bone, views: Sequence[View], guesses: Guesses, count: int
+) -> Generator[None, None, list[Fit]]:
+    first, fits = [], []
+    for pose, size in zip(guesses.poses(bone.mesh.centre_mm), guesses.sizes, strict=True):
+        first.append(fit(rough, views, pose, np.array([(size - 1) / (bone.size_sd or 1)]), ROUGH_MM))
+        yield
+    for found in _distinct(first, count):
+        fits.append(fit(bone, views, found.world_from_bone, found.coefficients, FINE_MM))
+        yield
+    return fits
+
+
+def _distinct(fits: Sequence[Fit], count: int) -> list[Fit]:
+    kept: list[Fit] = []
+    for found in sorted(fits, key=lambda found: -found.score):
+        if len(kept) < count and all(found.gap_mm(other) > 0.8 for other in kept):
+            kept.append(found)
+    return kept

@@ -1,0 +1,179 @@
+"""One bone's outlines in the views of one instant, as a measurement for the window solver.
+
+The shared block is [shape coefficients, edge shift, a calibration shift in x and y for each view]. A frame's state is
+[the centre's position, a rotation vector away from an anchor, and how both change from one frame to the next].
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from guidance.arrays import Floats, Ints, Pixels
+from guidance.bone.matching import Matches, match, outbid
+from guidance.bone.shape import Bone
+from guidance.bone.silhouette import Silhouette, thickness_beside, trace
+from guidance.compiled import kernel
+from guidance.estimation.window import Normal
+from guidance.geometry.camera import Camera
+from guidance.geometry.mesh import Mesh
+from guidance.geometry.pose import compose, cross_matrix, rotation_matrix, rotation_vector, transform
+from guidance.imaging.edges import Edges, find_edges
+
+STATE_SIZE, MOST_VIEWS = 12, 4
+STEP_MM = 2.0
+OUTER = 0.9  # the chance that a point of the outer outline shows
+CLEAR_EDGE = 1.2  # in units of the noise
+LEAST_POINTS = 25  # a shorter outline than this proves little
+# Thickness grows as a square root from a grazing ray, so a blurred edge is steepest a little inside the bone.
+EDGE_SHIFT_MM, EDGE_SHIFT_SD_MM = -0.13, 0.08
+CALIBRATION_SD_MM = 0.2
+EDGE_SD_MM, FAINT_EDGE_MM = 0.2, 0.6  # the second is divided by the edge's strength
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    camera: Camera  # for the pixels of `edges`
+    edges: Edges
+    frame_shape: tuple[int, int]  # rows and columns of the frame itself
+
+    @classmethod
+    def of(cls, pixels: Pixels, camera: Camera, near_mm: Floats) -> "View":
+        edges = find_edges(pixels, abs(float(camera.pixel_mm(near_mm))))
+        return cls(camera.resized(*edges.field.shape), edges, (camera.rows, camera.columns))
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """A silhouette in one view, and its edges."""
+
+    silhouette: Silhouette
+    matches: Matches
+    visible: Floats
+    pixel_mm: float
+    claims: tuple[Floats, Floats, Floats, Floats]  # as `outbid` takes them
+
+
+def shared_prior(bone: Bone) -> tuple[Floats, Floats]:
+    """The mean and information of the shared block before any frame."""
+    spreads = np.r_[np.ones(bone.mode_count), EDGE_SHIFT_SD_MM, np.full(2 * MOST_VIEWS, CALIBRATION_SD_MM)]
+    return np.r_[np.zeros(bone.mode_count), EDGE_SHIFT_MM, np.zeros(2 * MOST_VIEWS)], np.diag(spreads**-2.0)
+
+
+def visibility(silhouette: Silhouette, solid: Mesh, camera: Camera) -> Floats:
+    """The chance that each point shows: high on the outer outline, and within it as the thickness steps down."""
+    within, beyond = thickness_beside(silhouette, solid, camera).T
+    inner = np.clip((within - beyond - 3) / 8, 0, 1) * np.where(silhouette.convex, 0.7, 0.5)
+    return np.where((beyond < 0.5) & silhouette.convex, OUTER, inner)
+
+
+class Outlines:
+    def __init__(self, bone: Bone, anchor: Floats) -> None:
+        self.bone, self.anchor = bone, anchor
+        self.seen: list[Outline] = []
+        # Frames from one direction repeat each other's errors, so each may count for less in the shape alone.
+        self.shape_weight = 1.0
+        self.pose_information = np.zeros((6, 6))  # as last linearised
+
+    def pose(self, state: Floats) -> Floats:
+        rotation = rotation_matrix(state[3:6]) @ self.anchor
+        return compose(rotation, state[:3] - rotation @ self.bone.mesh.centre_mm)
+
+    def state(self, world_from_bone: Floats) -> Floats:
+        turn = rotation_vector(world_from_bone[:3, :3] @ self.anchor.T)
+        return np.r_[transform(world_from_bone, self.bone.mesh.centre_mm), turn, np.zeros(6)]
+
+    @property
+    def evidence(self) -> float:
+        return float(sum(outline.matches.evidence.sum() for outline in self.seen))
+
+    @property
+    def support(self) -> Floats:
+        """For each view, the share of the outer outline within the field that lies on edges."""
+        outer = [
+            outline.matches.strengths[outline.matches.inside & (outline.visible >= OUTER)] for outline in self.seen
+        ]
+        return np.array([(strengths > CLEAR_EDGE).sum() / max(len(strengths), LEAST_POINTS) for strengths in outer])
+
+    def match(
+        self, views: Sequence[View], shared: Floats, state: Floats, spread_mm: float, rivals: Sequence["Outlines"] = ()
+    ) -> None:
+        """Find the silhouettes at this estimate, and their edges within about `spread_mm`."""
+        bone, pose, modes = self.bone, self.pose(state), self.bone.mode_count
+        vertices, normals = bone.surface(shared)
+        self.seen, parts = [], []
+        for number, view in enumerate(views):
+            camera = Camera(view.camera.projection @ pose, view.camera.rows, view.camera.columns)
+            pixel_mm = max(float(view.camera.pixel_mm(state[:3])), 0.01)
+            silhouette = trace(bone.mesh, vertices, normals, camera, STEP_MM)
+            visible = visibility(silhouette, bone.solid(vertices), camera)
+            found = match(silhouette, view.edges, pixel_mm, visible, spread_mm)
+            claims = (
+                silhouette.points_px * pixel_mm + silhouette.normals_px * found.offsets_mm[:, None],
+                silhouette.normals_px,
+                transform(pose, silhouette.points_mm),
+                found.beliefs * visible / (1 + (found.offsets_mm / spread_mm) ** 2),
+            )
+            self.seen.append(Outline(silhouette, found, visible, pixel_mm, claims))
+            others = [rival.seen[number].claims for rival in rivals if rival.seen]
+            everyone = (np.concatenate(values) for values in zip(claims, *others, strict=True))
+            lost = outbid(*everyone, len(visible))
+            found.beliefs[lost], found.evidence[lost] = 0, np.minimum(found.evidence[lost], 0)
+
+            used = np.flatnonzero(found.beliefs > 0.1)
+            ends, outward, points = silhouette.ends[used], silhouette.normals[used], silhouette.points_mm[used]
+            rows = _mode_rows(bone.modes, ends, silhouette.share[used], outward, len(shared))
+            rows[:, modes] = 1
+            rows[:, modes + 1 + 2 * number : modes + 3 + 2 * number] = silhouette.normals_px[used]
+            gaps_mm = found.offsets_mm[used] * camera.pixel_mm(points) / pixel_mm
+            facing = outward @ pose[:3, :3].T
+            # Each edge is a plane through the source, which the surface must touch.
+            levels = (facing * claims[2][used]).sum(axis=1) + gaps_mm + rows[:, :modes] @ shared[:modes]
+            variances = EDGE_SD_MM**2 + (FAINT_EDGE_MM / np.maximum(found.strengths[used], 0.5)) ** 2
+            variances += 2 * bone.residual_mm[ends[:, 0]] ** 2 + (0.5 * max(spread_mm - 0.7, 0)) ** 2
+            parts.append((rows, points - bone.mesh.centre_mm, facing, levels, variances, found.beliefs[used]))
+        self._terms = tuple(np.concatenate(values) for values in zip(*parts, strict=True))
+
+    def linearise(self, shared: Floats, frame: Floats, normal: Normal) -> None:
+        rows, points, facing, levels, variances, beliefs = self._terms
+        arms = points @ self.pose(frame)[:3, :3].T
+        gaps = levels - (facing * (arms + frame[:3])).sum(axis=1) - rows @ shared.astype(np.float32)
+        roots = np.sqrt(beliefs / (variances + gaps**2 / 6))  # Cauchy weights
+        whitened = (np.concatenate([by_state(arms, facing, frame), rows, gaps[:, None]], axis=1).T * roots).T
+        sums = whitened.T @ whitened
+        own, cross, others = sums[:6, :6], sums[:6, 6:], sums[6:, 6:]
+        if self.shape_weight < 1:
+            explained = cross.T @ np.linalg.solve(own + 1e-6 * np.eye(6), cross)
+            others = explained + self.shape_weight * (others - explained)
+        self.pose_information = own.copy()
+        normal.frame[:6, :6] += own
+        normal.frame_gradient[:6] += cross[:, -1]
+        normal.cross[:6] += cross[:, :-1]
+        normal.shared[:] += others[:-1, :-1]
+        normal.shared_gradient[:] += others[:-1, -1]
+
+
+def turn_from_vector(turn_rad: Floats) -> Floats:
+    """(3, 3): the small turn about the world's axes that a small change of a rotation vector makes."""
+    angle = float(np.linalg.norm(turn_rad)) + 1e-6
+    cross = cross_matrix(turn_rad / angle)
+    return np.eye(3) + (1 - np.cos(angle)) / angle * cross + (1 - np.sin(angle) / angle) * cross @ cross
+
+
+def by_state(arms_mm: Floats, directions: Floats, state: Floats) -> Floats:
+    """(n, 6): how far points, at these offsets from the centre, move along these directions as the state changes."""
+    moments = arms_mm[:, [1, 2, 0]] * directions[:, [2, 0, 1]] - arms_mm[:, [2, 0, 1]] * directions[:, [1, 2, 0]]
+    return np.concatenate([directions, moments @ turn_from_vector(state[3:6])], axis=1)
+
+
+@kernel
+def _mode_rows(modes: Floats, ends: Ints, share: Floats, normals: Floats, width: int) -> Floats:
+    rows = np.zeros((len(ends), width), np.float32)
+    for i in range(len(ends)):
+        for end in range(2):
+            for axis in range(3):
+                weight = np.float32(normals[i, axis] * (share[i] if end else 1 - share[i]))
+                values = modes[ends[i, end], axis]
+                for k in range(len(values)):
+                    rows[i, k] += weight * values[k]
+    return rows

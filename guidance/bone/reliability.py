@@ -1,0 +1,73 @@
+"""How wrong a placed bone may be: the solver's covariance, and the signs of a wrong match."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, ndtr
+
+from guidance.arrays import Floats, Ints
+from guidance.bone.outlines import Outlines, View, by_state
+from guidance.bone.shape import Bone
+from guidance.geometry.pose import transform
+
+TOLERANCE_MM = 2.0
+SAMPLES = 150
+SCATTER = 0.36  # the standard deviation of the logarithm of the real RMS error over the predicted one
+# Right fits have 0.8 to 1 of their outline on edges. The best wrong ones reach 0.85, but under strain.
+AGREEMENT_MIDPOINT, AGREEMENT_WIDTH, STRAIN_COST = 0.775, 0.02, 0.002
+LOST_BELOW = 0.6
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reliability: float  # the probability that the surface is within TOLERANCE_MM RMS of the real one
+    lost: bool
+    agreeing: bool  # with the edges, as a right fit usually is
+    reason: str | None
+
+
+def error_sd_mm(outlines: Outlines, state: Floats, covariance: Floats, vertices: Ints) -> Floats:
+    """Of these vertices along their normals, from the covariance of [shared, state]."""
+    bone, rotation = outlines.bone, outlines.pose(state)[:3, :3]
+    normals, arms = bone.mesh.normals[vertices], (bone.mesh.vertices_mm[vertices] - bone.mesh.centre_mm) @ rotation.T
+    by_shape = (normals[:, None].astype(np.float32) @ bone.modes[vertices])[:, 0]
+    rows = np.concatenate([by_shape, by_state(arms, normals @ rotation.T, state)], axis=1)
+    used = np.r_[: bone.mode_count, -len(state) : 6 - len(state)]
+    return np.sqrt(((rows @ covariance[np.ix_(used, used)]) * rows).sum(axis=1) + bone.residual_mm[vertices] ** 2)
+
+
+def in_sight(bone: Bone, world_from_bone: Floats, views: Sequence[View]) -> Ints:
+    """A sample of the vertices that lie within every view's field."""
+    vertices = np.arange(0, len(bone.mesh.vertices_mm), len(bone.mesh.vertices_mm) // SAMPLES + 1)
+    for view in views:
+        column, row = np.rint(view.camera.project(transform(world_from_bone, bone.mesh.vertices_mm[vertices]))).T
+        within = (column >= 0) & (row >= 0) & (column < view.camera.columns) & (row < view.camera.rows)
+        vertices = vertices[within][view.edges.field[row[within].astype(int), column[within].astype(int)]]
+    return vertices
+
+
+def judge(
+    outlines: Outlines, shared: Floats, state: Floats, covariance: Floats, sighted: Ints, doubt: float
+) -> Verdict:
+    name, support = outlines.bone.name, outlines.support
+    if len(sighted) < SAMPLES / 10:
+        return Verdict(0.0, True, False, f"the {name} is out of view")
+    error_mm = np.sqrt(np.mean(error_sd_mm(outlines, state, covariance, sighted) ** 2))
+    # A flexible model can be bent onto another bone's edges, but only by more than its freedom accounts for.
+    count = outlines.bone.mode_count
+    strain = max(shared[:count] @ shared[:count] - count + np.trace(covariance[:count, :count]), 0)
+    agreement = support.mean() - max(support.mean() - support.min() - 0.1, 0) - STRAIN_COST * strain
+    chances = {
+        f"the {name}'s outline does not lie on edges": expit((agreement - AGREEMENT_MIDPOINT) / AGREEMENT_WIDTH),
+        f"these views do not fix the {name}'s place": ndtr(np.log(TOLERANCE_MM / error_mm) / SCATTER),
+        f"the {name} fits another way nearly as well": 1 - doubt,
+    }
+    reliability = float(np.prod(list(chances.values())))
+    worst = min(chances, key=chances.__getitem__)
+    return Verdict(
+        reliability,
+        bool(agreement < LOST_BELOW),
+        bool(agreement > AGREEMENT_MIDPOINT),
+        worst if reliability < 0.9 else None,
+    )

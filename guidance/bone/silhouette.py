@@ -1,0 +1,183 @@
+"""Where rays graze a surface. An X-ray shows all such lines, the hidden ones too."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from guidance.arrays import Floats, Ints, Mask
+from guidance.compiled import kernel
+from guidance.geometry.camera import Camera
+from guidance.geometry.mesh import Mesh
+from guidance.geometry.thickness import thickness_map
+
+CREASE_COSINE = 0.9  # an edge whose ends' normals differ by more has a sharp ridge at one end
+THICKNESS_CELL_MM, MOST_CELLS = 1.0, 800
+STEP_REACH_MM = 1.5  # how far to each side of a line the thickness is compared
+
+
+@dataclass(frozen=True, eq=False)
+class Silhouette:
+    """Points in order along lines. Each lies on a mesh edge, `share` of the way from its first end to its second."""
+
+    ends: Ints  # (n, 2)
+    share: Floats  # (n,)
+    points_mm: Floats  # (n, 3), in the bone's coordinates
+    normals: Floats  # (n, 3), outward and square to the ray
+    points_px: Floats  # (n, 2)
+    normals_px: Floats  # (n, 2), unit
+    line: Ints  # (n,)
+    convex: Mask  # (n,): the ray passes outside the bone here, not through the floor of a groove
+
+
+def trace(topology: Mesh, vertices_mm: Floats, normals: Floats, camera: Camera, step_mm: float) -> Silhouette:
+    """Points about `step_mm` apart in the picture, for a camera given in the bone's own coordinates."""
+    tables = topology.faces, topology.edges, topology.face_edges, topology.rim
+    return Silhouette(*_trace(*tables, vertices_mm, normals, camera.projection, camera.source_mm, step_mm))
+
+
+def thickness_beside(silhouette: Silhouette, solid: Mesh, camera: Camera) -> Floats:
+    """(n, 2): the length of bone that rays cross just inside each point, and just outside it."""
+    zoom = abs(float(camera.pixel_mm(solid.vertices_mm[0]))) / THICKNESS_CELL_MM
+    reach = silhouette.normals_px * STEP_REACH_MM / THICKNESS_CELL_MM
+    places = np.stack([zoom * silhouette.points_px - reach, zoom * silhouette.points_px + reach], axis=1)
+    corner = places.min(axis=(0, 1), initial=1e9)
+    cells = np.minimum(np.rint(places - corner), MOST_CELLS).astype(int)
+    cells_from_px = np.array([[zoom, 0, -corner[0]], [0, zoom, -corner[1]], [0, 0, 1]])
+    columns, rows = cells.max(axis=(0, 1), initial=0) + 1
+    thickness = thickness_map(solid.vertices_mm, solid.faces, cells_from_px @ camera.projection, rows, columns)
+    return thickness[cells[..., 1], cells[..., 0]]
+
+
+@kernel
+def vertex_normals(vertices: Floats, faces: Ints) -> Floats:
+    normals = np.zeros_like(vertices)
+    for face in range(len(faces)):
+        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+        for i in range(3):
+            j, k = (i + 1) % 3, (i + 2) % 3
+            part = (vertices[b, j] - vertices[a, j]) * (vertices[c, k] - vertices[a, k])
+            part -= (vertices[b, k] - vertices[a, k]) * (vertices[c, j] - vertices[a, j])
+            normals[a, i] += part
+            normals[b, i] += part
+            normals[c, i] += part
+    for v in range(len(normals)):
+        scale = 1 / np.sqrt(normals[v, 0] ** 2 + normals[v, 1] ** 2 + normals[v, 2] ** 2 + 1e-30)
+        for i in range(3):
+            normals[v, i] *= scale
+    return normals
+
+
+@kernel
+def _crossings(faces: Ints, edges: Ints, face_edges: Ints, facing: Floats) -> tuple[Ints, Ints]:
+    """The edges along which `facing` changes sign, in order along each line, and the number of each one's line."""
+    following = np.full(len(edges), -1)
+    entered = np.zeros(len(edges), np.bool_)
+    for face in range(len(faces)):
+        enter = leave = -1
+        for corner in range(3):
+            here, there = facing[faces[face, corner]] > 0, facing[faces[face, (corner + 1) % 3]] > 0
+            if here and not there:
+                enter = face_edges[face, corner]
+            elif there and not here:
+                leave = face_edges[face, corner]
+        if enter >= 0:
+            following[enter], entered[leave] = leave, True
+    order, lines, count = np.empty(len(edges), np.int64), np.empty(len(edges), np.int64), 0
+    for closed in (False, True):  # lines that begin at a rim first, then the loops
+        for first in range(len(edges)):
+            if entered[first] == closed:
+                edge = first
+                while following[edge] >= 0:
+                    order[count], lines[count] = edge, first
+                    count += 1
+                    edge, following[order[count - 1]] = following[edge], -1
+    return order[:count], lines[:count]
+
+
+@kernel
+def _trace(
+    faces: Ints,
+    edges: Ints,
+    face_edges: Ints,
+    rim: Mask,
+    vertices: Floats,
+    normals: Floats,
+    projection: Floats,
+    source: Floats,
+    step: float,
+) -> tuple[Ints, Floats, Floats, Floats, Floats, Floats, Ints, Mask]:
+    facing = np.zeros(len(vertices))
+    for v in range(len(vertices)):
+        for i in range(3):
+            facing[v] += normals[v, i] * (vertices[v, i] - source[i])
+    order, loops = _crossings(faces, edges, face_edges, facing)
+    size = len(order)
+    ends, shares, lines, convex = (
+        np.empty((size, 2), np.int64),
+        np.empty(size),
+        np.empty(size, np.int64),
+        np.empty(size, np.bool_),
+    )
+    points, outward, pixels, across = np.empty((size, 3)), np.empty((size, 3)), np.empty((size, 2)), np.empty((size, 2))
+    point, normal, ray, last, image = np.zeros(3), np.zeros(3), np.zeros(3), np.zeros(3), np.zeros(3)
+    count, line, heading = 0, 0, 0.0
+    for index in range(size):
+        a, b = edges[order[index], 0], edges[order[index], 1]
+        share = facing[a] / (facing[a] - facing[b])
+        alike = rise = 0.0
+        for i in range(3):
+            normal[i] = normals[a, i] + share * (normals[b, i] - normals[a, i])
+            alike += normals[a, i] * normals[b, i]
+        for i in range(3):
+            rise += normal[i] * (vertices[b, i] - vertices[a, i])
+        if alike < CREASE_COSINE and heading >= 0:
+            share = 1.0 if rise > 0 else 0.0
+        for i in range(3):
+            point[i] = vertices[a, i] + share * (vertices[b, i] - vertices[a, i])
+            ray[i] = point[i] - source[i]
+        along = (normal[0] * ray[0] + normal[1] * ray[1] + normal[2] * ray[2]) / (
+            ray[0] ** 2 + ray[1] ** 2 + ray[2] ** 2
+        )
+        for i in range(3):
+            normal[i] -= along * ray[i]
+        length = np.sqrt(normal[0] ** 2 + normal[1] ** 2 + normal[2] ** 2) + 1e-12
+        # Progress along the line as the camera sees it. It runs backwards where the surface is concave.
+        progress = 0.0
+        for i in range(3):
+            j, k = (i + 1) % 3, (i + 2) % 3
+            progress -= (point[i] - last[i]) * (normal[j] * ray[k] - normal[k] * ray[j])
+            image[i] = (
+                projection[i, 0] * point[0]
+                + projection[i, 1] * point[1]
+                + projection[i, 2] * point[2]
+                + projection[i, 3]
+            )
+        progress /= length * np.sqrt(ray[0] ** 2 + ray[1] ** 2 + ray[2] ** 2)
+        if index == 0 or loops[index] != loops[index - 1] or rim[a] or rim[b] or image[2] <= 0:
+            last[:], heading = point, 0.0
+            continue
+        if abs(progress) < 0.7 * step:
+            continue
+        line += progress * heading <= 0
+        last[:], heading = point, progress
+        ends[count, 0], ends[count, 1], shares[count], lines[count], convex[count] = a, b, share, line, progress > 0
+        for i in range(3):
+            points[count, i], outward[count, i] = point[i], normal[i] / length
+        for i in range(2):
+            pixels[count, i], across[count, i] = image[i] / image[2], 0.0
+            for j in range(3):
+                across[count, i] += (projection[i, j] - pixels[count, i] * projection[2, j]) * normal[j]
+        length = np.hypot(across[count, 0], across[count, 1]) + 1e-12
+        across[count, 0] /= length
+        across[count, 1] /= length
+        count += 1
+    return (
+        ends[:count],
+        shares[:count],
+        points[:count],
+        outward[:count],
+        pixels[:count],
+        across[:count],
+        lines[:count],
+        convex[:count],
+    )

@@ -1,0 +1,101 @@
+"""guidance bone track"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from guidance.errors import Refusal
+
+app = typer.Typer(name="bone", help="Shape and motion of bones from calibrated X-ray views.", no_args_is_help=True)
+
+
+def _option(metavar: str | None, description: str, panel: str) -> Any:
+    return typer.Option(metavar=metavar, help=description, rich_help_panel=panel, show_default=False)
+
+
+Meshes = Annotated[
+    list[str] | None, _option("[NAME=]FILE", "A known shape: a CT bone or an implant. Repeatable.", "Bones")
+]
+Models = Annotated[list[str] | None, _option("[NAME=]FILE", "A shape model, from model build. Repeatable.", "Bones")]
+Starts = Annotated[
+    list[str] | None, _option("[NAME=]FILE", "A rough 4x4 world_from_bone for the first frame.", "Bones")
+]
+MeshAxes = Annotated[str | None, _option("LPS|RAS", "The meshes' axes, where they do not say.", "Bones")]
+Tables = Annotated[list[Path] | None, _option("FILE", "XMALab's undistortion table. One for each view.", "X-ray")]
+WorldUnits = Annotated[str | None, _option("mm|cm|m", "The unit of the cameras and starts; mm by default.", "X-ray")]
+
+
+class _PairedViews(TyperCommand):
+    """Typer has no repeated option with two values, so `--view A B` is read as `--view A --view B`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words = [part for word in args for part in (word.split("=", 1) if word.startswith("--view=") else [word])]
+        for at in reversed([at for at, word in enumerate(words) if word == "--view"]):
+            if len(pair := words[at + 1 : at + 3]) < 2 or any(word.startswith("--") for word in pair):
+                raise Refusal("each --view takes two paths: a camera file, and then its frames")
+            words.insert(at + 2, "--view")
+        return super().parse_args(ctx, words)
+
+
+@app.command(
+    cls=_PairedViews,
+    epilog="Example: guidance bone track --view a.json a/ --view b.json b/ --model femur.npz --out result",
+)
+def track(
+    view: Annotated[list[str], _option("CAMERA FRAMES", "A camera file and its frames. One for each view.", "X-ray")],
+    out: Annotated[Path, _option("DIR", "The folder for surface.ply, poses.csv and the measures.", "Results")],
+    mesh: Meshes = None,
+    model: Models = None,
+    start: Starts = None,
+    mesh_axes: MeshAxes = None,
+    undistort: Tables = None,
+    world_units: WorldUnits = None,
+    bright_bone: Annotated[
+        bool, typer.Option("--bright-bone", help="Bone is white, as on a radiograph.", rich_help_panel="X-ray")
+    ] = False,
+    fps: Annotated[float | None, _option("N", "Frames a second, in place of the files' own timing.", "X-ray")] = None,
+    video: Annotated[Path | None, _option("FILE.mp4", "The frames with the outlines on them.", "Results")] = None,
+    report: Annotated[Path | None, _option("FILE.html", "One page, with plots of the kinematics.", "Results")] = None,
+) -> None:
+    """Recover each bone's surface, and its pose in every frame. With two views, no start is needed."""
+    from contextlib import ExitStack
+
+    import numpy as np
+
+    from guidance.cli.progress import bar, counted, note
+    from guidance.display.results import open_results
+    from guidance.pipeline.bones.choices import BoneChoices
+    from guidance.pipeline.bones.outputs import Outputs
+    from guidance.pipeline.bones.trial import Trial
+
+    given: dict[str, Any] = {
+        "mesh": mesh,
+        "model": model,
+        "start": start,
+        "mesh_axes": mesh_axes,
+        "undistort": undistort,
+    }
+    given |= {"world_units": world_units, "bright_bone": bright_bone, "camera": view[::2]}
+    choices = BoneChoices.parse({name: value for name, value in given.items() if value})
+    runs = [Path(frames) for frames in view[1::2]]
+    trial = Trial(choices, runs, fps, note)
+    outputs = Outputs(trial, out)
+    with (
+        ExitStack() as files,
+        open_results(video=video, report=report, title=out.name, runs=runs, inputs=choices.paths) as results,
+    ):
+        with bar("Tracking", 2 * len(trial)) as advance:
+            tracked = trial.track(advance)
+        series = outputs.stage(tracked, files)
+        for frame, step in enumerate(
+            counted(trial.steps(tracked), "Drawing", len(trial) + 1) if video or report else (), -1
+        ):
+            results.add(
+                step,
+                {name: None if np.isnan(values[frame]) else float(values[frame]) for name, values in series.items()},
+            )
+    for found in tracked.tracks:
+        reliable = int((found.reliabilities >= 0.9).sum())
+        print(f"{found.bone.name}: found in {len(found.placed)} of {len(trial)} frames, and reliable in {reliable}")

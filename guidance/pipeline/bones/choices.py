@@ -1,0 +1,84 @@
+"""Which bones to track and with which cameras, whether from the command line, a room's file or Python."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from guidance.errors import Refusal
+
+MOST_BONES = 8
+NAME = r"[A-Za-z][\w-]{0,19}"  # fits an OpenIGTLink device name, and is safe as a folder's
+
+
+class Named(BaseModel):
+    """Written as FILE or NAME=FILE."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str | None
+    path: Path
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        if not isinstance(value, str | Path):
+            return value
+        named = isinstance(value, str) and not Path(value).exists() and re.fullmatch(f"({NAME})=(.+)", value, re.ASCII)
+        return {"name": named[1], "path": named[2]} if named else {"name": None, "path": value}
+
+    @property
+    def label(self) -> str:
+        return self.name or re.sub(r"[^\w-]", "_", self.path.stem, flags=re.ASCII)[:20]
+
+
+_LISTED = BeforeValidator(lambda value: (value,) if isinstance(value, str | Path) else value)
+
+
+class BoneChoices(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    mesh: Annotated[tuple[Named, ...], _LISTED] = ()
+    model: Annotated[tuple[Named, ...], _LISTED] = ()
+    start: Annotated[tuple[Named, ...], _LISTED] = ()
+    camera: Annotated[tuple[Path, ...], _LISTED] = ()  # one for each view
+    undistort: Annotated[tuple[Path, ...], _LISTED] = ()
+    world_units: Literal["mm", "cm", "m"] = "mm"  # of cameras and starts
+    mesh_axes: str | None = None
+    bright_bone: bool = False
+
+    @classmethod
+    def parse(cls, values: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            flag = f"--{str(fault['loc'][0]).replace('_', '-')}: " if fault["loc"] else ""
+            raise Refusal(flag + fault["msg"].removeprefix("Value error, ")) from None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        names = [bone.label for bone in self.bones]
+        if not 0 < len(names) <= MOST_BONES:
+            raise ValueError(f"give a --mesh or a --model for each bone, from 1 to {MOST_BONES} of them")
+        if len({name.casefold() for name in names}) < len(names):
+            raise ValueError("two bones have one name; name them, like --mesh femur=FILE --mesh tibia=FILE")
+        started = [start.name or (names[0] if len(names) == 1 else None) for start in self.start]
+        if len(set(started)) < len(started) or not set(started) <= set(names):
+            raise ValueError(f"give each --start once, as NAME=FILE; the bones are {', '.join(names)}")
+        if self.undistort and len(self.undistort) != len(self.camera):
+            raise ValueError(f"{len(self.undistort)} --undistort tables for {len(self.camera)} cameras; give one each")
+        return self
+
+    @property
+    def bones(self) -> tuple[Named, ...]:
+        return (*self.model, *self.mesh)
+
+    @property
+    def unit_mm(self) -> float:
+        return {"mm": 1.0, "cm": 10.0, "m": 1000.0}[self.world_units]
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*(named.path for named in (*self.bones, *self.start)), *self.camera, *self.undistort]

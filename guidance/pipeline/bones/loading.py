@@ -1,0 +1,53 @@
+"""Reads the files that `BoneChoices` names."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from guidance.arrays import Floats, Pixels
+from guidance.bone.shape import Bone
+from guidance.errors import Refusal
+from guidance.formats.cameras import Calibration, read_calibration, read_pose
+from guidance.formats.meshes import read_mesh
+from guidance.formats.models import read_model
+from guidance.formats.reading import Report
+from guidance.geometry.mesh import Mesh
+from guidance.pipeline.bones.choices import BoneChoices, Named
+
+RADII_MM = (5.0, 300.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    bones: list[Bone]
+    given: dict[str, Mesh]  # the known shapes as they were read
+    starts: list[Floats | None]
+    calibrations: list[Calibration]
+    bright_bone: bool
+
+    @classmethod
+    def read(cls, choices: BoneChoices, report: Report) -> "Setup":
+        tables = choices.undistort or [None] * len(choices.camera)
+        calibrations = [read_calibration(*pair, choices.unit_mm) for pair in zip(choices.camera, tables, strict=True)]
+        starts = {
+            start.name or choices.bones[0].label: read_pose(start.path, choices.unit_mm) for start in choices.start
+        }
+        given = {named.label: read_mesh(named.path, choices.mesh_axes, report) for named in choices.mesh}
+        for named in choices.mesh:
+            if not RADII_MM[0] < (radius_mm := given[named.label].radius_mm) < RADII_MM[1]:
+                raise Refusal(f"{named.path}: it is about {3 * radius_mm:.3g} across; save it in millimetres or metres")
+        bones = [*map(_modelled, choices.model), *(Bone.known(name, mesh) for name, mesh in given.items())]
+        return cls(bones, given, [starts.get(bone.name) for bone in bones], calibrations, choices.bright_bone)
+
+    def corrected(self, view: int, pixels: Pixels) -> Pixels:
+        """Undistorted, with bone dark. Black is kept black, since it marks what lies outside the field."""
+        if self.bright_bone:
+            pixels = np.where(pixels > 0, pixels.max() - pixels // 8 * 7, 0).astype(pixels.dtype)
+        return self.calibrations[view].undistorted(pixels) if self.calibrations else pixels
+
+
+def _modelled(named: Named) -> Bone:
+    stored = read_model(named.path, kind="bone")
+    if stored.faces is None or len(stored.faces) < 4:
+        raise Refusal(f"{named.path}: the model has no surface; make one with guidance model build")
+    return Bone.modelled(named.label, stored.model, stored.faces)

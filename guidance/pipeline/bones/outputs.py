@@ -1,0 +1,99 @@
+"""What a tracked trial leaves in its folder."""
+
+import csv
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from guidance.arrays import Floats
+from guidance.bone.joints import joint_motion, joint_space
+from guidance.bone.measures import Measures, measure
+from guidance.bone.sequence import Track
+from guidance.errors import Refusal
+from guidance.formats.meshes import write_mesh
+from guidance.formats.models import StoredModel, write_model
+from guidance.formats.output import atomic_path
+from guidance.geometry.mesh import Mesh
+from guidance.geometry.pose import invert
+from guidance.pipeline.bones.trial import Tracked, Trial
+
+FILES = ("surface.ply", "poses.csv", "measures.json", "shape.npz")
+TOP_DOWN = ("proximal femur", "distal femur", "other", "proximal tibia")
+
+
+class Outputs:
+    """One bone's files go in `out` itself, and those of several in a folder each."""
+
+    def __init__(self, trial: Trial, out: Path) -> None:
+        self._trial, self._out = trial, out
+        bones = trial.setup.bones
+        self._folders = [out / bone.name if len(bones) > 1 else out for bone in bones]
+        if out.exists() and not out.is_dir():
+            raise Refusal(f"{out}: it is a file, and --out names a folder")
+        for path in (folder / name for folder in self._folders for name in FILES):
+            if path.exists() and any(path.samefile(given) for given in trial.choices.paths):
+                raise Refusal(f"{path}: it is one of the inputs; name another folder for the results")
+
+    def stage(self, tracked: Tracked, files: ExitStack) -> dict[str, Floats]:
+        """Write every file, to appear when `files` closes. Returns the kinematics: a value for each frame, by name."""
+
+        def partial(path: Path) -> Path:
+            return files.enter_context(atomic_path(path))
+
+        measured = [(track, measure(track.bone.mesh)) for track in tracked.tracks]
+        for folder, (track, measures) in zip(self._folders, measured, strict=True):
+            bone, frames = track.bone, np.arange(len(track.poses))
+            if bone.mode_count:
+                write_mesh(partial(folder / "surface.ply"), bone.mesh, {"error95_mm": track.error95_mm})
+                write_model(
+                    partial(folder / "shape.npz"),
+                    StoredModel("bone", bone.as_model(), bone.mesh.faces, facts={"shapes": 1}),
+                )
+            else:
+                write_mesh(partial(folder / "surface.ply"), *_known_surface(track, self._trial.setup.given[bone.name]))
+            matrix = {f"m{i}{j}": track.poses[:, i, j] for i in range(3) for j in range(4)}
+            _write_table(partial(folder / "poses.csv"), {"frame": frames, "reliability": track.reliabilities, **matrix})
+            facts = {"version": 1, "part": measures.part, "side": measures.side, "mirrored": bone.is_mirrored}
+            facts |= {"bone_from_anatomy": measures.bone_from_anatomy.tolist(), **measures.values}
+            partial(folder / "measures.json").write_text(json.dumps(facts, indent=1))
+        series = kinematics(measured)
+        reliability = np.min([track.reliabilities for track in tracked.tracks], axis=0)
+        leading = {"frame": frames, "time_s": self._trial.runs[0].times_s, "reliability": reliability}
+        _write_table(partial(self._out / "kinematics.csv"), leading | series)
+        return series
+
+
+def kinematics(measured: list[tuple[Track, Measures]]) -> dict[str, Floats]:
+    """Each bone on the one above it; a lone bone against where it was first seen. Not a number where one is lost."""
+    ordered = sorted(measured, key=lambda pair: TOP_DOWN.index(pair[1].part))
+    (upper, above), series = ordered[0], {}
+    side = above.side or ("left" if upper.bone.is_mirrored else None)
+    for lower, below in ordered[1:] or ordered:
+        alone = lower is upper
+        references = upper.poses[[(upper.placed or [0])[0]] * len(upper.poses)] if alone else upper.poses
+        upper_from_lower = np.linalg.inv(references) @ lower.poses
+        values = joint_motion(invert(above.bone_from_anatomy) @ upper_from_lower @ below.bone_from_anatomy, side)
+        if not alone:
+            values |= joint_space(upper.bone.mesh, lower.bone.mesh, below, upper_from_lower, side)
+        lost = [a.lost or b.lost for a, b in zip(upper.verdicts, lower.verdicts, strict=True)]
+        series |= {f"{lower.bone.name}_{name}": np.where(lost, np.nan, value) for name, value in values.items()}
+    return series
+
+
+def _known_surface(track: Track, given: Mesh) -> tuple[Mesh, dict[str, Floats]]:
+    """The user's own mesh, with the uncertainty of the nearest tracked vertex."""
+    mesh = given.mirrored() if track.bone.is_mirrored else given
+    return mesh, {"error95_mm": track.error95_mm[KDTree(track.bone.mesh.vertices_mm).query(mesh.vertices_mm)[1]]}
+
+
+def _write_table(path: Path, columns: Mapping[str, np.ndarray]) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        writer.writerows(
+            ["" if np.isnan(value) else f"{value:.9g}" for value in row] for row in zip(*columns.values(), strict=True)
+        )
