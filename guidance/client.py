@@ -147,7 +147,11 @@ async def _zeromq(url: Url, credentials: Credentials) -> AsyncGenerator[Map]:
 
 
 async def _mqtt(url: Url, credentials: Credentials) -> AsyncGenerator[Map]:
-    tls = aiomqtt.TLSParameters(ca_certs=credentials.ca and str(credentials.ca)) if url.scheme == "mqtts" else None
+    tls = (
+        aiomqtt.TLSParameters(ca_certs=str(credentials.ca) if credentials.ca else None)
+        if url.scheme == "mqtts"
+        else None
+    )
     login: Map = {"username": credentials.user, "password": credentials.password, "tls_params": tls}
     while True:
         try:

@@ -15,7 +15,7 @@ import zmq
 
 from guidance.client import ANONYMOUS, Credentials
 from guidance.errors import Refusal
-from guidance.messages import Frame, NewRun, Signal
+from guidance.messages import Frame, Message, NewRun, Signal
 from guidance.wire import zeromq
 from guidance.wire.igtl import contents
 from guidance.wire.igtl.framing import Packet
@@ -40,7 +40,7 @@ class Half:
     frame: Frame
 
 
-Step = Frame | Signal | NewRun | Stall | Half
+Step = Message | Stall | Half  # commands are not a C-arm's to send, and are passed over
 
 
 def play(

@@ -35,7 +35,8 @@ def watch(
     stream = records(url, Credentials(server_key, client_key, user, os.environ.get("GUIDANCE_MQTT_PASSWORD"), ca))
 
     async def print_all() -> None:
-        overlays, last_lines = 0, {}
+        overlays = 0
+        last_lines: dict[str, str] = {}
         waiting = asyncio.get_running_loop().call_later(SILENT_S, note, f"nothing from {url} yet; waiting")
         async with contextlib.aclosing(stream):
             async for record in stream:

@@ -6,10 +6,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from guidance.errors import Refusal
 from guidance.formats.recording import topic_of
-from guidance.geometry.tree import Branch, Tree
+from guidance.geometry.tree import Tree
 from guidance.messages import ChooseTree, Command, LoadPatient, Reset, Restore, StartAt
 from guidance.server.checkpoint import SAME_CASE_S, Checkpoint, Interrupted
 from guidance.server.config import RoomConfig
@@ -40,7 +41,7 @@ class Case:
         self._forget, self._complain = forget, complain
         self._patient: Command = LoadPatient(None) if coronary else Reset()
         self._recording_path = Path()
-        self._closing: Recorder | None = None
+        self._closing: list[Recorder] = []
 
     def open(self, opening: Iterable[Command], interrupted: Interrupted | None) -> None:
         self._apply_all(opening)
@@ -74,8 +75,7 @@ class Case:
             case _ if request.command == "stop_recording":
                 self.stop_recording()
         if recorder := self._solver.recorder:
-            private = isinstance(request, PatientFile | PatientLines | Label)
-            recorder.add("commands", to_json({"command": request.command} if private else request.model_dump()))
+            recorder.add("commands", to_json(_without_identity(request)))
 
     def apply(self, command: Command) -> None:
         if isinstance(command, LoadPatient):
@@ -94,23 +94,22 @@ class Case:
         if target.is_dir():
             target, resumed = target / f"{self._config.room}-{time.strftime('%Y%m%dT%H%M%S')}.mcap", True
         self._record_to(target, numbered=resumed)
-        if (recorder := self._solver.recorder) and (self._solver.session.shown or self._has_patient):
+        if (recorder := self._solver.recorder) and (self._solver.session.shown or self._solver.anatomy):
             for command in self._rebuilding():
                 recorder.add(topic_of(command), command)
+            if self._solver.anatomy:
+                recorder.add("anatomy", self._solver.anatomy)
 
     def stop_recording(self) -> None:
         if recorder := self._solver.recorder:
-            self._solver.recorder, self._closing, self._inbox.keeps_skipped = None, recorder, False
+            self._solver.recorder, self._inbox.keeps_skipped = None, False
+            self._closing = [*(earlier for earlier in self._closing if earlier.writing), recorder]
             recorder.stop()
 
     def close(self) -> None:
         self.stop_recording()
-        if self._closing:
-            self._closing.wait()
-
-    @property
-    def _has_patient(self) -> bool:
-        return isinstance(self._patient, LoadPatient) and self._patient.tree is not None
+        for recorder in self._closing:
+            recorder.wait()
 
     def _rebuilding(self) -> list[Command]:
         learnt = self._solver.session.learnt()
@@ -169,6 +168,14 @@ class Case:
         self._complain(f"the recording has stopped: {cause}; guidance goes on")
 
 
+def _without_identity(request: Request) -> dict[str, Any]:
+    return (
+        {"command": request.command}
+        if isinstance(request, PatientFile | PatientLines | Label)
+        else request.model_dump()
+    )
+
+
 def _read(upload: PatientFile) -> Tree:
     """Under a neutral name, because refusals are logged and a file's own name may be the patient's."""
     from guidance.formats.centrelines import read_centrelines
@@ -187,10 +194,7 @@ def _merge(model: PatientLines) -> Tree:
     from guidance.coronary.naming import named
     from guidance.geometry.merging import merge_lines
 
-    radii_mm = model.radii_mm or [None] * len(model.lines_mm)
-    tree = merge_lines(
-        [Branch("", line, radius_mm=radii) for line, radii in zip(model.lines_mm, radii_mm, strict=True)]
-    )
+    tree = merge_lines(model.lines)
     if not tree.branches:
         raise Refusal("the patient's lines have no length")
     return named(tree)

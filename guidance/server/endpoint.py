@@ -12,7 +12,8 @@ from guidance.wire.urls import Url
 
 
 class Host(Protocol):
-    label: str
+    @property
+    def label(self) -> str: ...
 
     def take(self, item: Frame | Signal, sender: Sender) -> None:
         """Raises Refusal."""

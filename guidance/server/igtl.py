@@ -21,6 +21,7 @@ from guidance.wire.igtl.scene import PICTURES, STREAMS, USUAL_STREAMS, Scene
 from guidance.wire.records import Encoded, Status
 from guidance.wire.urls import Url
 
+PLACE_KEYS = ("type", "run", "frame", "time_s", "valid_for_s")  # all that a withdrawn overlay keeps
 REDIAL_S = 0.2
 DIAL_TIMEOUT_S = 3.0
 FAREWELL_S = 0.2
@@ -114,7 +115,7 @@ class IgtlPort(Endpoint):
             self._show(list(STREAMS))
 
     def _withdraw(self, last: Scene, views: Sequence[Frame], reason: str) -> None:
-        place = {key: last.overlay[key] for key in ("type", "run", "frame", "time_s", "valid_for_s")}  # type: ignore[literal-required]
+        place = {key: value for key, value in last.overlay.items() if key in PLACE_KEYS}
         overlay = cast(Overlay, {**place, "anatomy": None, "live": False, **nothing_to_draw("lost", reason)})
         self.scene = Scene(overlay, views, self._fuse, receiving=False)
 

@@ -65,7 +65,7 @@ class Link(asyncio.BufferedProtocol):
             self.tell_status()
             if self._port.scene:
                 self.show(self._port.scene.standing)
-            else:  # it may still show the overlay of a server that died
+            elif "Overlay" in self._streams:  # it may still show the overlay of a server that died
                 self._send("POLYDATA", "Overlay", contents.EMPTY_POLYDATA)
 
     def connection_lost(self, error: Exception | None) -> None:

@@ -50,7 +50,7 @@ class Intake:
         arrived_s = time.monotonic()
         pixels = self._grabber.cut(frame.pixels) if self._grabber else frame.pixels
         # Compiled code is specialised on an array's layout and flags, and must not be compiled again in mid-run.
-        frame = replace(frame, pixels=np.require(pixels, requirements="CAW"))
+        frame = replace(frame, pixels=np.require(pixels, requirements=("C", "A", "W")))
         check_frame(frame)
         self._admit(frame, sender, arrived_s)
         self.frames += 1
@@ -66,18 +66,21 @@ class Intake:
 
     def _admit(self, frame: Frame, sender: Sender, now_s: float) -> None:
         """A view has one sender at a time, the last to begin, so that two streams are never mixed."""
+        if sender.began_s is None:
+            sender.began_s = now_s
         current = self._senders.get(frame.view)
         if current is not sender:
-            if current and sender.began_s is not None and now_s - current.heard_s < RUN_GAP_S:
+            if current and (current.began_s or 0) > sender.began_s and now_s - current.heard_s < RUN_GAP_S:
                 raise Refusal(f"frame {frame.index}: a newer connection is sending this view")
-            partner_just_began = frame.views > 1 and any(
-                frame.index in self._partial and other is not sender and other.began_s == other.heard_s
-                for other in self._senders.values()
+            # The other plane, on this connection or on one just as new, has already begun the run.
+            joins = frame.views > 1 and any(
+                view != frame.view and (other is sender or other.began_s == other.heard_s)
+                for view, other in self._senders.items()
             )
-            if not partner_just_began:
+            if not joins:
                 self._drop_partial(len(self._partial))
                 self._inbox.put(NewRun())
-            sender.began_s, self._senders[frame.view] = now_s, sender
+            self._senders[frame.view] = sender
         sender.heard_s = now_s
 
     def _with_geometry(self, frame: Frame) -> Frame:

@@ -41,6 +41,10 @@ class Recorder:
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
+    @property
+    def writing(self) -> bool:
+        return self._thread.is_alive()
+
     def add(self, topic: Topic, entry: Entry) -> None:
         """Returns at once. When the disk falls behind, skipped frames are the first thing to go."""
         with self._lock:

@@ -32,6 +32,7 @@ class Solver:
     def __init__(self, session: Session, inbox: Inbox, listener: Listener) -> None:
         self.session = session
         self.recorder: Recorder | None = None
+        self.anatomy: Encoded | None = None  # the last one published
         self._inbox, self._listener = inbox, listener
         self._busy_since_s: float | None = None
         self._thread = threading.Thread(target=self._run, name="solver", daemon=True)
@@ -63,6 +64,7 @@ class Solver:
         try:
             records = [Encoded(record) for record in self.session.handle(message)]
             if records:
+                self.anatomy = records[0] if records[0].type == "anatomy" else self.anatomy
                 self._listener.solved(records, self.session.shown, arrived_s)
         finally:
             if recorder:

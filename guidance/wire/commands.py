@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from guidance.arrays import Floats
 from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry, Offset
+from guidance.geometry.tree import Branch
 
 MAX_PATIENT_BYTES = 32 * 2**20
 View = Annotated[int, Field(ge=0, le=3)]
@@ -57,8 +57,7 @@ class Label(_Map):
 class PatientLines:
     """Centrelines that came as a model and not as a file."""
 
-    lines_mm: list[Floats]  # LPS
-    radii_mm: list[Floats] | None
+    lines: list[Branch]
     command: str = "load_patient"
 
 

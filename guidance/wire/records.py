@@ -53,7 +53,7 @@ class Encoded:
     record: Record | Status
 
     @property
-    def type(self) -> str:
+    def type(self) -> Literal["anatomy", "overlay", "status"]:
         return self.record["type"]
 
     @cached_property

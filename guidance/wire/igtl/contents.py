@@ -71,7 +71,7 @@ def image(pixels: Pixels, steps_mm: Floats, centre_mm: Sequence[float]) -> bytes
 @dataclass(frozen=True, eq=False)
 class Lines:
     points_mm: Floats  # (n, 3)
-    lines: list[Ints]
+    lines: Sequence[Ints]
     scalars: dict[str, Floats]  # each (n,)
 
 

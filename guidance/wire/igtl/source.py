@@ -11,10 +11,11 @@ from guidance.arrays import Pixels
 from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 from guidance.geometry.curves import arc_length
+from guidance.geometry.tree import Branch
 from guidance.messages import Frame, Signal
 from guidance.wire.commands import PatientLines, Request, first_fault, parse_command
 from guidance.wire.igtl import contents
-from guidance.wire.igtl.framing import Packet
+from guidance.wire.igtl.framing import NAME_BYTES, Packet
 from guidance.wire.pixels import MAX_MESSAGE_BYTES, Levels
 
 COMMAND_LIMITS_BYTES = {"STRING": 2**18, "POLYDATA": 2**23}
@@ -40,6 +41,7 @@ FIELDS = {name: name for name in (*Geometry.model_fields, *_Place.model_fields, 
     "distancesourcetopatient": "source_isocentre_mm",
     "imagerpixelspacing": "imagerpixelspacing",
 }
+FIELDS |= {spelt[:NAME_BYTES]: name for spelt, name in FIELDS.items()}  # as a device name cuts them
 
 
 class Source:
@@ -181,5 +183,10 @@ def _patient(model: contents.Lines) -> PatientLines:
     radius_mm = next((values for name, values in model.scalars.items() if "radius" in name.lower()), None)
     if radius_mm is not None and not ((radius_mm >= 0) & (radius_mm < 100)).all():
         raise Refusal("the patient's radii are not between 0 and 100 mm")
-    radii_mm = None if radius_mm is None else [radius_mm[line].astype(float) for line in model.lines]
-    return PatientLines([points_mm[line] for line in model.lines], radii_mm)
+    return PatientLines(
+        [
+            Branch("", points_mm[line], radius_mm=None if radius_mm is None else radius_mm[line].astype(float))
+            for line in model.lines
+            if len(line) > 1
+        ]
+    )

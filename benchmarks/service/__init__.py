@@ -1,0 +1,1 @@
+"""Peers and a stand-in tracker, for measuring and testing the service."""

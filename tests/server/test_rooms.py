@@ -1,0 +1,136 @@
+import asyncio
+import contextlib
+import json
+import os
+import re
+import signal
+import sys
+import time
+from subprocess import PIPE
+
+import aiohttp
+import numpy as np
+import pytest
+
+from benchmarks.service.processes import HTTP, ZMQ
+from guidance.errors import Refusal
+from guidance.formats.centrelines import write_centrelines
+from guidance.messages import ChooseTree, LoadPatient, Restore
+from guidance.server.checkpoint import Checkpoint
+from guidance.server.config import RoomConfig, anchored, configure, read_rooms
+from guidance.server.room import Room
+from guidance.server.supervisor import supervise
+from guidance.wire.commands import parse_command
+from tests.server.rig import Spy, eventually, room_with, small_tree
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"source": "zmq://0.0.0.0:1"}, "CURVE"),
+        ({"publish": "zmq://[::]:1"}, "CURVE"),
+        ({"source": "igtl-listen://0.0.0.0:1"}, r"\[igtl\] allow"),
+        ({"publish": "http://0.0.0.0:1", "http": {"token_file": "t"}}, "https://"),
+        ({"publish": "https://0.0.0.0:1", "http": {"certificate": "c", "key": "k"}}, "token_file"),
+        ({"publish": "mqtt://broker.invalid/a", "mqtt": {"password_file": "p"}}, "mqtts://"),
+        ({"source": "mqtt://localhost/a"}, "one of zmq"),
+        ({"sorce": ZMQ}, "sorce"),
+        ({"room": "../up"}, "room"),
+        ({"grabber": {"size_px": [100, 100], "masks": [[90, 0, 20, 5]]}}, "not inside"),
+    ],
+)
+def test_an_unsafe_or_mistaken_configuration_is_refused_before_any_socket_exists(values, cause):
+    with pytest.raises(Refusal, match=cause):
+        configure(values)
+
+
+async def test_rooms_inherit_the_top_level_and_may_not_share_an_address(tmp_path):
+    (path := tmp_path / "rooms.toml").write_text(
+        'publish = "mqtt://127.0.0.1:1/lab"\n[mqtt]\nca = "ca.pem"\n[rooms.a]\nmqtt.user = "a"\n[rooms.b]\n'
+    )
+    rooms = [anchored(configure(values), tmp_path) for values in read_rooms(path)[1].values()]
+    assert [(room.room, room.mqtt.user, room.mqtt.ca) for room in rooms] == [
+        ("a", "a", tmp_path / "ca.pem"),
+        ("b", None, tmp_path / "ca.pem"),
+    ]
+    with pytest.raises(Refusal, match="more than one room"):
+        await supervise(path, rooms)
+
+
+class Learner(Spy):
+    def learnt(self):
+        return {"beat": np.arange(3.0)}
+
+
+async def crash(room, folder):
+    with contextlib.suppress(ZeroDivisionError):
+        async with room:
+            await eventually(lambda: list(folder.glob("*.case")))
+            raise ZeroDivisionError
+
+
+def restored(tracker):
+    return [each.learnt["beat"].tolist() for each in tracker.noticed if isinstance(each, Restore)]
+
+
+async def test_what_was_learnt_comes_back_after_a_crash_and_not_after_a_clean_stop(tmp_path):
+    await crash(room_with(Learner(), state=tmp_path), tmp_path)
+    for expected in ([[0, 1, 2]], []):
+        async with room_with(tracker := Spy(), state=tmp_path):
+            assert restored(tracker) == expected
+    assert not list(tmp_path.iterdir())
+
+
+async def test_an_old_case_is_only_offered(tmp_path):
+    await crash(room_with(Learner(), state=tmp_path), tmp_path)
+    os.utime(tmp_path / "room.case", (time.time() - 600,) * 2)
+    async with room_with(tracker := Spy(), state=tmp_path) as room:
+        assert (room.status()["offer"], restored(tracker)) == (True, [])
+        await room.command(parse_command({"command": "resume"}))
+        assert (room.status()["offer"], restored(tracker)) == (False, [[0, 1, 2]])
+
+
+async def test_a_room_restarted_with_another_patient_keeps_that_one(tmp_path):
+    config = RoomConfig(state=tmp_path)
+    await crash(Room(config, [LoadPatient(small_tree()), ChooseTree("left")]), tmp_path)
+    async with Room(config, [LoadPatient(small_tree(9))]) as room:
+        assert (room.status()["offer"], room.status()["tree"]) == (True, None)
+
+
+def test_a_damaged_checkpoint_is_ignored(tmp_path):
+    (tmp_path / "room.case").write_bytes(b"\x81\xa1")
+    assert Checkpoint(tmp_path, "room", []).read() is None
+
+
+async def test_a_room_that_is_killed_restarts_with_its_patient_while_the_other_runs_on(tmp_path):
+    write_centrelines(small_tree(), tmp_path / "tree.vtp")
+    (tmp_path / "rooms.toml").write_text(
+        f'source = "{ZMQ}"\npublish = "{HTTP}"\nstate = "state"\n[rooms.a]\nrecord = "a.mcap"\n[rooms.b]\n'
+    )
+    command = [sys.executable, "-m", "guidance", "serve", "--config", tmp_path / "rooms.toml"]
+    supervisor = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE)
+
+    async def next_room():
+        line = (await supervisor.stdout.readline()).decode()
+        name, pid, url = re.match(r"room (\w+), process (\d+), is ready.* (http\S+)", line).groups()
+        return name, (int(pid), url)
+
+    try:
+        rooms = dict([await next_room(), await next_room()])
+        assert (await supervisor.stdout.readline()).startswith(b"ready")
+        async with aiohttp.ClientSession(raise_for_status=True) as web:
+            await web.post(f"{rooms['a'][1]}/patient?name=t.vtp&label=KEPT", data=(tmp_path / "tree.vtp").read_bytes())
+            before = await (await web.get(f"{rooms['a'][1]}/status")).json()
+            await eventually(lambda: b"KEPT" in b"".join(p.read_bytes() for p in (tmp_path / "state").glob("a.case")))
+            os.kill(rooms["a"][0], signal.SIGKILL)
+            name, (_, url) = await next_room()
+            after = await (await web.get(f"{url}/status")).json()
+            await web.get(f"{rooms['b'][1]}/healthz")
+    finally:
+        supervisor.terminate()
+        _, logged = await supervisor.communicate()
+    assert (name, after["anatomy"], after["recording"], supervisor.returncode) == ("a", before["anatomy"], True, 0)
+    assert before["anatomy"]
+    assert (tmp_path / "a-2.mcap").exists()
+    assert not list((tmp_path / "state").iterdir())
+    assert {json.loads(line)["room"] for line in logged.splitlines()} == {"a", "b", "supervisor"}

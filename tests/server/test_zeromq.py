@@ -1,0 +1,249 @@
+import asyncio
+import contextlib
+from dataclasses import replace
+
+import msgpack
+import numpy as np
+import pytest
+import zmq
+import zmq.asyncio
+import zmq.auth
+
+from benchmarks.service.standin import GEOMETRY, noise_frames
+from guidance.client import Credentials, follow
+from guidance.errors import Refusal
+from guidance.messages import Reset, Signal
+from guidance.server import limits
+from guidance.wire import zeromq
+from tests.server.rig import Pusher, Spy, eventually, listening, room_with
+
+
+async def test_a_plain_sender_and_a_plain_subscriber_need_only_the_documented_map():
+    pixels = np.random.default_rng(0).integers(0, 1024, (64, 80)).astype("<u2")
+    header = {"frame": 7, "time_s": 0.5, "shape": [64, 80], "dtype": "uint16", "geometry": GEOMETRY.as_map()}
+    async with room_with(spy := Spy()) as room:
+        with Pusher(room.sources[0]) as pusher, zmq.asyncio.Context.instance().socket(zmq.SUB) as subscriber:
+            subscriber.subscribe(b"")
+            subscriber.connect(f"tcp://{room.published[0].authority}")
+            await subscriber.recv_multipart()
+            await pusher.send([msgpack.packb(header), pixels.tobytes()])
+            before = []
+            while (parts := await subscriber.recv_multipart())[0] != b"overlay":
+                before.append(msgpack.unpackb(parts[1]))
+    overlay = msgpack.unpackb(parts[1])
+    assert (overlay["frame"], overlay["time_s"], overlay["anatomy"]) == (7, 0.5, "stand-in")
+    assert overlay["views"][0]["branches"][1]["points_px"] == spy.drawn[1]["points_px"].tolist()
+    assert before[-1]["receiving"]
+    assert np.array_equal(spy.tracked[0][0].pixels, pixels)
+    assert spy.tracked[0][0].pixels.flags.writeable
+
+
+async def test_a_subscriber_that_joins_a_busy_room_gets_the_anatomy_first():
+    async def stream():
+        for frame in noise_frames(10**6):
+            room.submit(frame)
+            await asyncio.sleep(0.001)
+
+    async with room_with(Spy()) as room:
+        streaming = asyncio.create_task(stream())
+        for _ in range(10):
+            async with listening(room.published[0]) as heard:
+                assert heard[0]["type"] == "anatomy"
+        streaming.cancel()
+
+
+async def test_a_run_begins_with_a_connection_or_a_jump_in_time():
+    frames = list(noise_frames(4))
+    async with room_with(Spy()) as room, listening(room.published[0]) as heard:
+        for run in range(3):
+            with Pusher(room.sources[0]) as pusher:
+                await pusher.send(frames[0])
+                await heard.overlay(0, run)
+        with Pusher(room.sources[0]) as pusher:
+            await pusher.send(frames[2])
+            await heard.overlay(2, run=3)
+            await pusher.send(frames[1])
+            await eventually(lambda: room.status()["late"] == 1)
+            await pusher.send(replace(frames[3], time_s=-5))
+            await heard.overlay(3, run=4)
+
+
+async def test_two_senders_are_never_mixed():
+    first, second = list(noise_frames(2)), list(noise_frames(1, seed=1))
+    async with room_with(spy := Spy()) as room, listening(room.published[0]) as heard:
+        with Pusher(room.sources[0]) as old, Pusher(room.sources[0]) as new:
+            await old.send(first[0])
+            await heard.overlay(0, run=0)
+            await new.send(second[0])
+            await heard.overlay(0, run=1)
+            await old.send(first[1])
+            await eventually(lambda: room.status()["refused"] or len(spy.tracked) == 3)
+    assert "newer connection" in (room.status()["problem"] or "") or heard.of("overlay")[-1]["run"] == 2
+
+
+async def test_under_overload_the_newest_pair_wins_and_no_signal_is_lost():
+    pairs = [
+        [replace(frame, view=view, views=2, r_wave=frame.index == 12) for view, frame in enumerate(pair)]
+        for pair in zip(noise_frames(14), noise_frames(14, seed=1), strict=True)
+    ]
+    async with room_with(spy := Spy()) as room, listening(room.published[0]) as heard:
+        with Pusher(room.sources[0]) as pusher:
+            spy.free.clear()
+            await pusher.send(*pairs[0])
+            await eventually(lambda: spy.tracked)
+            for pair in pairs[1:]:
+                await pusher.send(Signal("ecg", np.array([pair[0].time_s]), np.ones(1)), *reversed(pair))
+            await pusher.send(*pairs[11], replace(pairs[13][0], index=14, time_s=14 / 15))
+            await eventually(lambda: room.status()["frames"] == 31)
+            spy.free.set()
+            await heard.overlay(13)
+    assert [[(view.index, view.view) for view in views] for views in spy.tracked] == [
+        [(0, 0), (0, 1)],
+        [(13, 0), (13, 1)],
+    ]
+    assert (room.status()["skipped"], room.status()["late"]) == (12, 1)
+    signals = [(each.kind, each.times_s[0]) for each in spy.noticed if isinstance(each, Signal)]
+    assert signals == [*(("ecg", n / 15) for n in range(1, 13)), ("r_wave", 12 / 15), ("ecg", 13 / 15)]
+
+
+async def test_a_biplane_sender_that_reconnects_at_once_loses_no_pair():
+    pair = [replace(next(noise_frames(1, seed=view)), view=view, views=2) for view in (0, 1)]
+    async with room_with(Spy()) as room, listening(room.published[0]) as heard:
+        for run in range(3):
+            with Pusher(room.sources[0]) as pusher:
+                await pusher.send(*pair)
+                await heard.overlay(0, run)
+
+
+async def test_each_plane_may_have_a_connection_of_its_own():
+    async with room_with(spy := Spy()) as room, listening(room.published[0]) as heard:
+        with Pusher(room.sources[0]) as a, Pusher(room.sources[0]) as b:
+            for one, other in zip(noise_frames(2), noise_frames(2, seed=1), strict=True):
+                await a.send(replace(one, views=2))
+                await b.send(replace(other, view=1, views=2))
+                await heard.overlay(one.index, run=0)
+    assert [len(views) for views in spy.tracked] == [2, 2]
+
+
+def altered(**changes):
+    header, pixels = zeromq.encode(next(noise_frames(1)))
+    return [msgpack.packb(msgpack.unpackb(header) | changes), pixels]
+
+
+BAD = {
+    "not a whole msgpack map": [b"\xc1garbage", b""],
+    "has two parts": altered()[:1],
+    "take 5120 bytes, but 100 came": [altered()[0], bytes(100)],
+    "the limit is 4096": altered(shape=[2**30, 2**30]),
+    "sides must be 64": altered(shape=[2, 2560]),
+    "primary_deg": altered(geometry={"primary_deg": float("nan")}),
+    "time_s": altered(time_s=float("inf")),
+    "dtype": altered(dtype="object"),
+    "NaN": [altered(dtype="float32")[0], np.full((64, 80), np.nan, "<f4").tobytes()],
+    "view 3 of 2": altered(view=3, views=2),
+    "1 times and 2 values": [msgpack.packb({"signal": "ecg", "times_s": [0], "values": [1, 2]})],
+    "command": [msgpack.packb({"command": "explode"})],
+}
+
+
+@pytest.mark.parametrize("cause", BAD)
+async def test_a_bad_message_is_refused_by_name_and_the_next_frame_is_tracked(cause, caplog):
+    async with room_with(Spy()) as room, listening(room.published[0]) as heard:
+        with Pusher(room.sources[0]) as pusher:
+            await pusher.send(BAD[cause], next(noise_frames(1)))
+            await heard.overlay(0, run=0)
+    assert cause in caplog.text
+    assert any(cause in (status["problem"] or "") for status in heard.of("status"))
+
+
+async def test_a_tracker_that_fails_is_reset_and_the_room_goes_on():
+    class Failing(Spy):
+        def track(self, views):
+            return 1 / 0 if views[0].index == 0 else super().track(views)
+
+    first, second = noise_frames(2)
+    async with room_with(tracker := Failing()) as room, listening(room.published[0]) as heard:
+        room.submit(first)
+        await eventually(lambda: Reset() in tracker.noticed)
+        room.submit(second)
+        await heard.overlay(1)
+
+
+async def test_displays_are_told_when_frames_stop_even_if_the_solver_is_stuck():
+    first, second = noise_frames(2)
+    async with room_with(spy := Spy()) as room, listening(room.published[0]) as heard:
+        room.submit(first)
+        overlay = await heard.overlay(0)
+        spy.free.clear()
+        room.submit(second)
+        await eventually(lambda: any(each.get("receiving") is False for each in heard[heard.index(overlay) :]))
+        spy.free.set()
+    assert room.status()["online"] is False
+
+
+async def test_the_client_expires_an_overlay_by_itself(monkeypatch):
+    monkeypatch.setattr("guidance.server.broadcast.QUIET_S", 600)  # a server that says nothing
+    frames = noise_frames(10**6)
+    async with room_with(Spy()) as room, contextlib.aclosing(follow(str(room.published[0]))) as changes:
+        async for current in changes:
+            if current.overlay:
+                break
+            room.submit(next(frames))
+        assert current.overlay["views"][0]["branches"][0]["points_px"].shape == (5, 2)
+        assert current.anatomy["id"] == current.overlay["anatomy"]
+        async for current in changes:
+            if not current.overlay:
+                break
+        assert current.status["receiving"]
+
+
+async def test_subscribers_that_never_read_hold_nobody_up():
+    async with room_with(Spy()) as room, listening(room.published[0]) as heard:
+        with contextlib.ExitStack() as stack:
+            for _ in range(5):
+                deaf = stack.enter_context(zmq.Context.instance().socket(zmq.SUB))
+                deaf.rcvhwm, deaf.rcvbuf, deaf.linger = 1, 1024, 0
+                deaf.subscribe(b"")
+                deaf.connect(f"tcp://{room.published[0].authority}")
+            await eventually(lambda: room.status()["clients"] == 6)
+            for frame in noise_frames(400):
+                room.submit(frame)
+                await heard.overlay(frame.index)
+        await eventually(lambda: room.status()["clients"] == 1)
+
+
+async def test_connections_past_the_limit_are_turned_away(monkeypatch, caplog):
+    monkeypatch.setattr(limits, "MAX_DISPLAYS", 1)
+    async with room_with(Spy()) as room, listening(room.published[0]):
+        with zmq.Context.instance().socket(zmq.SUB) as extra:
+            extra.linger = 0
+            extra.subscribe(b"")
+            extra.connect(f"tcp://{room.published[0].authority}")
+            await eventually(lambda: "already 1 connections" in caplog.text)
+            assert not extra.poll(0)
+
+
+async def test_curve_admits_only_the_listed_keys(tmp_path, caplog):
+    (clients := tmp_path / "clients").mkdir()
+    public, secret = zmq.auth.create_certificates(tmp_path, "server")
+    known = Credentials(public, zmq.auth.create_certificates(clients, "known")[1])
+    stranger = Credentials(public, zmq.auth.create_certificates(tmp_path, "stranger")[1])
+    first, second = noise_frames(2)
+    async with room_with(Spy(), zmq={"key": secret, "clients": clients}) as room:
+        async with listening(room.published[0], known) as heard:
+            with Pusher(room.sources[0], stranger) as refused, Pusher(room.sources[0]) as keyless:
+                refused.socket.send_multipart(zeromq.encode(first))
+                keyless.socket.send_multipart(zeromq.encode(first))
+                await eventually(lambda: "CURVE key is not among" in caplog.text)
+                with Pusher(room.sources[0], known) as pusher:
+                    await pusher.send(second)
+                    await heard.overlay(1)
+    assert room.status()["frames"] == 1
+
+
+async def test_a_port_in_use_is_refused_and_leaves_no_recording(tmp_path):
+    async with room_with(Spy()) as room:
+        with pytest.raises(Refusal, match=f"{room.sources[0]}: cannot listen there: Address already in use"):
+            async with room_with(Spy(), source=room.sources[0], record=tmp_path / "new.mcap"):
+                pass
+    assert not list(tmp_path.iterdir())
