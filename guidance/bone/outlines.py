@@ -26,8 +26,10 @@ OUTER = 0.9  # the chance that a point of the outer outline shows
 CLEAR_EDGE = 1.2  # in units of the noise
 LEAST_POINTS = 25  # a shorter outline than this proves little
 # Thickness grows as a square root from a grazing ray, so a blurred edge is steepest a little inside the bone.
-EDGE_SHIFT_MM, EDGE_SHIFT_SD_MM = -0.13, 0.08
-CALIBRATION_SD_MM = 0.2
+# Only a known shape can measure by how much.
+EDGE_SHIFT_MM, EDGE_SHIFT_SD_MM, KNOWN_EDGE_SHIFT_SD_MM = -0.1, 0.04, 0.12
+# Stiff, so that these shifts take up only the views' disagreement, and leave the depth to triangulation.
+VIEW_SHIFT_SD_MM = 0.02
 EDGE_SD_MM, FAINT_EDGE_MM = 0.2, 0.6  # the second is divided by the edge's strength
 
 
@@ -56,7 +58,8 @@ class Outline:
 
 def shared_prior(bone: Bone) -> tuple[Floats, Floats]:
     """The mean and information of the shared block before any frame."""
-    spreads = np.r_[np.ones(bone.mode_count), EDGE_SHIFT_SD_MM, np.full(2 * MOST_VIEWS, CALIBRATION_SD_MM)]
+    edge_sd_mm = EDGE_SHIFT_SD_MM if bone.mode_count else KNOWN_EDGE_SHIFT_SD_MM
+    spreads = np.r_[np.ones(bone.mode_count), edge_sd_mm, np.full(2 * MOST_VIEWS, VIEW_SHIFT_SD_MM)]
     return np.r_[np.zeros(bone.mode_count), EDGE_SHIFT_MM, np.zeros(2 * MOST_VIEWS)], np.diag(spreads**-2.0)
 
 

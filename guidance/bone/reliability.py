@@ -12,6 +12,7 @@ from guidance.bone.shape import Bone
 from guidance.geometry.pose import transform
 
 TOLERANCE_MM = 2.0
+CALIBRATION_MM = 0.2  # what the cameras' own error adds to every point
 SAMPLES = 150
 SCATTER = 0.36  # the standard deviation of the logarithm of the real RMS error over the predicted one
 # Right fits have 0.8 to 1 of their outline on edges. The best wrong ones reach 0.85, but under strain.
@@ -34,7 +35,11 @@ def error_sd_mm(outlines: Outlines, state: Floats, covariance: Floats, vertices:
     by_shape = (normals[:, None].astype(np.float32) @ bone.modes[vertices])[:, 0]
     rows = np.concatenate([by_shape, by_state(arms, normals @ rotation.T, state)], axis=1)
     used = np.r_[: bone.mode_count, -len(state) : 6 - len(state)]
-    return np.sqrt(((rows @ covariance[np.ix_(used, used)]) * rows).sum(axis=1) + bone.residual_mm[vertices] ** 2)
+    return np.sqrt(
+        ((rows @ covariance[np.ix_(used, used)]) * rows).sum(axis=1)
+        + bone.residual_mm[vertices] ** 2
+        + CALIBRATION_MM**2
+    )
 
 
 def in_sight(bone: Bone, world_from_bone: Floats, views: Sequence[View]) -> Ints:

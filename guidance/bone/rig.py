@@ -16,8 +16,9 @@ LEAST_ANGLE_DEG = 8.0
 def aim(
     cameras: Sequence[Camera], names: Sequence[str], starts_mm: Sequence[Floats], unaided: bool
 ) -> tuple[list[Camera], Floats]:
-    """The cameras with depth positive towards the bones, and a point there. `starts_mm` are the points of bones at their starts;
-    `unaided` is whether any bone has no start.
+    """The cameras with depth positive towards the bones, and a point there.
+
+    `starts_mm` are the points of bones at their starts, and `unaided` is whether any bone has no start.
     """
     near_mm = _crossing(cameras, names) if unaided else np.mean([points.mean(axis=0) for points in starts_mm], axis=0)
     aimed = []

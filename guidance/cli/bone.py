@@ -24,6 +24,8 @@ Starts = Annotated[
 ]
 MeshAxes = Annotated[str | None, _option("LPS|RAS", "The meshes' axes, where they do not say.", "Bones")]
 Tables = Annotated[list[Path] | None, _option("FILE", "XMALab's undistortion table. One for each view.", "X-ray")]
+Cameras = Annotated[list[Path] | None, _option("FILE", "A calibrated camera. One for each view.", "X-ray")]
+BrightBone = Annotated[bool, typer.Option("--bright-bone", help="Bone is white, not dark.", rich_help_panel="X-ray")]
 WorldUnits = Annotated[str | None, _option("mm|cm|m", "The unit of the cameras and starts; mm by default.", "X-ray")]
 
 
@@ -51,10 +53,10 @@ def track(
     start: Starts = None,
     mesh_axes: MeshAxes = None,
     undistort: Tables = None,
-    world_units: WorldUnits = None,
-    bright_bone: Annotated[
-        bool, typer.Option("--bright-bone", help="Bone is white, as on a radiograph.", rich_help_panel="X-ray")
-    ] = False,
+    world_units: Cameras = Annotated[list[Path] | None, _option("FILE", "A calibrated camera. One for each view.", "X-ray")]
+BrightBone = Annotated[bool, typer.Option("--bright-bone", help="Bone is white, not dark.", rich_help_panel="X-ray")]
+WorldUnits = None,
+    bright_bone: BrightBone = False,
     fps: Annotated[float | None, _option("N", "Frames a second, in place of the files' own timing.", "X-ray")] = None,
     video: Annotated[Path | None, _option("FILE.mp4", "The frames with the outlines on them.", "Results")] = None,
     report: Annotated[Path | None, _option("FILE.html", "One page, with plots of the kinematics.", "Results")] = None,

@@ -81,11 +81,13 @@ class Knee:
     def frames(self, instants: int | None = None) -> Iterator[Frame]:
         """Both views of each instant; with no count, for ever. Only the first period is rendered."""
         rendered: dict[int, list[Pixels]] = {}
+        random = np.random.default_rng(self.seed)
         for index in count() if instants is None else range(instants):
             if index < self.period:
                 rendered[index] = self.images(index)
             for view, pixels in enumerate(rendered[index % self.period]):
-                yield Frame(index, index / self.fps, pixels, self.geometries[view], view, 2)
+                grain = random.integers(0, 2, pixels.shape, np.uint8) * (pixels < 255)  # no two frames are the same
+                yield Frame(index, index / self.fps, pixels + grain, self.geometries[view], view, 2)
 
     @cached_property
     def _bodies(self) -> list[Body]:
