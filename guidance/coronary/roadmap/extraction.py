@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import breadth_first_order
 
 from guidance.arrays import Floats, Ints, Pixels
 from guidance.coronary.roadmap.catheter import find_catheters
+from guidance.coronary.roadmap.field import clearance_mm
 from guidance.coronary.roadmap.linking import Forest, link
 from guidance.coronary.roadmap.novelty import earlier_lines, familiarity
 from guidance.coronary.roadmap.strokes import NODE_STEP_MM, Strokes, trace_strokes
@@ -16,10 +17,13 @@ from guidance.geometry.curves import even_positions, sample
 from guidance.imaging.attenuation import Attenuation, attenuation
 from guidance.imaging.ridges import find_ridges, scale_space
 
-EVEN_SALIENCE = 5.8  # a node this salient is as likely to be vessel as not
-PALEST = 0.3  # contrast is equally dense throughout a tree; a line paler than this share, for its width, is tissue
+# The salience at which a node is as likely to be vessel as not, and the least worth of an injected tree.
+BAR, BAR_ALONE = (4.5, 45.0), (5.8, 130.0)  # with no earlier frame, bones and lungs are in the running too
+FAINT_HEIGHT = 0.05  # a tree whose trunk is lower than this must be worth more
+LENGTH_WEIGHT, CHANCE_LENGTH = 0.15, 18  # noise seldom chains into a stroke of more nodes than this
+PALEST = 0.42  # contrast is equally dense throughout a tree; a line paler than this share, for its width, is tissue
 OLD_PRIZE = -0.25  # small, as the earlier frame may already hold some contrast
-MIN_WORTH, MIN_SHARE = 28.0, 0.2  # of a tree, and of a further tree beside the best
+MIN_SHARE = 0.15  # of the best tree's worth, for a further one
 SHORTEST_BRANCH = 4  # nodes
 CATHETER_REACH_MM = 12.0
 
@@ -46,27 +50,32 @@ def extract_vessels(
     ridges = find_ridges(levels)
     yield
     strokes = trace_strokes(ridges)
+    clear_mm = clearance_mm(strokes.position_mm, image, levels[-1])
+    strokes, clear_mm = strokes.only(clear_mm > 0), clear_mm[clear_mm > 0]
     if not len(strokes.stroke):
         return []
     radius_mm = radii_mm(strokes, levels[0])
     yield
-    familiar = None
+    familiar: Floats = np.zeros(len(radius_mm))
     if before is not None:
         lines = earlier_lines(find_ridges(scale_space(attenuation(before, pixel_mm))), image.size_mm)
         yield
         familiar = strokes.smoothed(familiarity(strokes, lines), 3)
         yield
-    catheters = find_catheters(strokes, radius_mm, familiar, levels[-1])
-    prize = _prizes(strokes, np.maximum(catheters.nodes, 0.0 if familiar is None else familiar))
-    candidates = ~catheters.nodes
+    catheters = find_catheters(strokes, radius_mm, familiar, clear_mm)
+    even_salience, least_worth = BAR_ALONE if before is None else BAR
+    prize = _prizes(strokes, np.maximum(catheters.certain | catheters.likely, familiar), even_salience)
+    candidates = ~catheters.certain
     strokes, radius_mm, prize = strokes.only(candidates), radius_mm[candidates], prize[candidates]
-    if prize.clip(0).sum() < MIN_WORTH:
+    if prize.clip(0).sum() < least_worth:
         return []
     yield
     forest = link(strokes, radius_mm, prize, levels[0])
     yield
     vessels: list[Vessel] = []
-    worthy = np.flatnonzero(forest.worth >= max(MIN_WORTH, MIN_SHARE * forest.worth.max()))
+    trunk_height = np.quantile(strokes.height[forest.tree == forest.worth.argmax()], 0.8)
+    least_worth *= max(FAINT_HEIGHT / trunk_height, 1) ** 2
+    worthy = np.flatnonzero(forest.worth >= max(least_worth, MIN_SHARE * forest.worth.max()))
     for tree in worthy[np.argsort(-forest.worth[worthy])]:
         root = _root(forest, tree, strokes, radius_mm, catheters.tips_mm)
         _add_tree(vessels, _branches(forest, root, radius_mm), np.c_[strokes.position_mm, radius_mm], image)
@@ -82,14 +91,16 @@ def finish(extraction: Generator[None, None, list[Vessel]]) -> list[Vessel]:
         return end.value
 
 
-def _prizes(strokes: Strokes, old: Floats) -> Floats:
+def _prizes(strokes: Strokes, old: Floats, even_salience: float) -> Floats:
     """Roughly the log odds, for each millimetre, that it is a vessel full of contrast."""
-    salient = np.clip(np.log(strokes.smoothed(strokes.salience, 1) / EVEN_SALIENCE), -0.6, 1.0)
-    density = strokes.smoothed(np.log(strokes.height / np.sqrt(strokes.scale_mm)), 2)
+    salient = np.clip(np.log(strokes.smoothed(strokes.salience, 1) / even_salience), -0.6, 1.0)
+    lengths = np.diff(strokes.bounds)[:, 0]
+    salient += LENGTH_WEIGHT * np.log(np.clip(np.repeat(lengths, lengths), 8, 60) / CHANCE_LENGTH)
+    density = strokes.smoothed(np.log(strokes.height / strokes.scale_mm**0.3), 2)
     surest = np.argsort(strokes.smoothed(salient * (1 - old), 8))[-80:]
     pale = np.clip(np.median(density[surest]) + np.log(PALEST) - density, 0, 1)
     newness = 1 - np.clip(old / 0.6, 0, 1)
-    return newness * (salient - 0.7 * pale) + (1 - newness) * OLD_PRIZE
+    return newness * (salient - 1.2 * pale) + (1 - newness) * OLD_PRIZE
 
 
 def _root(forest: Forest, tree: int, strokes: Strokes, radius_mm: Floats, tips_mm: Floats) -> int:
@@ -98,14 +109,15 @@ def _root(forest: Forest, tree: int, strokes: Strokes, radius_mm: Floats, tips_m
     nodes = np.flatnonzero(forest.tree == tree)
     position_mm = strokes.position_mm[nodes]
     to_tip_mm = np.linalg.norm(position_mm[:, None] - tips_mm, axis=2).min(1, initial=CATHETER_REACH_MM)
-    merit = np.minimum(strokes.smoothed(radius_mm, 6)[nodes], 1.7) - position_mm @ (0.006, 0.012) - to_tip_mm / 8
+    merit = np.minimum(strokes.smoothed(radius_mm, 6)[nodes], 1.7) - position_mm @ (0.014, 0.014) - to_tip_mm / 8
     return int(nodes[np.argmax(merit + 0.6 * (degree[nodes] == 1))])
 
 
 def _branches(forest: Forest, root: int, radius_mm: Floats) -> list[Ints]:
     """Runs of nodes, each but the first beginning on an earlier one. At a fork the bigger side carries on."""
     order, parents = breadth_first_order(forest.edges, root, directed=False)
-    parent, volume, heir = parents.tolist(), (radius_mm**2).tolist(), {}
+    parent, volume = parents.tolist(), (radius_mm**2).tolist()
+    heir: dict[int, int] = {}
     for node in order[:0:-1].tolist():
         volume[parent[node]] += volume[node]
         if volume[node] >= volume[heir.setdefault(parent[node], node)]:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components, minimum_spanning_tree
 
-from guidance.arrays import Floats, Ints
+from guidance.arrays import Floats, Ints, Pixels
 from guidance.compiled import kernel
 from guidance.coronary.roadmap.strokes import Strokes, by_cell, gather
 from guidance.imaging.ridges import Level, bilinear
@@ -28,7 +28,7 @@ class Forest(NamedTuple):
 
 def link(strokes: Strokes, radius_mm: Floats, prize: Floats, level: Level) -> Forest:
     side = 2 * round(WIDEST_MM / level.pixel_mm / 2) + 1
-    darkness = cv2.morphologyEx(level.smooth, cv2.MORPH_TOPHAT, np.ones((side, side), np.uint8))
+    darkness: Pixels = cv2.morphologyEx(level.smooth, cv2.MORPH_TOPHAT, np.ones((side, side), np.uint8))
     count = len(prize)
     nodes = np.c_[strokes.position_mm, strokes.tangent, radius_mm, strokes.smoothed(strokes.height, 2), strokes.stroke]
     links = _links(nodes, strokes.bounds, *by_cell(np.c_[nodes[:, :2], np.arange(count)]), darkness, level.pixel_mm)
@@ -51,7 +51,7 @@ def link(strokes: Strokes, radius_mm: Floats, prize: Floats, level: Level) -> Fo
     edges = csr_array((np.ones(len(kept)), (kept, parent[kept])), (count, count))
     trees, tree = connected_components(edges, directed=False)
     worth = np.bincount(tree, prize, trees) - np.bincount(tree[kept], toll[kept], trees)
-    return Forest(edges, tree, worth)
+    return Forest(edges, tree, worth.astype(float))
 
 
 @kernel

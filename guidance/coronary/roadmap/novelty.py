@@ -1,6 +1,6 @@
 """Tells the lines that came with the contrast from those that were there before it.
 
-The earlier frame is not aligned. Bones and lungs stay near where the table put them, and the collimator does not
+The earlier frame is not aligned. Bones and lungs stay near where the table put them, and the detector's marks do not
 move at all, so each stretch of line first looks for its likeness there. Catheters, wires and leads move far with the
 heart, so what is left then looks further, among the earlier lines that nothing has claimed.
 """
@@ -31,12 +31,11 @@ def familiarity(strokes: Strokes, lines: Floats) -> Floats:
     cells = (strokes.position_mm / CELL_MM + MARGIN_CELLS + 0.5).astype(np.int64)
     nodes = np.c_[strokes.tangent, 1 / strokes.smoothed(strokes.height, 3)].astype(np.float32)
     votes = _mean_likeness(cells, nodes, np.arange(0, len(nodes), len(nodes) // 300 + 1), lines, 0, 0, PAN_CELLS)
-    votes[PAN_CELLS - 2 : PAN_CELLS + 3, PAN_CELLS - 2 : PAN_CELLS + 3] *= 0.7  # the collimator's vote
     down, right = (int(index) - PAN_CELLS for index in np.unravel_index(votes.argmax(), votes.shape))
 
     familiar, unclaimed, bounds = np.zeros(len(nodes)), lines.copy(), strokes.bounds
     _match(cells, nodes, bounds, lines, unclaimed, familiar, right, down, STILL_CELLS, STILL_LIKENESS)
-    _match(cells, nodes, bounds, lines, unclaimed, familiar, 0, 0, 0, STILL_LIKENESS)
+    _match(cells, nodes, bounds, lines, unclaimed, familiar, 0, 0, 1, STILL_LIKENESS)
     _match(cells, nodes, bounds, unclaimed, lines, familiar, right, down, MOVING_CELLS, MOVING_LIKENESS)
     return familiar
 

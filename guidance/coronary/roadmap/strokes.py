@@ -9,7 +9,7 @@ from guidance.compiled import kernel
 from guidance.imaging.ridges import Ridges
 
 CELL_MM = 2.0
-FINE_BIAS = 0.3  # two thin vessels side by side should beat the one wide line that they blur into
+FINE_BIAS = 0.45  # two thin vessels side by side should beat the one wide line that they blur into
 SEED_SALIENCE = 5.0
 LONGEST_STEP_MM, DEAREST_STEP = 4.0, 6.5
 NODE_STEP_MM, FEWEST_NODES = 1.0, 4

@@ -12,9 +12,9 @@ THINNEST_MM = 0.3
 
 def radii_mm(strokes: Strokes, finest: Level) -> Floats:
     half_mm = _half_widths_mm(finest.smooth, finest.pixel_mm, strokes.position_mm, strokes.tangent, strokes.scale_mm)
-    # A cylinder's shadow falls to half at 0.87 of its radius, and a Gaussian's at 1.18 of its width.
-    own_mm2 = strokes.smoothed(half_mm, 2) ** 2 - (1.18 * finest.sigma_px * finest.pixel_mm) ** 2
-    return np.sqrt(np.maximum(own_mm2 / 0.8**2, THINNEST_MM**2))
+    # Once blurred, and measured against the ground close by, a cylinder's shadow falls to half at about these shares.
+    own_mm2 = strokes.smoothed(half_mm, 2) ** 2 - (1.08 * finest.sigma_px * finest.pixel_mm) ** 2
+    return np.sqrt(np.maximum(own_mm2 / 0.77**2, THINNEST_MM**2))
 
 
 @kernel
