@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from multiprocessing.connection import wait
 
 from guidance.errors import Refusal
+from guidance.formats.reading import log_note
 
 CONNECT_TIMEOUT_S = 10
 
@@ -61,4 +62,6 @@ def _cluster(scheduler: str) -> Iterator[Executor]:
     except (OSError, ValueError) as error:
         raise Refusal(f"{scheduler}: no Dask scheduler answers there: {error}") from None
     with client:
+        if not client.nthreads():
+            log_note(f"{scheduler}: the scheduler has no workers yet; waiting for one")
         yield client.get_executor(pure=False)
