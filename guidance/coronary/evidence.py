@@ -9,10 +9,10 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from guidance.arrays import Floats, Ints
+from guidance.arrays import Floats, Ints, Mask
 from guidance.compiled import kernel
 from guidance.imaging.attenuation import Attenuation
-from guidance.imaging.ridges import Level, Ridges, find_ridges, scale_space
+from guidance.imaging.ridges import Level, Ridges, find_ridges
 
 DIRECTIONS = 8
 CLEAR_SALIENCE = 7.0  # noise rarely reaches this
@@ -26,7 +26,7 @@ class Clutter:
     def __init__(self, image: Attenuation) -> None:
         self.cell_mm = 4 * image.pixel_mm
         columns, rows = (image.size_mm / self.cell_mm).astype(int) + 1
-        self.heights = np.zeros((DIRECTIONS, rows, columns), np.float32)
+        self.heights = np.zeros((2 * DIRECTIONS, rows, columns), np.float32)  # thin lines, then wide ones
         self.shift_mm = np.zeros(2)  # how far the table has carried it since
         self.frames = 0
 
@@ -38,28 +38,37 @@ class Clutter:
             self.shift_mm = self.shift_mm - cells * self.cell_mm
         ridges, now = evidence.ridges, np.zeros_like(self.heights)
         heights = ridges.height * (ridges.salience > 0.8 * CLEAR_SALIENCE)
-        _stamp(now, (ridges.position_mm - self.shift_mm) / self.cell_mm, evidence.direction, heights, 0.0, 1.0)
+        cells = (ridges.position_mm - self.shift_mm) / self.cell_mm
+        _stamp(now[:DIRECTIONS], cells, evidence.direction, heights * ~evidence.wide, 0.0, 1.0)
+        _stamp(now[DIRECTIONS:], cells, evidence.direction, heights * evidence.wide, 0.0, 1.0)
         self.frames += 1
         self.heights += np.float32(max(1 / self.frames, step_s / CLUTTER_MEMORY_S)) * (now - self.heights)
 
     def forget(self) -> None:
         self.heights[:], self.frames = 0, 0
 
-    def novelty(self, position_mm: Floats, direction: Ints, height: Floats) -> Floats:
-        """From 0, for a line no darker than what was there before, to 1."""
-        if self.frames < 2:
+    def novelty(self, position_mm: Floats, direction: Ints, wide: Mask, height: Floats) -> Floats:
+        """From 0, for a line no darker than what was there before, to 1. A wire does not hide the vessel around it."""
+        if not self.frames:
             return np.ones(len(height))
-        return _novelty(self.heights, (position_mm - self.shift_mm) / self.cell_mm, direction, height)
+        return _novelty(
+            self.heights, (position_mm - self.shift_mm) / self.cell_mm, direction + DIRECTIONS * wide, height
+        )
 
 
 @dataclass(eq=False)
 class Evidence:
     image: Attenuation
     clutter: Clutter
+    levels: tuple[Level, ...]
 
-    def __post_init__(self) -> None:
-        self.levels: tuple[Level, ...] = scale_space(self.image)
-        self.cell_mm = 2 * self.image.pixel_mm
+    @property
+    def cell_mm(self) -> float:
+        return 2 * self.image.pixel_mm
+
+    def naive(self) -> "Evidence":
+        """As if nothing were known of the clutter."""
+        return Evidence(self.image, Clutter(self.image), self.levels)
 
     @cached_property
     def ridges(self) -> Ridges:
@@ -70,8 +79,12 @@ class Evidence:
         return direction_of(self.ridges.normal)
 
     @cached_property
+    def wide(self) -> Mask:
+        return self.ridges.scale_mm > 1.5 * self.levels[0].sigma_px * self.levels[0].pixel_mm
+
+    @cached_property
     def novelty(self) -> Floats:
-        return self.clutter.novelty(self.ridges.position_mm, self.direction, self.ridges.height)
+        return self.clutter.novelty(self.ridges.position_mm, self.direction, self.wide, self.ridges.height)
 
     @cached_property
     def fresh_mm(self) -> Floats:

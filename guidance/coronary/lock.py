@@ -20,6 +20,7 @@ from guidance.coronary.vessels import Vessels
 from guidance.estimation.window import Measurement, Window
 
 KEEP_MM, REGAIN_MM = 14.0, 28.0  # the matched length that shows contrast: to stay with it, and to take it up again
+SM, LOW = 0, 0.4
 LEAST_SCORE = 12.0
 PROBE_EVERY = 3  # frames between looks for a second tree
 SECOND_TREE_MM, SECOND_TREE_SCORE = 40.0, 55.0
@@ -49,7 +50,8 @@ class Lock:
         self.drawn: frozenset[int] = frozenset()
         self.possible = frozenset(range(len(vessels.group_names)))
         self.identity = Identity()
-        self.dry_s = self.unsupported_s = 0.0
+        self.age_s = self.dry_s = self.unsupported_s = 0.0
+        self.liveliness = 2.0  # how much more this heart departs from its usual beat than the prior says
         self._frames = 0
 
     @property
@@ -71,17 +73,19 @@ class Lock:
         if results[0] and self._frames % PROBE_EVERY == 0:
             results[0] = self._with_second_tree(results[0], *pairs[0])
         seen = [
-            result and prediction.vessels(*result, sight.delay_s) for result, sight in zip(results, sights, strict=True)
+            result and prediction.vessels(result[1], sight.delay_s)
+            for result, sight in zip(results, sights, strict=True)
         ]
         for expected, fit in filter(None, results[:1]):
             guess = prediction.state + expected.with_state @ (expected.information @ (fit.coefficients - expected.mean))
         prediction.commit([*measurements, *filter(None, seen)], guess)
 
-        self._frames += 1
+        self._frames, self.age_s = self._frames + 1, self.age_s + step_s
         self.dry_s = 0.0 if any(seen) else self.dry_s + step_s
         self.unsupported_s = 0.0 if any(seen) or support > 0.45 else self.unsupported_s + step_s
         for (view, sight), result, measured in zip(pairs, results, seen, strict=True):
             view.fit = result[1] if result else None
+            self._usual_rest = result[0].rest_variance[4:].sum() if result else 0
             if measured:
                 self._on_vessels(view, sight, measured, step_s)
             else:
@@ -89,7 +93,7 @@ class Lock:
         self._judge(pairs, step_s)
 
     def _follow(self, view: View, sight: Sight, prediction: Prediction, guess: Floats) -> Found | None:
-        if not view.fit and not sight.contrast:
+        if not (view.fit or sight.contrast) or not sight.frame.live:
             return None
         expected = prediction.expect(view.projection, sight.delay_s)
         start = view.projection.predict(self.window.shared, guess, self.beat, sight.delay_s)[0]
@@ -117,7 +121,15 @@ class Lock:
         assert fit
         smoothed = measured.with_rest(projection.predict(shared, frame, self.beat, sight.delay_s)[0])
         drawn = self.vessels.part(self.drawn)
-        view.placement = place(projection, drawn, smoothed, inverse(fit.posterior_information), sight.evidence, fit)
+        covariance = inverse(fit.posterior_information)
+        view.placement = place(projection, drawn, smoothed if SM else fit.coefficients, covariance, sight.evidence, fit)
+        # The strain that a fit should have is the number of coefficients that the image determines.
+        excess = (
+            (fit.strain + 3)
+            / (np.vdot(covariance, fit.information) + 3)
+            * (fit.expected.rest_variance[4:].sum() / self._usual_rest)
+        )
+        self.liveliness = float(np.clip(self.liveliness * np.clip(excess, 0.5, 4) ** 0.3, LOW, 25))
         view.filling.update(fit.part, fit.filled, fit.shape.clear * (1 - fit.crowded), step_s)
         length_mm = matched_mm(fit, self.vessels.step_mm)
         view.most_mm = max(view.most_mm, length_mm)
@@ -131,7 +143,7 @@ class Lock:
             view.guide.watch(sight.landmarks, table[:2])
 
     def _blind(self, view: View, sight: Sight, step_s: float) -> None:
-        expected = standing(self.window, self.beat, self.model).expect(view.projection, sight.delay_s)
+        expected = standing(self.window, self.beat, self.model, self.liveliness).expect(view.projection, sight.delay_s)
         drawn = self.vessels.part(self.drawn)
         view.placement = place(view.projection, drawn, expected.mean, expected.covariance, sight.evidence, None)
         view.full = False

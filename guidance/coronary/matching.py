@@ -6,7 +6,8 @@ import numpy as np
 
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
-from guidance.imaging.ridges import TEXTURE_BLOCK, Level, bilinear
+from guidance.coronary.evidence import Evidence, direction_of
+from guidance.imaging.ridges import TEXTURE_BLOCK, bilinear
 
 SAMPLE_MM = 0.4
 SAMPLES = 5  # to either side
@@ -14,25 +15,46 @@ CANDIDATES = 2
 THINNEST_MM = 0.62  # the radius that the finest scale suits; each further scale suits twice the last
 NOISE_SALIENCE = 4.0  # a peak of this salience is as likely background as vessel
 PEAK_SPACING_MM = 2.5  # of peaks in the background
+MAY_STOP = 0.02  # the chance that contrast ends between one node and the next
 MISSED = 0.12  # the chance that a filled vessel shows no peak at a node
 
 
 class Candidates(NamedTuple):
-    """The strongest peaks across each node, as (nodes, CANDIDATES); a salience of 0 is no peak."""
+    """The strongest crests across each node, as (nodes, CANDIDATES); a salience of 0 is no crest."""
 
     offset_mm: Floats
     salience: Floats
-    height: Floats
+    novelty: Floats
 
 
-def find_candidates(levels: tuple[Level, ...], at_mm: Floats, normal: Floats, radius_mm: Floats) -> Candidates:
+class Crests(NamedTuple):
+    """Each node's best candidate."""
+
+    odds: Floats  # log odds that the node lies on a vessel at all
+    share: Floats  # the chance, if it does, that this is its crest
+    offset_mm: Floats
+    variance_mm2: Floats
+    novelty: Floats
+
+
+def find_candidates(evidence: Evidence, at_mm: Floats, normal: Floats, radius_mm: Floats) -> Candidates:
     """Look at the two scales nearest each node's radius. Knowing the direction finds vessels too faint to detect."""
-    scale = np.clip(np.log2(radius_mm / THINNEST_MM), 0.25, len(levels) - 1.3)
+    scale = np.clip(np.log2(radius_mm / THINNEST_MM), 0.25, len(evidence.levels) - 1.3)
     profiles = np.zeros((len(at_mm), 3, 2 * SAMPLES + 3))
-    for index, level in enumerate(levels):
+    for index, level in enumerate(evidence.levels):
         share = np.maximum(1 - np.abs(scale - index), 0)
         _add_profiles(level.smooth, level.texture, level.sigma_px, level.pixel_mm, at_mm, normal, share, profiles)
-    return Candidates(*_peaks(profiles))
+    offset_mm, salience, height = _peaks(profiles)
+    direction = direction_of(normal)
+    novelty = np.column_stack(
+        [evidence.clutter.novelty(at_mm, direction, scale > 0.5, column) for column in height.T.copy()]
+    )
+    return Candidates(offset_mm, salience, novelty)
+
+
+def weigh(candidates: Candidates, moved_mm: Floats, tolerance_mm: float, blur_mm: Floats) -> Crests:
+    """For nodes that have moved since the candidates were found. `blur_mm` is how far overlap may displace a crest."""
+    return Crests(*_weigh(*candidates, moved_mm, tolerance_mm, blur_mm))
 
 
 @kernel
@@ -96,35 +118,33 @@ def _peaks(profiles: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 @kernel
-def weigh(
-    candidates: Candidates, moved_mm: Floats, tolerance_mm: float, blur_mm: Floats, novelty: Floats
-) -> tuple[Floats, Ints, Floats, Floats]:
-    """For each node: the log odds that it lies on a vessel, its best candidate, that one's share, and its variance."""
-    count = len(moved_mm)
-    odds, best, share, variance = np.empty(count), np.zeros(count, np.int64), np.zeros(count), np.ones(count)
-    for node in range(count):
+def _weigh(
+    offset_mm: Floats, salience: Floats, novelty: Floats, moved_mm: Floats, tolerance_mm: float, blur_mm: Floats
+) -> Floats:
+    crests = np.ones((5, len(moved_mm)))
+    for node in range(len(moved_mm)):
         total, most = MISSED, 0.0
         for k in range(CANDIDATES):
-            salience = candidates.salience[node, k]
-            if salience <= 0:
+            if salience[node, k] <= 0:
                 continue
-            own = 0.1**2 + (1.5 / (salience + 1)) ** 2 + blur_mm[node] ** 2
-            spread = own + tolerance_mm**2
-            strength = min(0.7 * (salience - NOISE_SALIENCE), 2.6)
-            strength = strength * novelty[node, k] - 0.8 * (1 - novelty[node, k]) if strength > 0 else strength
-            miss = candidates.offset_mm[node, k] - moved_mm[node]
+            own = 0.15**2 + (1.5 / (salience[node, k] + 1)) ** 2 + blur_mm[node] ** 2
+            spread, miss = own + tolerance_mm**2, offset_mm[node, k] - moved_mm[node]
+            strength = min(0.7 * (salience[node, k] - NOISE_SALIENCE), 2.6)
+            if strength > 0:
+                strength = strength * novelty[node, k] - 0.8 * (1 - novelty[node, k])
             ratio = (
                 np.exp(strength) * PEAK_SPACING_MM / np.sqrt(2 * np.pi * spread) * (1 + miss**2 / (8 * spread)) ** -4.5
             )
             total += ratio
             if ratio > most:
-                most, best[node], variance[node] = ratio, k, own * (1 + miss**2 / (4 * spread))
-        odds[node], share[node] = np.log(total), most / total
-    return odds, best, share, variance
+                most, crests[2, node], crests[4, node] = ratio, offset_mm[node, k], novelty[node, k]
+                crests[3, node] = own * (1 + miss**2 / (4 * spread))
+        crests[0, node], crests[1, node] = np.log(total), most / total
+    return crests
 
 
 @kernel
-def filled(odds: Floats, parent: Ints, may_start: Floats, may_stop: float) -> tuple[Floats, float]:
+def filled(odds: Floats, parent: Ints, may_start: Floats) -> tuple[Floats, float]:
     """The chance that contrast fills each node, and the log evidence for the tree: a Markov chain down the branches.
 
     Contrast runs on from a filled parent unless it stops; under an empty parent it can only start anew.
@@ -136,9 +156,9 @@ def filled(odds: Floats, parent: Ints, may_start: Floats, may_stop: float) -> tu
         top = max(below[node], 0.0)
         on, off = np.exp(below[node] - top), np.exp(-top)
         if_empty = may_start[node] * on + (1 - may_start[node]) * off
-        if_filled = (1 - may_stop) * on + may_stop * off
+        if_filled = (1 - MAY_STOP) * on + MAY_STOP * off
         evidence += top + np.log(if_empty)
-        message[node], chance[node] = (1 - may_stop) * on / if_filled, may_start[node] * on / if_empty
+        message[node], chance[node] = (1 - MAY_STOP) * on / if_filled, may_start[node] * on / if_empty
         if parent[node] >= 0:
             below[parent[node]] += np.log(if_filled / if_empty)
     for node in range(count):
@@ -170,3 +190,13 @@ def crowding(
             parallel = 0.4 + 0.6 * (normal[i, 0] * normal[j, 0] + normal[i, 1] * normal[j, 1]) ** 2
             crowded[i] = max(crowded[i], present[j] * near * parallel * min((radius_mm[j] / radius_mm[i]) ** 2, 1.0))
     return crowded
+
+
+@kernel
+def upstream_of(found: Floats, parent: Ints) -> Floats:
+    """How surely something downstream of each node is matched; it takes several nodes to be sure."""
+    beyond = np.zeros(len(found))
+    for node in range(len(found) - 1, -1, -1):
+        if parent[node] >= 0:
+            beyond[parent[node]] += beyond[node] + found[node]
+    return np.minimum(beyond / 4, 1.0)

@@ -29,10 +29,11 @@ KERNELS_MM = {
     "first harmonic": {200: 0.8, 40: 0.6},
     "second harmonic": {200: 0.45, 40: 0.3},
     "breathing": {120: 0.22},
+    "surprise": {200: 1.0, 40: 1.8, 15: 1.1, 7: 0.4},
     "rest": {200: 0.25, 40: 0.3, 15: 0.25, 7: 0.18},
 }
 POSTURE_RAD = np.radians(6.0)
-STRAIN = 0.02
+STRAIN, SYSTOLIC_STRAIN = 0.02, 0.03
 BREATH_DIRECTION = np.array([0, -0.25, -1.0])  # 4.9 mm down and 1.3 mm forward (Shechter 2004, IEEE TMI 23:1046)
 # The contraction at which the shape was captured, as mean and standard deviation: CT aims for diastole.
 CAPTURED_AT = {"ct": (0.2, 0.25), "angiogram": (0.4, 0.35)}
@@ -57,6 +58,7 @@ class MotionModel:
         self.sizes = 3 * np.minimum(FIELD_MODES, self.modes)
         self.starts = np.r_[0, np.cumsum(self.sizes)]
         self.rest_variance = np.diag(self._kernel("rest")) + 1e-5
+        self.surprise_variance = np.diag(self._kernel("surprise"))
         self.mean, covariance = self._prior(vessels, trained)
         self.field_variance = self.fields(np.diag(covariance)).mean(axis=2)
         # How each unknown may drift between runs; the patient's posture on the table hardly does.
@@ -120,6 +122,7 @@ class MotionModel:
         turns = POSTURE_RAD * np.cross(np.eye(3)[:, None], self._at)
         strains = STRAIN * np.einsum("pi,jk->ijpk", self._at, np.eye(3)).reshape(9, -1, 3)
         directions = [only(MISMATCH, self.coefficients(np.r_[turns, strains]))]
+        directions.append(only(SYSTOLE, self.coefficients(strains * SYSTOLIC_STRAIN / STRAIN)))
         share = np.ones(count)
         if trained is None:
             directions.append(only(SYSTOLE, np.array([0.3, 0.3, 0.8])[:, None, None] * shapes))

@@ -65,7 +65,10 @@ def estimate(registration: Registration, sights: Sequence[Sight], ahead_s: float
 def _foreseen(registration: Registration, lock: Lock, sights: Sequence[Sight], ahead_s: float) -> list[Placement]:
     beat, pans_mm = registration.rhythm.expect(ahead_s), np.array([sight.pan_mm_s * ahead_s for sight in sights])
     transition = state.advance(ahead_s, registration.rhythm.expect(), beat, pans_mm, 0.4 * np.hypot(*pans_mm.T))
-    prediction, drawn = Prediction(lock.window, transition, beat, lock.model), lock.vessels.part(lock.drawn)
+    prediction, drawn = (
+        Prediction(lock.window, transition, beat, lock.model, lock.liveliness),
+        lock.vessels.part(lock.drawn),
+    )
     placements = []
     for view, sight in zip(lock.views, sights, strict=True):
         expected = prediction.expect(view.projection, sight.delay_s)

@@ -1,6 +1,7 @@
 """One tree against the images: searches until it is found, follows it, and keeps what it learns of the patient."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from guidance.arrays import Floats
 from guidance.coronary import state
 from guidance.coronary.diagnosis import Diagnosis, mistakes
 from guidance.coronary.filling import Filling
+from guidance.coronary.injection import FIRST_LOOK_S
 from guidance.coronary.lock import Found, Lock, View
 from guidance.coronary.memory import Memory
 from guidance.coronary.motion import MotionModel
@@ -25,6 +27,7 @@ from guidance.geometry.tree import TreeMotion
 
 # Log odds that a lock is right: to give it up, to take it, and to stop looking for a better one.
 DROP, TAKE, SURE = -4.0, -1.0, 2.5
+LEAD, APART_MM = 8.0, 1.0  # by which a search must beat a lock, and differ from it, to replace it
 DIAGNOSE_AFTER_S = 0.8
 
 
@@ -59,6 +62,7 @@ class Registration:
         self._anchor_mm = bearing.anchor_mm if bearing else None
         self._projections: list[Projection] = []
         self._searches = 0
+        self._run_s = self._next_look_s = self._unchallenged_s = self._challenged_mm = 0.0
 
     def track(self, sights: Sequence[Sight], step_s: float, r_wave: tuple[float, float] | None) -> None:
         self._project(sights)
@@ -71,7 +75,7 @@ class Registration:
             self._adopt(self.lock, bearing.lit)
         if lock := self.lock:
             transition = state.advance(GAP_S if bearing else step_s, lock.beat, beat, pans_mm, slack_mm)
-            prediction = Prediction(lock.window, transition, beat, self.model)
+            prediction = Prediction(lock.window, transition, beat, self.model, lock.liveliness)
             lock.step(prediction, sights, step_s)
             self.rhythm.observe(*prediction.shown_contraction(), learn=lock.views[0].full)
             self.recalled &= not lock.tracking
@@ -81,14 +85,34 @@ class Registration:
                 self._known |= lock.lit
                 self.memory.trust(lock.window, step_s)
                 self.unsure_s, self.diagnosis = 0.0, Diagnosis()
+                if self._wants_second_opinion(lock, step_s):
+                    self._search(sights, beat, step_s)
                 return
-        if any(sight.contrast for sight in sights):
+        self._run_s += step_s
+        if not any(sight.contrast for sight in sights):
+            self._look_anyway(sights, beat, step_s)
+        else:
             self.unsure_s += step_s
             self._searches += 1
             if self.vessels.source == "ct" and self.unsure_s > DIAGNOSE_AFTER_S and self._searches % 2:
                 self._diagnose(sights[0], beat)
             else:
                 self._search(sights, beat, step_s)
+
+    def _look_anyway(self, sights: Sequence[Sight], beat: state.Beat, step_s: float) -> None:
+        """Now and then: the contrast may be too faint to notice, or have been there since the first frame."""
+        if self.lock or self._run_s < self._next_look_s:
+            return
+        self._next_look_s, self._searches = self._run_s + np.clip(self._run_s / 10, 0.12, 1.0), self._searches + 1
+        if self._searches % 2 and self._run_s < FIRST_LOOK_S:
+            sights = [replace(sight, evidence=sight.evidence.naive()) for sight in sights]
+        self._search(sights, beat, step_s)
+
+    def _wants_second_opinion(self, lock: Lock, step_s: float) -> bool:
+        """A lock taken while the tree was filling may have a branch wrong, and would go on agreeing with itself."""
+        self._unchallenged_s += step_s
+        grown = lock.views[0].most_mm > 1.2 * self._challenged_mm
+        return lock.views[0].full and self._unchallenged_s > (0.15 if grown else max(0.3, lock.age_s / 3))
 
     def _project(self, sights: Sequence[Sight]) -> None:
         if self._anchor_mm is None:
@@ -107,11 +131,15 @@ class Registration:
         lock.possible = self.chosen or lock.possible
 
     def _best(
-        self, prediction: Prediction, sights: Sequence[Sight], projections: Sequence[Projection]
+        self,
+        prediction: Prediction,
+        sights: Sequence[Sight],
+        projections: Sequence[Projection],
+        likely: frozenset[int] | None = None,
     ) -> tuple[float, frozenset[int], list[Found]]:
         """Search each view for one and the same tree. Returns its log odds, its groups and each view's fit."""
         choices = [frozenset([group]) for group in sorted(self.chosen or range(len(self.vessels.group_names)))]
-        found, log_odds = [], []
+        choices, found, log_odds = [likely] if likely else choices, [], []
         for view, (sight, projection) in enumerate(zip(sights, projections, strict=True)):
             expected = prediction.expect(projection, sight.delay_s)
             ostium_mm = (
@@ -130,17 +158,18 @@ class Registration:
         # What was learnt may be what is wrong, if the patient has moved.
         window: Window = self.memory.innocent if self._searches % 8 == 0 else self.memory.learnt()
         prediction = Prediction(window, state.start(beat), beat, self.model)
-        log_odds, groups, found = self._best(prediction, sights, self._projections)
+        sure = self.lock and self.lock.tracking and self.lock.identity.log_odds > SURE
+        log_odds, groups, found = self._best(
+            prediction, sights, self._projections, self.lock.lit if self.lock and sure else None
+        )
         self.diagnosis.note(log_odds)
         held = self.lock
+        self._unchallenged_s, self._challenged_mm = 0.0, held.views[0].most_mm if held else 0.0
         # Before the clutter is known a catheter can pass for a vessel, and a good lock is not given up for a guess.
-        wary = sights[0].evidence.clutter.frames < 4 or (held and not held.tracking and held.identity.log_odds > SURE)
+        wary = not sights[0].contrast or (held and not held.tracking and held.identity.log_odds > SURE)
         if log_odds < (SURE if wary else TAKE):
             return
-        if (
-            held
-            and sum(fit.evidence for _, fit in found) < 1.15 * sum(v.fit.evidence for v in held.views if v.fit) + 10
-        ):
+        if held and not _beats(found, groups, held):
             return
         prediction.window = window.past()
         views = [View(projection, Filling(self.vessels)) for projection in self._projections]
@@ -158,3 +187,15 @@ class Registration:
         mistake, camera = options[self.diagnosis.tried % len(options)]
         prediction = Prediction(self.memory.innocent, state.start(beat), beat, self.model)
         self.diagnosis.note(self._best(prediction, [sight], [self._projection(camera(), sight, 0)])[0], mistake)
+
+
+def _beats(found: Sequence[Found], groups: frozenset[int], held: Lock) -> bool:
+    """Whether a search's fits explain the images better than the lock's, with both held to the search's prior."""
+    lead, apart_mm = 0.0, 0.0 if groups == held.lit and held.tracking else np.inf
+    for (expected, fit), view in zip(found, held.views, strict=True):
+        lead += fit.score
+        if view.fit:
+            lead -= view.fit.evidence - expected.strain(view.fit.coefficients) / 2
+            if groups == held.lit:
+                apart_mm = max(apart_mm, np.sqrt(np.square(fit.shape.at_mm - view.fit.shape.at_mm).sum(axis=1).mean()))
+    return lead > LEAD and apart_mm > APART_MM

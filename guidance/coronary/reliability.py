@@ -15,6 +15,7 @@ from guidance.compiled import kernel
 from guidance.coronary import calibration
 from guidance.coronary.evidence import Evidence
 from guidance.coronary.fit import Fit
+from guidance.coronary.matching import upstream_of
 
 
 class Signs(NamedTuple):
@@ -26,7 +27,7 @@ class Signs(NamedTuple):
     gaps: float  # the share of the tree between the ostium and its last matches that is not matched
     misfit: float  # log RMS residual, in units of what the matches' noise explains
     strain: float  # log of how far the shape has been bent from the prior
-    calibre: float  # correlation of the CT's radii with the lines' darkness
+    patchiness: float  # log of how unevenly dark the lines are, once the CT's radii are allowed for
 
 
 def matched_mm(fit: Fit, step_mm: float) -> float:
@@ -42,7 +43,7 @@ def read_signs(fit: Fit, evidence: Evidence, step_mm: float, bent: float) -> Sig
     voice = voice * (lit >= 0.2 * lit.max())[fit.part.group]
     weight = voice * np.clip(fit.part.radius_mm, 0.5, 1.5)
     found = np.minimum(fit.matched / np.maximum(fit.shape.clear, 0.05), 1)
-    upstream = weight * _upstream_of(found * fit.filled, fit.part.parent)
+    upstream = weight * upstream_of(found * fit.filled, fit.part.parent)
     ridges = evidence.ridges
     dark = np.flatnonzero(evidence.fresh_mm)
     mass = evidence.fresh_mm[dark] * ridges.height[dark]
@@ -51,9 +52,9 @@ def read_signs(fit: Fit, evidence: Evidence, step_mm: float, bent: float) -> Sig
         ridges.position_mm[dark], fit.shape.at_mm[lying], fit.part.radius_mm[lying] * 0.5 + 0.4 + step_mm / 2
     )
     own = fit.matched * voice + 1e-9
-    sizes = np.log([fit.part.radius_mm, np.maximum(fit.height, 1e-4)])
-    sizes -= (sizes @ own / own.sum())[:, None]
-    moments = (sizes * own) @ sizes.T / own.sum() + 0.02 * np.eye(2)
+    contrast = np.log(np.maximum(fit.strength, 0.05 * fit.strength.max() + 1e-6))
+    steps = np.square(contrast - contrast[fit.part.parent[fit.part.parent]])
+    both = own * own[fit.part.parent[fit.part.parent]] * (fit.part.parent > 0) + 1e-9
     return Signs(
         length=np.log(np.clip(matched_mm(fit, step_mm), 10, 250) / 100),
         coverage=found @ weight / (weight.sum() + 1e-9),
@@ -61,7 +62,7 @@ def read_signs(fit: Fit, evidence: Evidence, step_mm: float, bent: float) -> Sig
         gaps=upstream @ (1 - found) / (upstream.sum() + 1e-9),
         misfit=0.5 * np.log(own @ fit.residual_mm**2 / own.sum() / 0.2**2 + 0.3),
         strain=np.log(max(bent, fit.strain) / 60 + 0.3),
-        calibre=moments[0, 1] / np.sqrt(moments[0, 0] * moments[1, 1]),
+        patchiness=0.5 * np.log(both @ steps / both.sum() + 0.01) + 1,
     )
 
 
@@ -102,16 +103,6 @@ def within_2mm(variance_mm2: Floats, law: Floats) -> float:
     if not len(variance_mm2):
         return 0.0
     return float(expit(law[0] + law[1] * 0.5 * np.log(variance_mm2.mean())))
-
-
-@kernel
-def _upstream_of(found: Floats, parent: Ints) -> Floats:
-    """How surely something downstream of each node is matched; it takes several nodes to be sure."""
-    beyond = np.zeros(len(found))
-    for node in range(len(found) - 1, -1, -1):
-        if parent[node] >= 0:
-            beyond[parent[node]] += beyond[node] + found[node]
-    return np.minimum(beyond / 4, 1.0)
 
 
 @kernel

@@ -86,7 +86,7 @@ class Rhythm:
         if learn and abs(_CIRCLE[0] @ phases) > 0.85:
             near = _NEAR @ phases
             self._sum, self._weight = 0.998 * self._sum + near * contraction, 0.998 * self._weight + near
-            self._scatter += 0.08 * (max(phases @ miss**2, 0.05**2) - self._scatter)
+            self._scatter += 0.08 * (np.clip(phases @ miss**2, 0.05**2, 0.25**2) - self._scatter)
 
     def expect(self, ahead_s: float = 0.0) -> Beat:
         belief = _advance(self.belief, SPEED, JUMP, ahead_s, 1.0) if ahead_s else self.belief

@@ -1,4 +1,4 @@
-"""What one view of the C-arm shows apart from the vessels: its clutter, its landmarks and the table's moves."""
+"""What one view of the C-arm shows apart from the tree: contrast, clutter, landmarks and the table's moves."""
 
 from dataclasses import dataclass
 
@@ -6,18 +6,18 @@ import numpy as np
 
 from guidance.arrays import Floats, Ints
 from guidance.coronary.evidence import Clutter, Evidence
+from guidance.coronary.injection import ContrastGauge
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
-from guidance.imaging.attenuation import attenuation
-from guidance.imaging.patches import Patches, Readings, backdrop, band_pass, common_shift
+from guidance.imaging.attenuation import Attenuation, attenuation
+from guidance.imaging.patches import Patches, Readings, backdrop, band_pass, common_shift, without_lines
+from guidance.imaging.ridges import scale_space
 from guidance.messages import Frame
 
 SLOWEST_PAN_MM_S = 5.0  # breathing moves the background too, but more slowly
 SAME_ANGLE_DEG = 1.5
-FIRST_LOOK_S = 0.45  # injections start later than this after the pedal, as a rule
-CONTRAST_MM = 25.0  # of new line, above what this scene usually shows
-LONGEST_INJECTION_S = 10.0
 LANDMARK_PATIENCE_S = 8.0
+HEART_OFF_CENTRE_MM = 50.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,17 +27,19 @@ class Sight:
     frame: Frame
     camera: Camera
     evidence: Evidence
+    contrast: bool  # more is opaque than was at the start of the run
     delay_s: float  # after the first view's frame
     pan_mm: Floats  # since the last frame of this scene, in whichever run
     pan_mm_s: Floats
-    slack_mm: float  # how unsure the pan is
+    slack_mm: float  # how unsure the pan is; infinite if the scene is not recognised
     landmarks: Readings
     generation: Ints  # of each landmark
-    contrast: bool  # there are more new lines than clutter explains
 
 
 def turn_deg(a: Geometry, b: Geometry) -> float:
     """How far the arm has turned between two geometries; infinite if the picture's scale or layout differs."""
+    if a == b:
+        return 0.0
     assert a.source_detector_mm and b.source_detector_mm
     layout = ("pixel_mm", "flip_columns", "flip_rows", "centre_px", "source_isocentre_mm")
     if any(getattr(a, name) != getattr(b, name) for name in layout):
@@ -52,76 +54,83 @@ class Scene:
     def __init__(self, frame: Frame) -> None:
         self.geometry, self.shape = frame.geometry, frame.pixels.shape
         self._camera = frame.geometry.camera(*self.shape)
-        self._pictured = frame.geometry  # when the landmarks were chosen
-        self._clutter: Clutter | None = None
+        self._open(self._image(frame))
+
+    def _open(self, image: Attenuation) -> None:
+        self._clutter, self._patches, self.gauge = Clutter(image), Patches(2 * image.pixel_mm), ContrastGauge()
+        self._pictured = self.geometry  # when the landmarks were chosen
+        self._binning = image.binning
         self._backdrop: Floats | None = None
-        self._usual_fresh_mm = self._age_s = self._contrast_s = 0.0
+
+    def _image(self, frame: Frame) -> Attenuation:
+        assert self.geometry.source_isocentre_mm
+        return attenuation(frame.pixels, self.geometry.source_isocentre_mm / self._camera.focal_px)
 
     def see(self, frame: Frame, delay_s: float, step_s: float | None, breath: float | None) -> Sight:
         """`step_s` is None for the first frame of a run. `breath` is the respiration signal, in about millimetres."""
-        slack_mm, told_mm = 0.0, np.zeros(2)
-        assert frame.geometry.source_isocentre_mm
-        if frame.geometry != self.geometry:
-            camera = frame.geometry.camera(*self.shape)
-            # The heart may lie some centimetres from the isocentre that it turns about.
-            slack_mm = 50 * np.radians(turn_deg(self.geometry, frame.geometry))
-            if frame.geometry.table_mm != self.geometry.table_mm:
-                centre = self._camera.source_mm + frame.geometry.source_isocentre_mm * self._camera.beam
-                told_mm = (camera.project(centre) - self._camera.project(centre)) * camera.pixel_mm(centre)
-            self.geometry, self._camera = frame.geometry, camera
-        image = attenuation(frame.pixels, frame.geometry.source_isocentre_mm / self._camera.focal_px)
-        if self._clutter is None or self._image_shape != image.values.shape:
-            self._clutter, self._backdrop, self._image_shape = Clutter(image), None, image.values.shape
-        evidence = Evidence(image, self._clutter)
+        told_mm, slack_mm = self._move_to(frame.geometry)
+        image = self._image(frame)
+        if image.binning != self._binning:
+            self._open(image)
+            slack_mm = 10.0
+        evidence = Evidence(image, self._clutter, scale_space(image))
         level = evidence.levels[1]
-        band, behind = band_pass(level.smooth), backdrop(level.smooth)
-
+        plain = without_lines(level.smooth)
+        behind = backdrop(plain)
         pan_mm, unsure_mm = self._pan(behind, level.pixel_mm, step_s)
-        self._clutter.shift_mm += pan_mm
-        if self._backdrop is None:
-            self._patches = Patches(level.pixel_mm)
-        if step_s is None:
-            self._age_s = self._contrast_s = 0.0
-            self._clutter.frames = min(self._clutter.frames, 3 if unsure_mm < 5 else 0)
-        if unsure_mm >= 5 or turn_deg(self._pictured, self.geometry) > SAME_ANGLE_DEG:
-            self._patches.unseen_s[:] = np.inf
         self._backdrop = behind
-        contrast = evidence.fresh_mm.sum() > CONTRAST_MM + 1.5 * self._usual_fresh_mm
-        stale = self._patches.unseen_s > LANDMARK_PATIENCE_S
+        self._clutter.shift_mm += pan_mm
+        if step_s is None:
+            self.gauge = ContrastGauge()
+            self._clutter.frames = min(self._clutter.frames, 3 if np.isfinite(unsure_mm) else 0)
+        contrast = self.gauge.read(level.smooth - plain, level.pixel_mm) and frame.live
+
+        if np.isinf(unsure_mm) or turn_deg(self._pictured, self.geometry) > SAME_ANGLE_DEG:
+            self._patches.unseen_s[:] = np.inf
+        band, stale = band_pass(level.smooth), self._patches.unseen_s > LANDMARK_PATIENCE_S
+        self._patches.carry(pan_mm)
         if stale.all() or (stale.sum() > 4 and not contrast):
             self._patches.renew(band, stale)
             self._pictured = self.geometry if stale.all() else self._pictured
-        landmarks = self._patches.read(band, pan_mm * ~stale[:, None], step_s or 0.2)
+        patches = self._patches.read(band, step_s or 0.2)
         # The respiration signal joins the patches as one more landmark, which moves along one axis.
         heard = np.eye(2) * (0 if breath is None else 10)
-        landmarks = Readings(np.r_[landmarks.position_mm, [[breath or 0, 0]]], np.r_[landmarks.information, [heard]])
-        generation = np.r_[self._patches.generation, 1]
-        # A move that the geometry reports is already in the camera.
         return Sight(
-            frame,
-            self._camera,
-            evidence,
-            delay_s,
-            pan_mm - told_mm,
-            pan_mm / (step_s or np.inf),
-            slack_mm + unsure_mm,
-            landmarks,
-            generation,
-            bool(contrast),
+            frame=frame,
+            camera=self._camera,
+            evidence=evidence,
+            contrast=contrast,
+            delay_s=delay_s,
+            pan_mm=pan_mm - told_mm,  # a move that the geometry reports is already in the camera
+            pan_mm_s=pan_mm / (step_s or np.inf),
+            slack_mm=slack_mm + (unsure_mm if step_s is None or np.isfinite(unsure_mm) else 0),
+            landmarks=Readings(
+                np.r_[patches.position_mm, [[breath or 0, 0]]], np.r_[patches.information, [heard]] * frame.live
+            ),
+            generation=np.r_[self._patches.generation, 1],
         )
 
     def settle(self, sight: Sight, vessels_seen: bool, step_s: float) -> None:
         """Once the tracker has had its say: a frame without contrast shows what the clutter is."""
-        assert self._clutter
-        self._age_s += step_s
-        self._contrast_s = self._contrast_s + step_s if sight.contrast else 0.0
-        if vessels_seen:
-            if self._age_s < FIRST_LOOK_S:  # the run began with the vessels filled
-                self._clutter.forget()
-        elif self._age_s < FIRST_LOOK_S or not 0 < self._contrast_s < LONGEST_INJECTION_S:
-            if self._age_s > FIRST_LOOK_S:
-                self._usual_fresh_mm += min(step_s, 1) * (sight.evidence.fresh_mm.sum() - self._usual_fresh_mm)
+        if vessels_seen and not sight.contrast and self.gauge.unproven:
+            self._clutter.forget()  # the run began with the vessels filled
+            self.gauge.began_filled()
+        self.gauge.adapt(vessels_seen, step_s)
+        if not vessels_seen and self.gauge.dry and sight.frame.live:
             self._clutter.learn(sight.evidence, step_s)
+
+    def _move_to(self, geometry: Geometry) -> tuple[Floats, float]:
+        """The shift in the image that the geometry itself reports, and how far a turn may have moved the heart."""
+        told_mm = np.zeros(2)
+        if geometry == self.geometry:
+            return told_mm, 0.0
+        assert geometry.source_isocentre_mm
+        camera, turned_deg = geometry.camera(*self.shape), turn_deg(self.geometry, geometry)
+        if geometry.table_mm != self.geometry.table_mm:
+            centre = self._camera.source_mm + geometry.source_isocentre_mm * self._camera.beam
+            told_mm = (camera.project(centre) - self._camera.project(centre)) * camera.pixel_mm(centre)
+        self.geometry, self._camera = geometry, camera
+        return told_mm, HEART_OFF_CENTRE_MM * np.radians(turned_deg)
 
     def _pan(self, behind: Floats, pixel_mm: float, step_s: float | None) -> tuple[Floats, float]:
         """The table's move since the last frame, and its uncertainty."""
@@ -130,7 +139,7 @@ class Scene:
         if step_s is None:
             shift_px, correlation = common_shift(self._backdrop, behind, min(behind.shape) // 5)
             moved = np.hypot(*shift_px) * pixel_mm > 2  # less is the breath
-            return shift_px * pixel_mm * moved, 0.7 + moved if correlation > 0.35 else np.inf
+            return shift_px * pixel_mm * moved, 0.7 + moved if correlation > 0.3 else np.inf
         shift_px, correlation = common_shift(self._backdrop, behind, int(np.clip(70 * step_s / pixel_mm, 3, 12)))
         distance_mm = np.hypot(*shift_px) * pixel_mm
         if correlation < 0.2:

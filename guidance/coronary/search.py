@@ -17,7 +17,7 @@ SHAPES = 14  # drawn anew from the prior for each frame, so a search that goes o
 PLACES = 4
 FITS = 3
 PLACE_RADIUS_MM = 8.0
-ELASTIC_MM = 2.8
+ELASTIC_MM = 3.5
 START_RADIUS_MM = 15.0
 
 
@@ -59,7 +59,7 @@ def search(
 
 def _root(expected: Expectation) -> Floats:
     """Turns unit normal rows into departures of shape; the first two coefficients, a plain shift, are searched."""
-    return np.linalg.cholesky(expected.covariance[2:, 2:]).T
+    return np.linalg.cholesky(expected.surprised.covariance[2:, 2:]).T
 
 
 def _places(

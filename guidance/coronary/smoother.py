@@ -12,13 +12,17 @@ from guidance.coronary.projection import Projection, VesselMeasurement
 from guidance.estimation.window import Measurement, Transition, Window
 
 WINDOW_FRAMES = 3
+SAY = 0.3
 
 
 class Prediction:
     """The next frame as a solved window foresees it. Nothing changes until `commit`."""
 
-    def __init__(self, window: Window, transition: Transition, beat: state.Beat, model: MotionModel) -> None:
+    def __init__(
+        self, window: Window, transition: Transition, beat: state.Beat, model: MotionModel, liveliness: float = 1.0
+    ) -> None:
         self.window, self.transition, self.beat, self._model = window, transition, beat, model
+        self._liveliness = liveliness
         self.state = transition.matrix @ window.newest + transition.offset
         self.covariance = transition.matrix @ window.frame_covariance() @ transition.matrix.T + transition.noise
 
@@ -31,15 +35,16 @@ class Prediction:
         # While the phase is unknown the harmonics cannot be placed, and count as this frame's own.
         fields = model.fields(window.shared)[HARMONICS] ** 2
         unplaced = (1 - self.beat.certainty**2) / 2 @ (fields.mean(axis=2) + model.field_variance[HARMONICS])
-        rest_variance = np.repeat(model.rest_variance + unplaced, 2)
+        rest_variance = np.repeat(self._liveliness * model.rest_variance + unplaced, 2)
         # The product of two unknowns, which a first-order prediction leaves out, matters until a beat has been seen.
         product = np.repeat(model.field_variance[SYSTOLE], 2) * self.covariance[state.CONTRACTION, state.CONTRACTION]
         covariance[np.diag_indices_from(covariance)] += rest_variance + 0.5 * product
         return Expectation(projection, mean, covariance, rest_variance, with_state)
 
-    def vessels(self, expected: Expectation, fit: Fit, delay_s: float) -> VesselMeasurement:
+    def vessels(self, fit: Fit, delay_s: float) -> VesselMeasurement:
+        expected = fit.expected
         return VesselMeasurement(
-            expected.projection, self.beat, delay_s, fit.information, fit.potential, expected.rest_variance
+            expected.projection, self.beat, delay_s, SAY * fit.information, SAY * fit.potential, expected.rest_variance
         )
 
     def commit(self, measurements: Sequence[Measurement], guess: Floats) -> None:
@@ -56,10 +61,10 @@ class Prediction:
         return self.state[index] + (self.window.newest[index] - self.state[index]) / gain, after / gain
 
 
-def standing(window: Window, beat: state.Beat, model: MotionModel) -> Prediction:
+def standing(window: Window, beat: state.Beat, model: MotionModel, liveliness: float) -> Prediction:
     """The newest frame itself, as a prediction of no time at all."""
     still = Transition(np.eye(state.SIZE), np.zeros(state.SIZE), np.zeros((state.SIZE, state.SIZE)))
-    return Prediction(window, still, beat, model)
+    return Prediction(window, still, beat, model, liveliness)
 
 
 def new_window(mean: Floats, information: Floats) -> Window:

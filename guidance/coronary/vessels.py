@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from guidance.arrays import Floats, Ints, Mask
 from guidance.coronary.naming import sides
+from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Tree
 from guidance.records import Anatomy, AnatomyBranch
 
@@ -62,7 +64,9 @@ class Vessels:
         usual = np.interp(self.to_points(self.along_mm), (0, 150), USUAL_RADIUS_MM)
         pairs = list(zip(branches, self.spans, strict=True))
         radius = np.concatenate([usual[span] if b.radius_mm is None else b.radius_mm for b, span in pairs])
-        self.radius_mm = np.clip(radius[self.nodes], 0.35, 3.5)
+        self.point_radius_mm = np.clip(radius, 0.35, 3.5)
+        self.radius_mm = self.point_radius_mm[self.nodes]
+        self.length_mm = np.concatenate([self._own_length_mm(index) for index in range(len(branches))])
         self.inferred = np.concatenate(
             [np.zeros(len(b.points_mm), bool) if b.inferred is None else b.inferred for b in branches]
         )
@@ -79,6 +83,16 @@ class Vessels:
         for node, parent in enumerate(self.parent):
             if parent >= 0:
                 self.along_mm[node] = self.along_mm[parent] + np.linalg.norm(at[node] - at[parent])
+
+    def _own_length_mm(self, index: int) -> Floats:
+        """The length of vessel that each of a branch's points stands for, less what lies inside its parent."""
+        branch, radius_mm = self.tree.branches[index], self.point_radius_mm[self.spans[index]]
+        length_mm = np.gradient(arc_length(branch.points_mm))
+        if branch.parent < 0:
+            return length_mm
+        span = self.spans[branch.parent]
+        outside_mm = (cdist(branch.points_mm, self.points_mm[span]) - self.point_radius_mm[span]).min(axis=1)
+        return length_mm * np.clip(0.5 + outside_mm / (2 * radius_mm), 0, 1)
 
     def part(self, groups: frozenset[int]) -> Part:
         if groups not in self._parts:

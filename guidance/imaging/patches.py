@@ -25,9 +25,14 @@ def band_pass(image: Floats) -> Floats:
     return image - cv2.blur(cv2.blur(image, (11, 11)), (11, 11))
 
 
-def backdrop(image: Floats) -> Floats:
-    """What lies behind the vessels and catheters, clipped so that area counts for more than contrast."""
-    band = band_pass(cv2.morphologyEx(image, cv2.MORPH_OPEN, np.ones((7, 7), np.uint8)))
+def without_lines(image: Floats) -> Floats:
+    """What lies behind the vessels and catheters."""
+    return cv2.morphologyEx(image, cv2.MORPH_OPEN, np.ones((7, 7), np.uint8))
+
+
+def backdrop(plain: Floats) -> Floats:
+    """An image without lines, made fit for `common_shift`: clipped, so that area counts for more than contrast."""
+    band = band_pass(plain)
     limit = 1.5 * float(np.abs(band[::3, ::3]).mean()) + 1e-9
     return np.clip(band, -limit, limit, out=band)
 
@@ -80,9 +85,11 @@ class Patches:
                 self.generation[index] += 1
             self.unseen_s[index] = 0
 
-    def read(self, band: Floats, pan_mm: Floats, step_s: float) -> Readings:
+    def carry(self, pan_mm: Floats) -> None:
         self.home_px += pan_mm / self.pixel_mm
         self._at_px += pan_mm / self.pixel_mm
+
+    def read(self, band: Floats, step_s: float) -> Readings:
         information = _follow(band, self._pictures, self._at_px, self.home_px, SEARCH_PX + 3 * (step_s > 0.1))
         self.unseen_s = np.where(information[:, 0, 0] > 0, 0, self.unseen_s + step_s)
         return Readings(self._at_px * self.pixel_mm, information / self.pixel_mm**2)
