@@ -53,9 +53,7 @@ def track(
     start: Starts = None,
     mesh_axes: MeshAxes = None,
     undistort: Tables = None,
-    world_units: Cameras = Annotated[list[Path] | None, _option("FILE", "A calibrated camera. One for each view.", "X-ray")]
-BrightBone = Annotated[bool, typer.Option("--bright-bone", help="Bone is white, not dark.", rich_help_panel="X-ray")]
-WorldUnits = None,
+    world_units: WorldUnits = None,
     bright_bone: BrightBone = False,
     fps: Annotated[float | None, _option("N", "Frames a second, in place of the files' own timing.", "X-ray")] = None,
     video: Annotated[Path | None, _option("FILE.mp4", "The frames with the outlines on them.", "Results")] = None,
