@@ -19,7 +19,7 @@ class Method(StrEnum):
 
 
 def landmarks(
-    ct: Annotated[Path, typer.Argument(help="One CT, or a folder with a volume or DICOM folder for each phase.")],
+    ct: Annotated[Path, typer.Argument(help="One CT, a 4D NIfTI, or a folder with a CT for each phase.")],
     atlases: Annotated[Path, typer.Option(help="A folder of 3 or more CTs, each with a mesh of the same name.")],
     out: NewFolder,
 ) -> None:
@@ -29,32 +29,30 @@ def landmarks(
     """
     import numpy as np
 
-    from guidance.coronary.population.cycle import HeartCycle
+    from guidance.coronary.population.cycle import HeartCycle, from_r_wave
     from guidance.coronary.population.landmarks import find_landmarks
     from guidance.coronary.population.registration import NoHeart, require_elastix
     from guidance.formats.folders import new_folder
     from guidance.formats.hearts import write_cycle
     from guidance.formats.meshes import write_mesh
-    from guidance.formats.scans import read_atlases, scan_phases
-    from guidance.formats.volumes import read_volume
+    from guidance.formats.scans import open_scan, read_atlases
     from guidance.geometry.mesh import Mesh
 
     require_elastix()
-    phases, known = scan_phases(ct), read_atlases(atlases)
-    paths = phases.paths if phases else [ct]
-    with new_folder(out) as folder, bar("Registering", len(known) + len(paths) - 1) as advance:
+    scan, known = open_scan(ct), read_atlases(atlases)
+    with new_folder(out) as folder, bar("Registering", len(known) + scan.phases - 1) as advance:
         try:
-            found = find_landmarks(map(read_volume, paths), known, advance)
+            found = find_landmarks(scan.volumes, known, advance)
         except NoHeart as refusal:
             raise Refusal(f"{ct}: {refusal}") from None
         spread = {"spread_mm": np.sqrt(found.covariances_mm2.trace(axis1=1, axis2=2))}
         faces = known[0].mesh.faces
-        if phases:
-            write_cycle(folder, HeartCycle(str(ct), phases.from_r_wave(found.points_mm), faces), spread)
+        if scan.phases > 1:
+            write_cycle(folder, HeartCycle(str(ct), from_r_wave(found.points_mm, scan.start), faces), spread)
         else:
             write_mesh(folder / "heart.ply", Mesh(found.points_mm[0], faces), spread)
     median_mm, most_mm = np.quantile(spread["spread_mm"], [0.5, 1])
-    note(f"{out}: the atlases scatter by {median_mm:.1f} mm at the median landmark and {most_mm:.1f} mm at most")
+    note(f"{out}: {scan.phases} phases; the atlases scatter by {median_mm:.1f} mm typically, {most_mm:.1f} mm at most")
 
 
 def train(

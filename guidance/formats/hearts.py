@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.population.cycle import PHASES, HeartCycle
+from guidance.coronary.population.cycle import PHASES, HeartCycle, from_r_wave
 from guidance.coronary.population.hearts import MIN_HEARTS, Population, check_landmarks
 from guidance.errors import Refusal
 from guidance.formats.meshes import MESH_SUFFIXES, read_mesh, write_mesh
@@ -31,7 +31,8 @@ def read_cycle(folder: Path) -> HeartCycle:
     paths, meshes = phases.paths, [read_heart(path) for path in phases.paths]
     for mesh, path in zip(meshes[1:], paths[1:], strict=True):
         check_landmarks(mesh, str(path), meshes[0], str(paths[0]))
-    return HeartCycle(str(folder), phases.from_r_wave(np.array([mesh.vertices_mm for mesh in meshes])), meshes[0].faces)
+    points_mm = from_r_wave(np.array([mesh.vertices_mm for mesh in meshes]), phases.start)
+    return HeartCycle(str(folder), points_mm, meshes[0].faces)
 
 
 def read_cycles(folders: Sequence[Path]) -> Iterator[HeartCycle]:

@@ -7,8 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from guidance.arrays import Floats
-from guidance.coronary.population.cycle import periodic
 from guidance.errors import Refusal
 
 MIN_PHASES = 5
@@ -42,15 +40,15 @@ class Phases:
             raise Refusal(f"{folder}: its phases are not evenly spaced")
         return cls([found[number] for number in numbers], start / 100, counted)
 
-    def from_r_wave(self, values: Floats) -> Floats:
-        """A value for each path, resampled to begin at the R wave."""
-        return periodic(values, np.arange(len(values)) / len(values) - self.start)
+
+def check_count(path: Path, phases: int) -> None:
+    if phases < MIN_PHASES:
+        raise Refusal(f"{path}: it holds {phases} phases, and a beat needs at least {MIN_PHASES}")
 
 
 def _numbered(folder: Path, paths: list[Path]) -> dict[float, Path]:
     """By the last number that is not the same in all their names."""
-    if len(paths) < MIN_PHASES:
-        raise Refusal(f"{folder}: it holds {len(paths)} phases, and a beat needs at least {MIN_PHASES}")
+    check_count(folder, len(paths))
     numbers = [[float(text) for text in re.findall(r"\d+(?:\.\d+)?", path.name)][::-1] for path in paths]
     if [] in numbers:
         raise Refusal(f"{paths[numbers.index([])]}: its name has no number to give its phase")

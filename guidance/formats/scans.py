@@ -1,19 +1,40 @@
-"""Cardiac CT as the landmark search takes it: a folder of phases, and a folder of atlases."""
+"""Cardiac CT as the landmark search takes it: a scan's phases, and a folder of atlases."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from guidance.coronary.population.landmarks import MIN_ATLASES, Atlas
 from guidance.errors import Refusal
 from guidance.formats.hearts import read_heart
 from guidance.formats.meshes import MESH_SUFFIXES
-from guidance.formats.phases import Phases
-from guidance.formats.volumes import VOLUME_SUFFIXES, read_volume
+from guidance.formats.phases import Phases, check_count
+from guidance.formats.reading import refusing
+from guidance.formats.volumes import NIFTI_SUFFIXES, VOLUME_SUFFIXES, read_volume
+from guidance.formats.volumes.research import read_nifti
+from guidance.geometry.volume import Volume
 
 
-def scan_phases(path: Path) -> Phases | None:
-    """The phases in a folder, each a volume or a DICOM folder; None for a single CT."""
-    volumes = _volumes(path) if path.is_dir() else []
-    return Phases.among(path, volumes) if len(volumes) > 1 else None
+@dataclass(frozen=True)
+class Scan:
+    volumes: Iterator[Volume]  # read as they are needed
+    phases: int
+    start: float = 0.0  # the share of the beat at which the first lies
+
+
+def open_scan(path: Path) -> Scan:
+    """One CT, a 4D NIfTI, or a folder with a volume or a DICOM folder for each phase."""
+    if path.is_dir() and len(paths := _volumes(path)) > 1:
+        phases = Phases.among(path, paths)
+        return Scan(map(read_volume, phases.paths), len(paths), phases.start)
+    if path.name.lower().endswith(NIFTI_SUFFIXES):
+        with refusing(path, "a volume"):
+            whole = read_nifti(path)
+        if whole.values.ndim == 4:
+            count = whole.values.shape[3]
+            check_count(path, count)
+            return Scan((replace(whole, values=whole.values[..., phase]) for phase in range(count)), count)
+    return Scan(iter([read_volume(path)]), 1)
 
 
 def read_atlases(folder: Path) -> list[Atlas]:

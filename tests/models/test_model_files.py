@@ -3,6 +3,7 @@ import json
 import zipfile
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,6 +13,7 @@ from guidance.formats.hearts import read_cycle, read_population
 from guidance.formats.meshes import write_mesh
 from guidance.formats.models import StoredModel, read_model, write_model
 from guidance.formats.phases import Phases
+from guidance.formats.scans import open_scan
 from guidance.geometry.mesh import Mesh
 from tests.models.conftest import cycle_of
 
@@ -129,3 +131,13 @@ def test_phases_that_begin_at_5_per_cent_are_moved_to_the_r_wave(tmp_path, suffi
     for percent in range(5, 100, 10):
         write_mesh(tmp_path / f"{percent}{suffix}", Mesh(cycle.points_mm[percent // 5], cycle.faces))
     assert_allclose(read_cycle(tmp_path).ventricle_ml(), cycle.ventricle_ml()[::2], rtol=0.04)
+
+
+def test_a_4d_nifti_is_read_as_its_phases(tmp_path):
+    values = np.random.default_rng(0).integers(500, size=(4, 5, 6, 7), dtype=np.int16)
+    for name, phases in (("whole", 7), ("short", 3), ("still", 1)):
+        nibabel.Nifti1Image(values[..., :phases], np.eye(4)).to_filename(tmp_path / f"{name}.nii.gz")
+    assert_array_equal(np.stack([phase.values for phase in open_scan(tmp_path / "whole.nii.gz").volumes], -1), values)
+    assert open_scan(tmp_path / "still.nii.gz").phases == 1
+    with pytest.raises(Refusal, match=r"short\.nii\.gz: it holds 3 phases"):
+        open_scan(tmp_path / "short.nii.gz")

@@ -69,6 +69,11 @@ def periodic(values: Floats, times: Floats | float) -> Floats:
     return np.tensordot(weights(times), values, 1)
 
 
+def from_r_wave(values: Floats, start: float) -> Floats:
+    """Values at even times that begin at this share of the beat, resampled to begin at 0."""
+    return periodic(values, np.arange(len(values)) / len(values) - start)
+
+
 def standard_phase(time: float, systole: float) -> float:
     """A share of the beat, as scanners give it, on the scale where end-systole is at 0.4."""
     return float(np.interp(time, [0, systole, 1], [0, END_SYSTOLE, 1]))

@@ -69,7 +69,9 @@ def leave_one_out(shapes_mm: Floats, motions_mm: Floats, executor: Executor | No
 
 def _errors_without(shapes: Floats, motions: Floats, heart: int) -> list[float]:
     others = np.delete(shapes, heart, axis=0), np.delete(motions, heart, axis=0)
-    return [best_fit_error(*motion_model(kind, *others, shapes[heart]), motions[heart]) for kind in KINDS]
+    models = {kind: motion_model(kind, *others, shapes[heart]) for kind in KINDS if kind != "predicted"}
+    models["predicted"] = models["conditional"][0], models["mean"][1]  # the same regression, without the modes
+    return [best_fit_error(*models[kind], motions[heart]) for kind in KINDS]
 
 
 def _modes(offsets: Floats) -> Floats:
