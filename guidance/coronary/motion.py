@@ -8,7 +8,6 @@ window's shared block; the weights that multiply them, and `rest`, belong to a f
 """
 
 import numpy as np
-from scipy.linalg import eigh
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
@@ -25,13 +24,14 @@ FIELD_MODES = (52, 26, 10, 10, 6, 6, 4)
 KERNELS_MM = {
     "basis": {40: 2.0, 15: 1.3, 7: 0.7},
     "mismatch": {40: 1.3, 15: 0.8, 7: 0.4},
-    "systole": {200: 1.8, 45: 2.0, 18: 1.0},
+    "systole": {200: 1.8, 40: 2.0, 15: 0.9},
     "first harmonic": {200: 0.8, 40: 0.6},
     "second harmonic": {200: 0.45, 40: 0.3},
-    "breathing": {120: 0.22},
+    "breathing": {200: 0.2, 40: 0.08},
     "surprise": {200: 1.0, 40: 1.8, 15: 1.1, 7: 0.4},
     "rest": {200: 0.25, 40: 0.3, 15: 0.25, 7: 0.18},
 }
+DETOUR = {"ct": 0.0, "angiogram": 0.1}
 POSTURE_RAD = np.radians(6.0)
 STRAIN, SYSTOLIC_STRAIN = 0.02, 0.03
 BREATH_DIRECTION = np.array([0, -0.25, -1.0])  # 4.9 mm down and 1.3 mm forward (Shechter 2004, IEEE TMI 23:1046)
@@ -48,11 +48,17 @@ def harmonics(phase: float | Floats) -> Floats:
 class MotionModel:
     def __init__(self, vessels: Vessels, trained: TreeMotion | None = None) -> None:
         self._at = vessels.points_mm[vessels.nodes] - vessels.points_mm.mean(axis=0)
-        self._squared_mm = cdist(self._at, self._at, "sqeuclidean")
-        if vessels.source == "angiogram":
-            # Vessels that cross in a picture lie apart in the chest, and the tree is all that tells of it.
-            self._squared_mm += 0.15 * _squared_detour_mm(vessels, self._squared_mm)
-        self.node_basis = self._smoothest_functions()
+        squared_mm = cdist(self._at, self._at, "sqeuclidean")
+        # Branches that pass each other lie on different walls, or in a roadmap at different depths, and move apart.
+        squared_mm += DETOUR[vessels.source] * _squared_detour_mm(vessels, squared_mm)
+        reaches = {reach for kernel in KERNELS_MM.values() for reach in kernel}
+        grams = {reach: np.exp(np.maximum(squared_mm / (-2 * reach**2), -30), dtype=np.float32) for reach in reaches}
+        self.node_basis = self._smoothest_functions(
+            sum(size**2 * grams[reach] for reach, size in KERNELS_MM["basis"].items())
+        )
+        self._unit_kernels = {
+            reach: _positive(self.coefficients(self.coefficients(gram).T)) for reach, gram in grams.items()
+        }
         self.basis = np.column_stack([vessels.to_points(column) for column in self.node_basis.T])
         self.modes = self.basis.shape[1]
         self.sizes = 3 * np.minimum(FIELD_MODES, self.modes)
@@ -86,25 +92,22 @@ class MotionModel:
         flat = fields.reshape(*fields.shape[:-2], 3 * self.modes)
         return np.concatenate([flat[..., field, :size] for field, size in enumerate(self.sizes)], axis=-1)
 
-    def _gram(self, name: str) -> Floats:
-        return np.sum(
-            [size**2 * np.exp(self._squared_mm / (-2 * reach**2)) for reach, size in KERNELS_MM[name].items()], 0
-        )
-
     def _kernel(self, name: str) -> Floats:
-        return self.coefficients(self.coefficients(self._gram(name)).T)
+        """The covariance of one axis's coefficients."""
+        return np.sum([size**2 * self._unit_kernels[reach] for reach, size in KERNELS_MM[name].items()], axis=0)
 
-    def _smoothest_functions(self) -> Floats:
+    def _smoothest_functions(self, gram: Floats) -> Floats:
         """The constant, the linear functions, then the kernel's eigenfunctions; each has unit RMS over the nodes."""
         count = len(self._at)
         directions, spread, _ = np.linalg.svd(self._at - self._at.mean(axis=0), full_matrices=False)
         affine = np.c_[np.full(count, count**-0.5), directions[:, spread > 1e-3 * spread[0]]]
-        others = min(FIELD_MODES[MISMATCH], count // 2) - affine.shape[1]
-        if others <= 0:
-            return affine * np.sqrt(count)
-        beyond = np.eye(count) - affine @ affine.T
-        smooth = eigh(beyond @ self._gram("basis") @ beyond, subset_by_index=(count - others, count - 1))[1]
-        return np.c_[affine, smooth[:, ::-1]] * np.sqrt(count)
+        others = max(min(FIELD_MODES[MISMATCH], count // 2) - affine.shape[1], 0)
+        # Subspace iteration, since a roadmap builds this between two frames.
+        span = np.random.default_rng(0).normal(size=(count, min(others + 12, count - affine.shape[1])))
+        for _ in range(2):
+            span = np.linalg.qr(np.c_[affine, gram @ span])[0][:, affine.shape[1] :]
+        smooth = span @ np.linalg.eigh(span.T @ gram @ span)[1][:, ::-1]
+        return np.c_[affine, smooth[:, :others]] * np.sqrt(count)
 
     def _prior(self, vessels: Vessels, trained: TreeMotion | None) -> tuple[Floats, Floats]:
         count = len(self.sizes)
@@ -165,6 +168,12 @@ class MotionModel:
         fields = np.einsum("ft,stkc->sfkc", np.linalg.solve(design.T @ design + penalty, design.T), spatial)
         fields[:, MISMATCH] = 0  # CAPTURED_AT accounts for the offset
         return np.concatenate([fields, np.zeros_like(fields[:, :1])], axis=1)
+
+
+def _positive(covariance: Floats) -> Floats:
+    """A kernel of distances through a tree can have small negative eigenvalues."""
+    values, vectors = np.linalg.eigh(covariance)
+    return (vectors * np.maximum(values, 0)) @ vectors.T
 
 
 def _squared_detour_mm(vessels: Vessels, squared_mm: Floats) -> Floats:

@@ -28,6 +28,7 @@ class Sight:
     camera: Camera
     evidence: Evidence
     contrast: bool  # more is opaque than was at the start of the run
+    rise: float  # by how much
     delay_s: float  # after the first view's frame
     pan_mm: Floats  # since the last frame of this scene, in whichever run
     pan_mm_s: Floats
@@ -100,6 +101,7 @@ class Scene:
             camera=self._camera,
             evidence=evidence,
             contrast=contrast,
+            rise=self.gauge.rise,
             delay_s=delay_s,
             pan_mm=pan_mm - told_mm,  # a move that the geometry reports is already in the camera
             pan_mm_s=pan_mm / (step_s or np.inf),
