@@ -53,10 +53,9 @@ def batch(*arguments):
     return started("guidance", "batch", *arguments)
 
 
-def until(condition):
-    deadline = time.monotonic() + 200
+def until(condition, process):
     while not (value := condition()):
-        assert time.monotonic() < deadline
+        assert process.poll() is None, process.stdout.read()
         time.sleep(0.005)
     return value
 
@@ -132,13 +131,15 @@ def test_results_in_the_archive_are_not_a_study_and_may_not_lie_in_one(archive):
 def test_it_resumes_after_an_interruption_and_outlives_a_killed_worker(archive, tmp_path):
     folder, out = archive(*"abcdef"), tmp_path / "out"
     with batch(folder, "--out", out, "--workers", 1) as process:
-        until((out / ".batch/b/receipt.json").exists)
+        until((out / ".batch/b/receipt.json").exists, process)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate()[0]  # which returns only once the workers have gone too
     assert not (out / "f.jsonl").exists()
     (folder / "a/run-00.dcm").write_bytes(b"")
     with batch(folder, "--out", out, "--workers", 1) as process:
-        os.kill(until(lambda: (out / ".batch/d").exists() and writer_among(children(process), out)), signal.SIGKILL)
+        os.kill(
+            until(lambda: (out / ".batch/d").exists() and writer_among(children(process), out), process), signal.SIGKILL
+        )
         process.communicate()
     assert [results(out)[name] for name in "abef"] == ["failed", "unchanged", "tracked", "tracked"]
     assert len({(out / f"{name}.jsonl").read_bytes() for name in "bcdef"}) == 1
@@ -157,7 +158,7 @@ def test_a_dask_cluster_finishes_although_a_worker_is_killed(archive, tmp_path):
         worker = "dask", "worker", address, "--host", "127.0.0.1", "--no-nanny", "--nthreads", 1, *loopback
         workers = [running.enter_context(started(*worker, "--local-directory", tmp_path)).pid for _ in range(2)]
         process = running.enter_context(batch(folder, "--out", out, "--scheduler", address))
-        os.kill(until(lambda: writer_among(workers, out)), signal.SIGKILL)
+        os.kill(until(lambda: writer_among(workers, out), process), signal.SIGKILL)
         printed = process.communicate()[0]
     assert process.returncode == 0, printed
     assert len(results(out)) == 4 and len({(out / f"{name}.jsonl").read_bytes() for name in "abcd"}) == 1
