@@ -10,6 +10,7 @@ from scipy.linalg import block_diag
 from benchmarks.common import main, median_ms, table
 from benchmarks.femurs import ENDS, femurs
 from guidance.arrays import Floats, Ints
+from guidance.bone.training import train
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import best_fit, transform
 from guidance.models.alignment import aligned
@@ -18,6 +19,7 @@ from guidance.models.quality import quality
 from guidance.models.shape import ShapeModel
 from guidance.models.widening import widened
 
+NOISE_MM = 1.0
 ACROSS_MM, ALONG_MM = 0.5, 2.0  # a landmark is easier to place on the surface than along it
 
 
@@ -66,25 +68,27 @@ def _coverage(shared: Path, end: str) -> None:
     for out in held_out(len(people), people):
         known = aligned(bones.shapes_mm[~out])
         plain, wide = ShapeModel.fit(known), widened(known, np.array(people)[~out])
-        thesis = _with_thesis_residual(plain)
+        models = _with_thesis_residual(plain), wide, train(known, bones.faces)
         normals = Mesh(plain.mean, bones.faces).normals
-        roots = ALONG_MM * np.eye(3) + (ACROSS_MM - ALONG_MM) * normals[:, :, None] * normals[:, None]
-        noise = roots @ roots
-        informative = _most_informative(wide, noise, 10)
+        even = np.broadcast_to(NOISE_MM * np.eye(3), (len(normals), 3, 3))
+        sliding = ALONG_MM * np.eye(3) + (ACROSS_MM - ALONG_MM) * normals[:, :, None] * normals[:, None]
+        informative = _most_informative(wide, 10)
         for shape in bones.shapes_mm[out]:
             truth = transform(best_fit(shape, plain.mean), shape)
-            measured = truth + np.einsum("pij,pj->pi", roots, random.normal(size=truth.shape))
             anywhere = random.permutation(len(truth))
             adjacent = np.linalg.norm(truth - truth[anywhere[0]], axis=1).argsort()
-            trials = {"none": anywhere[:0]} | {f"{count} at random": anywhere[:count] for count in (3, 10, 30, 100)}
-            trials |= {"30 adjacent": adjacent[:30], "10 most informative": informative}
-            for name, seen in (trials | {"10 at random, pose unknown": anywhere[:10]}).items():
+            trials = {"none": (anywhere[:0], even)}
+            trials |= {f"{count} at random": (anywhere[:count], even) for count in (3, 10, 30, 100)}
+            trials |= {f"{count} that slide along the surface": (anywhere[:count], sliding) for count in (10, 100)}
+            trials |= {"30 adjacent": (adjacent[:30], even), "10 most informative": (informative, even)}
+            for name, (seen, roots) in (trials | {"10 at random, pose unknown": (anywhere[:10], even)}).items():
+                measured = truth[seen] + np.einsum("pij,pj->pi", roots[seen], random.normal(size=(len(seen), 3)))
                 method = ShapeModel.placed_on if "pose" in name else ShapeModel.condition
-                posteriors = [method(model, seen, measured[seen], noise[seen]) for model in (thesis, wide)]
+                posteriors = [method(model, seen, measured, (roots @ roots)[seen]) for model in models]
                 found[name].append([figure for model in posteriors for figure in _figures(model, truth, seen)])
     table(
-        f"{end}: 95% regions on {len(people)} real bones, each person left out (the thesis found them too small)",
-        ["points measured", "thesis's model: held, %", "error, mm", "widened model: held, %", "error, mm"],
+        f"{end}: % of points in their 95% regions, and RMS error; {len(people)} real bones, each person left out",
+        ["points measured", "thesis's model, %", "mm", "widened, %", "mm", "model build, %", "mm"],
         [[name, *np.mean(figures, axis=0).tolist()] for name, figures in found.items()],
     )
     curves = quality(bones.shapes_mm, people)
@@ -102,11 +106,11 @@ def _with_thesis_residual(model: ShapeModel) -> ShapeModel:
     return model.principal(count).with_residual(variances[count:].sum() / model.mean.size)
 
 
-def _most_informative(model: ShapeModel, noise: Floats, count: int) -> Ints:
+def _most_informative(model: ShapeModel, count: int) -> Ints:
     chosen = []
     for _ in range(count):
-        chosen.append(model.most_informative(np.trace(noise[0]) / 3))
-        model = model.condition(chosen[-1:], model.mean[chosen[-1:]], noise[chosen[-1:]])
+        chosen.append(model.most_informative(NOISE_MM**2))
+        model = model.condition(chosen[-1:], model.mean[chosen[-1:]], NOISE_MM**2)
     return np.array(chosen)
 
 

@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,10 +12,16 @@ from guidance.cli import model_build, model_hearts
 from guidance.cli.progress import bar, counted
 from guidance.errors import Refusal
 
+if TYPE_CHECKING:
+    from guidance.arrays import Floats, Ints
+    from guidance.models.shape import ShapeModel
+
 app = typer.Typer(name="model", help="Population models of shape and motion.", no_args_is_help=True)
 app.command()(model_build.build)
 for command in (model_hearts.landmarks, model_hearts.train, model_hearts.predict, model_hearts.simulate):
     app.command()(command)
+
+IMPLAUSIBLE_SD = 7.0
 
 
 @app.command()
@@ -143,7 +149,7 @@ def apply(
     if points:
         measured = read_measurements(points)
         try:
-            shape = shape.placed_on(*measured)
+            shape = _posterior(shape, *measured)
         except Refusal as refusal:
             raise Refusal(f"{points}: {refusal}") from None
         noise_mm2 = float(np.median(np.linalg.eigvalsh(measured[2])))
@@ -152,3 +158,14 @@ def apply(
     best = shape.most_informative(noise_mm2)
     print(f"95% regions reach {np.median(error95_mm):.1f} mm at the median point and {error95_mm.max():.1f} mm at most")
     print(f"measure next: point {best}, near {shape.mean[best].round(1).tolist()}")
+
+
+def _posterior(model: "ShapeModel", indices: "Ints", points_mm: "Floats", covariances: "Floats") -> "ShapeModel":
+    from scipy.special import chdtri
+
+    prior = model.posed_near(indices, points_mm, covariances)
+    # Twice what a Gaussian allows once in 10,000 times, since real people have heavier tails.
+    strange = prior.misfit(indices, points_mm, covariances) > 2 * chdtri(3 * len(indices) - 6, 1e-4)
+    if strange or abs(prior.coefficients(indices, points_mm, covariances)).max() > IMPLAUSIBLE_SD:
+        raise Refusal("the points fit no shape of this model; check their numbers, units, noise and side")
+    return prior.condition(indices, points_mm, covariances)

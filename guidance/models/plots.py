@@ -23,7 +23,7 @@ def plot_quality(curves: Quality, path: Path) -> None:
     panels = (
         ("Compactness", "variance held, %", 100 * curves.compactness),
         ("Generalisation", "left-out shape to its best fit, mm", curves.generalisation_mm),
-        ("Specificity", "random shape to nearest real one, mm", curves.specificity_mm),
+        ("Specificity", "sample to nearest real shape, mm", curves.specificity_mm),
     )
     figure = Figure(figsize=(11, 3.4), layout="constrained")
     for axes, (title, label, values) in zip(figure.subplots(1, 3), panels, strict=True):

@@ -15,7 +15,6 @@ from guidance.models.smooth import smooth_basis
 
 # A measurement said to be exact is taken to be this good, so that it can be whitened like any other.
 EXACT_MM2 = 1e-12
-IMPLAUSIBLE_SD = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +60,7 @@ class ShapeModel:
                 once = self.condition(indices[first], points[first], noise[first])
                 return once.condition(indices[~first], points[~first], noise[~first])
 
-        whiten, root, coefficients = self._solve(indices, points, noise)
+        whiten, root, coefficients, _ = self._solve(indices, points, noise)
         mean = self.instance(coefficients)
         modes = np.tensordot(solve_triangular(root, np.eye(len(root))).T, self.modes, 1)
         if self.residual_mm2 is None:
@@ -78,28 +77,30 @@ class ShapeModel:
         """The most probable (modes,) coefficients, for measurements of distinct points as in `condition`."""
         return self._solve(*self._observations(indices, points, covariances))[2]
 
+    def misfit(self, indices: ArrayLike, points: ArrayLike, covariances: ArrayLike) -> float:
+        """The squared Mahalanobis distance of measurements of distinct points from what the model expects."""
+        return self._solve(*self._observations(indices, points, covariances))[3]
+
     def placed_on(self, indices: ArrayLike, points: ArrayLike, covariances: ArrayLike) -> "ShapeModel":
         """Like `condition`, for points measured in another frame. The result is in that frame.
 
         The pose is estimated with the shape, so its error is part of the regions.
         """
+        return self.posed_near(indices, points, covariances).condition(indices, points, covariances)
+
+    def posed_near(self, indices: ArrayLike, points: ArrayLike, covariances: ArrayLike) -> "ShapeModel":
+        """The model moved onto the measured points and given a free pose, but not yet conditioned on them."""
         indices, points, noise = self._observations(indices, points, covariances)
         if len(indices) < 3 or np.linalg.matrix_rank(points - points.mean(axis=0), tol=1e-3) < 2:
             raise Refusal("a pose needs at least 3 measured points that are not on one line")
         observed = self.at(indices)
         weights = 1 / np.maximum(np.trace(noise + observed.point_covariances(), axis1=1, axis2=2), EXACT_MM2)
         move = best_fit(observed.mean, points, weights)
-        gaps_mm = np.linalg.norm(transform(move, observed.mean) - points, axis=1)
-        if (gaps_mm**2 * weights).mean() > IMPLAUSIBLE_SD**2:
-            raise Refusal(
-                f"the points fit no shape of this model, by up to {gaps_mm.max():.0f} mm; "
-                "check their numbers, their units and the side"
-            )
         for _ in range(3):  # the turn is linearised, so refine it until what is left of it is small
             free = observed.moved(move).with_free_pose()
             found = free.coefficients(np.arange(len(indices)), points, noise)
             move = best_fit(observed.instance(found[:-6]), free.instance(found))
-        return self.moved(move).with_free_pose().condition(indices, points, noise)
+        return self.moved(move).with_free_pose()
 
     def instance(self, coefficients: Floats) -> Floats:
         """(..., modes) coefficients, in standard deviations, to (..., points, 3) shapes."""
@@ -209,8 +210,8 @@ class ShapeModel:
             raise Refusal(f"the covariance of point {indices[wrong][0]} is not symmetric positive semi-definite")
         return indices, points, noise
 
-    def _solve(self, indices: Ints, points: Floats, noise: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each measurement's whitening matrix, a triangular root of the coefficients' precision, and their mean."""
+    def _solve(self, indices: Ints, points: Floats, noise: Floats) -> tuple[Floats, Floats, Floats, float]:
+        """Each measurement's whitening, a triangular root of the coefficients' precision, their mean, the misfit."""
         variances, axes = np.linalg.eigh(noise if self.residual_mm2 is None else noise + self.residual_mm2[indices])
         whiten = axes.mT / np.sqrt(np.maximum(variances, EXACT_MM2))[:, :, None]
         count = len(self.modes)
@@ -219,7 +220,7 @@ class ShapeModel:
         stacked = np.vstack([system.reshape(-1, count + 1), np.eye(count, count + 1)])
         factor = np.asarray(np.linalg.qr(stacked, mode="r"))
         root = factor[:count, :count]
-        return whiten, root, solve_triangular(root, factor[:count, count])
+        return whiten, root, solve_triangular(root, factor[:count, count]), float((factor[count:, count] ** 2).sum())
 
 
 def _finite(values: ArrayLike, name: str) -> Floats:

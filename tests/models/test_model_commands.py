@@ -62,7 +62,7 @@ def test_predict_writes_a_beat_and_never_mixes_it_with_old_files(trial, tmp_path
     assert "already exists" in refusal(capsys, *arguments)
 
 
-def test_apply_finds_a_shape_from_points_in_any_frame_and_refuses_other_units(trial, tmp_path, capsys):
+def test_apply_finds_a_shape_from_points_in_any_frame_and_refuses_impossible_ones(trial, tmp_path, capsys):
     truth = read_mesh(trial / "hearts/000/phase-00.ply").moved(rigid([1, 2, 0], np.full(3, 300.0))).vertices_mm
     arguments = "apply", trial / "hearts.npz", "--points", tmp_path / "touched.json", "--out", tmp_path / "heart.ply"
 
@@ -70,8 +70,9 @@ def test_apply_finds_a_shape_from_points_in_any_frame_and_refuses_other_units(tr
         points = [{"point": n, "at_mm": (scale * truth[n]).tolist(), **noise} for n in range(0, 2000, 67)]
         (tmp_path / "touched.json").write_text(json.dumps(points))
 
-    touch(0.1, sd_mm=0.05)
-    assert "touched.json: the points fit no shape" in refusal(capsys, *arguments)
+    for wrong in (0.1, [-1, 1, 1]):  # centimetres, and the other side
+        touch(wrong, sd_mm=0.5)
+        assert "touched.json: the points fit no shape" in refusal(capsys, *arguments)
     touch(1)
     assert "touched.json: entry 1: give either" in refusal(capsys, *arguments)
     assert not (tmp_path / "heart.ply").exists()

@@ -72,6 +72,14 @@ def test_conditioning_twice_equals_conditioning_once_and_on_nothing_changes_noth
         assert_allclose(dense(other), dense(once), atol=1e-9)
 
 
+def test_misfit_is_the_mahalanobis_distance():
+    random = np.random.default_rng(8)
+    model = ShapeModel.fit(population(random)).with_residual(0.3)
+    offsets, noise = random.normal(size=(5, 3)), random_noise(random, 5)
+    expected = offsets.ravel() @ np.linalg.solve(dense(model)[:15, :15] + block_diag(*noise), offsets.ravel())
+    assert_allclose(model.misfit(np.arange(5), model.mean[:5] + offsets, noise), expected)
+
+
 def test_identical_shapes_give_a_model_with_no_modes_that_still_conditions():
     model = ShapeModel.fit(np.ones((3, 5, 3)))
     assert len(model.modes) == 0
