@@ -1,5 +1,7 @@
 """Which stretches contrast reaches: now, at some time in this run, or never."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from guidance.arrays import Floats, Ints, Mask
@@ -12,13 +14,29 @@ LEAST_OCCLUSION_MM = 16.0
 LEAST_OCCLUDED_RADIUS_MM = 0.85  # a thinner vessel may just be too faint to see
 
 
+class Flow(NamedTuple):
+    """What the frames so far lead one to expect of the contrast at a part's nodes."""
+
+    present: Floats
+    starved: Floats
+    bias: Floats  # log odds
+    may_start: Floats  # the chance of contrast under an empty parent: washing out, or through collaterals
+
+
 class Filling:
     def __init__(self, vessels: Vessels) -> None:
         self._vessels = vessels
         count = len(vessels.nodes)
         self.present = np.zeros(count)  # the chance that each node was filled in the last frames
         self._shown_s, self._empty_s = np.zeros(count), np.zeros(count)
+        self._starved = np.zeros(count)
         self._most = np.zeros(len(vessels.group_names))
+
+    def flow(self, part: Part) -> Flow:
+        present, starved = self.present[part.nodes], self.starved[part.nodes]
+        return Flow(
+            present, starved, 0.3 * present - 1.2 * starved, np.where(part.parent < 0, 0.8, 0.003 + 0.1 * present)
+        )
 
     def update(self, part: Part, filled: Floats, visible: Floats, step_s: float) -> None:
         """`visible` is how well each node could have been seen: 0 outside the image or behind another vessel."""
@@ -31,6 +49,7 @@ class Filling:
         self._most = np.maximum(self._most, full)
         steady = (full > 0.75 * self._most) & (full * self._vessels.step_mm > 30) & ~rising
         self._empty_s[nodes] += step_s * visible * (1 - filled) * steady[groups]
+        self._starved = np.clip((self._empty_s - 2 * self._shown_s) / STARVED_S, 0, 1)
 
     @property
     def seen(self) -> Mask:
@@ -39,7 +58,7 @@ class Filling:
     @property
     def starved(self) -> Floats:
         """From 0 to 1: how sure it is that contrast does not reach each node."""
-        return np.clip((self._empty_s - 2 * self._shown_s) / STARVED_S, 0, 1)
+        return self._starved
 
     def hidden(self) -> Mask:
         """The first HIDDEN_MM past each occlusion."""

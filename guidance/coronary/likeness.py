@@ -5,27 +5,40 @@ inside of the bend, by the same amount in every beat. A picture rendered from th
 so the shift between the two is free of them.
 """
 
-from typing import NamedTuple
-
 import cv2
 import numpy as np
 
 from guidance.arrays import Floats
 from guidance.compiled import kernel
+from guidance.coronary.shape import Shape
 from guidance.imaging.ridges import TEXTURE_BLOCK, Level, bilinear
 
 SAMPLE_PX = 0.9
 FLANK_SIGMAS = 2.8  # of background on each side of the vessel
 
 
-class Offsets(NamedTuple):
-    offset_mm: Floats
-    variance_mm2: Floats  # infinite where the image does not resemble the picture
-    strength: Floats  # attenuation for each millimetre of blood that the beam crosses
+def compare(level: Level, shape: Shape, filled: Floats) -> tuple[Floats, Floats, Floats]:
+    """For each filled node: its offset, the variance of that, and the attenuation for each millimetre of blood.
+
+    The variance is infinite where the image does not resemble the picture.
+    """
+    seen, part = shape.projection.of(shape.part), shape.part
+    depth_mm = picture(level, shape.points_mm, seen.radius_mm, seen.length_mm * part.to_points(filled))
+    return _compare(
+        level.smooth,
+        level.texture,
+        level.sigma_px,
+        level.pixel_mm,
+        depth_mm,
+        shape.at_mm,
+        shape.normal,
+        part.radius_mm,
+        filled,
+    )
 
 
 def picture(level: Level, points_mm: Floats, radius_mm: Floats, length_mm: Floats) -> Floats:
-    """The depth of blood along each ray, blurred like `level`. `length_mm` is the filled vessel that each point holds."""
+    """The depth of blood along each ray, blurred like `level`. `length_mm` is the filled vessel at each point."""
     depth_mm = np.zeros_like(level.smooth)
     _add_discs(depth_mm, points_mm / level.pixel_mm, radius_mm / level.pixel_mm, length_mm)
     return cv2.GaussianBlur(depth_mm, (7, 7), level.sigma_px)
@@ -41,16 +54,6 @@ def _add_discs(image: Floats, centre_px: Floats, radius_px: Floats, value: Float
         for row in range(max(int(y - edge) + 1, 0), min(int(y + edge) + 1, image.shape[0])):
             for column in range(max(int(x - edge) + 1, 0), min(int(x + edge) + 1, image.shape[1])):
                 image[row, column] += value[i] * min(max(edge - np.sqrt((column - x) ** 2 + (row - y) ** 2), 0.0), 1.0)
-
-
-def offsets(
-    level: Level, depth_mm: Floats, at_mm: Floats, normal: Floats, radius_mm: Floats, wanted: Floats
-) -> Offsets:
-    return Offsets(
-        *_compare(
-            level.smooth, level.texture, level.sigma_px, level.pixel_mm, depth_mm, at_mm, normal, radius_mm, wanted
-        )
-    )
 
 
 @kernel
@@ -99,6 +102,6 @@ def _compare(
             # Smoothing leaves about one independent value in three.
             noise = (1.5 * texture[int(y) // TEXTURE_BLOCK, int(x) // TEXTURE_BLOCK]) ** 2
             scatter = 3 * (noise + max(ii - scale * ip - moved * ig, 0.0) / (size - 4))
-            offset_mm[node], strength[node] = moved / scale, scale
+            offset_mm[node], strength[node] = min(max(moved / scale, -2 * pixel_mm), 2 * pixel_mm), scale
             variance_mm2[node] = scatter * (pp + (moved / scale) ** 2 * gg) / (determinant * scale**2)
     return offset_mm, variance_mm2, strength

@@ -7,6 +7,8 @@ import numpy as np
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
 from guidance.coronary.evidence import Evidence, direction_of
+from guidance.coronary.filling import Flow
+from guidance.coronary.vessels import Part
 from guidance.imaging.ridges import TEXTURE_BLOCK, bilinear
 
 SAMPLE_MM = 0.4
@@ -16,6 +18,7 @@ THINNEST_MM = 0.62  # the radius that the finest scale suits; each further scale
 NOISE_SALIENCE = 4.0  # a peak of this salience is as likely background as vessel
 PEAK_SPACING_MM = 2.5  # of peaks in the background
 MAY_STOP = 0.02  # the chance that contrast ends between one node and the next
+CLEARANCE_MM = 1.3  # between two vessels' walls, for each to have its own crest
 MISSED = 0.12  # the chance that a filled vessel shows no peak at a node
 
 
@@ -27,14 +30,19 @@ class Candidates(NamedTuple):
     novelty: Floats
 
 
-class Crests(NamedTuple):
-    """Each node's best candidate."""
+class Match(NamedTuple):
+    """Each node's best crest, and what the crests together say of the contrast."""
 
-    odds: Floats  # log odds that the node lies on a vessel at all
-    share: Floats  # the chance, if it does, that this is its crest
     offset_mm: Floats
-    variance_mm2: Floats
+    precision: Floats
+    share: Floats  # the chance that this crest is the node's, if its vessel is filled
     novelty: Floats
+    voice: Floats  # how well the node can be seen by itself
+    odds: Floats  # log odds, from this node alone, that it is filled
+    filled: Floats
+    # An empty branch could lie on a filled neighbour and look matched, so it is judged where it runs alone.
+    confirmed: Floats
+    refuted: Floats
 
 
 def find_candidates(evidence: Evidence, at_mm: Floats, normal: Floats, radius_mm: Floats) -> Candidates:
@@ -52,9 +60,40 @@ def find_candidates(evidence: Evidence, at_mm: Floats, normal: Floats, radius_mm
     return Candidates(offset_mm, salience, novelty)
 
 
-def weigh(candidates: Candidates, moved_mm: Floats, tolerance_mm: float, blur_mm: Floats) -> Crests:
-    """For nodes that have moved since the candidates were found. `blur_mm` is how far overlap may displace a crest."""
-    return Crests(*_weigh(*candidates, moved_mm, tolerance_mm, blur_mm))
+def match(
+    candidates: Candidates,
+    moved_mm: Floats,
+    tolerance_mm: float,
+    clear: Floats,
+    crowded: Floats,
+    part: Part,
+    flow: Flow,
+) -> Match:
+    """For nodes that have moved by `moved_mm` since the candidates were found."""
+    blur_mm = crowded * (0.4 + 0.4 * part.radius_mm)  # how far overlap may displace a crest
+    crests = _weigh(*candidates, moved_mm, tolerance_mm, blur_mm)
+    return Match(
+        *_conclude(crests, tolerance_mm, clear * ~part.inferred, crowded, part.parent, flow.bias, flow.may_start)
+    )
+
+
+def crowding(at_mm: Floats, normal: Floats, part: Part, present: Floats) -> Floats:
+    """From 0 to 1, how far another filled vessel, or a foreshortened turn of its own, runs into each node's profile."""
+    return _crowding(at_mm, part.in_space_mm, normal, part.radius_mm, part.branch, present)
+
+
+@kernel
+def _conclude(
+    crests: Floats, tolerance_mm: float, usable: Floats, crowded: Floats, parent: Ints, bias: Floats, may_start: Floats
+) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]:
+    odds, share, offset_mm, variance_mm2, novelty = crests[0], crests[1], crests[2], crests[3], crests[4]
+    voice, alone = usable * (1 - crowded), np.minimum(np.maximum(1.5 - 2.5 * crowded, 0.0), 1.0)
+    chance = filled(voice * (odds + bias), parent, may_start)[0]
+    matched = chance * share * usable
+    confirmed = np.maximum(alone, upstream_of(matched * novelty * alone, parent))
+    refuted = upstream_of((1 - chance) * usable * alone, parent) * (1 - confirmed)
+    precision = confirmed * matched / (variance_mm2 + 0.3 * tolerance_mm**2)
+    return offset_mm, precision, share, novelty, voice, voice * odds, chance, confirmed, refuted
 
 
 @kernel
@@ -168,27 +207,27 @@ def filled(odds: Floats, parent: Ints, may_start: Floats) -> tuple[Floats, float
 
 
 @kernel
-def crowding(
+def _crowding(
     at_mm: Floats, in_space_mm: Floats, normal: Floats, radius_mm: Floats, branch: Ints, present: Floats
 ) -> Floats:
-    """From 0 to 1, how far another filled vessel, or a foreshortened turn of its own, runs into each node's profile."""
-    count = len(branch)
-    crowded, close = np.zeros(count), np.empty(count, np.int64)
-    xs, ys = at_mm[:, 0].copy(), at_mm[:, 1].copy()
-    for i in range(count):
-        many = 0
-        for j in range(count):
-            close[many] = j
-            many += (xs[j] - xs[i]) ** 2 + (ys[j] - ys[i]) ** 2 < (radius_mm[i] + radius_mm[j] + 1.3) ** 2
-        for j in close[:many]:
-            gap = np.hypot(xs[j] - xs[i], ys[j] - ys[i])
-            apart = (in_space_mm[i, 0] - in_space_mm[j, 0]) ** 2 + (in_space_mm[i, 1] - in_space_mm[j, 1]) ** 2
-            apart += (in_space_mm[i, 2] - in_space_mm[j, 2]) ** 2
-            if branch[i] == branch[j] and apart < (2 * gap + 2) ** 2:
+    crowded, order, widest = np.zeros(len(branch)), np.argsort(at_mm[:, 0]), radius_mm.max()
+    xs, ys, radii = at_mm[order, 0], at_mm[order, 1], radius_mm[order]
+    for a in range(len(order)):
+        for b in range(a + 1, len(order)):
+            if xs[b] - xs[a] > radii[a] + widest + CLEARANCE_MM:
+                break
+            reach, squared = radii[a] + radii[b] + CLEARANCE_MM, (xs[b] - xs[a]) ** 2 + (ys[b] - ys[a]) ** 2
+            if squared >= reach**2:
                 continue
-            near = min((radius_mm[i] + radius_mm[j] + 1.3 - gap) / 1.5, 1.0)
-            parallel = 0.4 + 0.6 * (normal[i, 0] * normal[j, 0] + normal[i, 1] * normal[j, 1]) ** 2
-            crowded[i] = max(crowded[i], present[j] * near * parallel * min((radius_mm[j] / radius_mm[i]) ** 2, 1.0))
+            i, j, gap = order[a], order[b], np.sqrt(squared)
+            apart = (in_space_mm[i, 0] - in_space_mm[j, 0]) ** 2 + (in_space_mm[i, 1] - in_space_mm[j, 1]) ** 2
+            if branch[i] != branch[j] or apart + (in_space_mm[i, 2] - in_space_mm[j, 2]) ** 2 > (2 * gap + 2) ** 2:
+                overlap = min((reach - gap) / 1.5, 1.0) * (
+                    0.4 + 0.6 * (normal[i, 0] * normal[j, 0] + normal[i, 1] * normal[j, 1]) ** 2
+                )
+                larger = (radii[b] / radii[a]) ** 2
+                crowded[i] = max(crowded[i], present[j] * overlap * min(larger, 1.0))
+                crowded[j] = max(crowded[j], present[i] * overlap / max(larger, 1.0))
     return crowded
 
 

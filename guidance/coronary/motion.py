@@ -63,8 +63,8 @@ class MotionModel:
         self.modes = self.basis.shape[1]
         self.sizes = 3 * np.minimum(FIELD_MODES, self.modes)
         self.starts = np.r_[0, np.cumsum(self.sizes)]
-        self.rest_variance = np.diag(self._kernel("rest")) + 1e-5
-        self.surprise_variance = np.diag(self._kernel("surprise"))
+        self.rest_variance = np.repeat(np.diag(self._kernel("rest")), 2) + 1e-5  # of the image coefficients
+        self.surprise_variance = np.repeat(np.diag(self._kernel("surprise")), 2)
         self.mean, covariance = self._prior(vessels, trained)
         self.field_variance = self.fields(np.diag(covariance)).mean(axis=2)
         # How each unknown may drift between runs; the patient's posture on the table hardly does.

@@ -72,7 +72,7 @@ def _foreseen(registration: Registration, lock: Lock, sights: Sequence[Sight], a
     placements = []
     for view, sight in zip(lock.views, sights, strict=True):
         expected = prediction.expect(view.projection, sight.delay_s)
-        placements.append(place(view.projection, drawn, expected.mean, expected.covariance, sight.evidence, None))
+        placements.append(place(view.projection, drawn, expected.mean, expected.covariance))
     return placements
 
 
@@ -92,24 +92,27 @@ def _beyond(lock: Lock, hidden: Floats) -> Floats:
 
 
 def _variances(placements: Sequence[Placement], nodes: Floats) -> Floats:
-    return np.concatenate([placement.variance_mm2[nodes & (placement.in_view > 0)] for placement in placements])
+    return np.concatenate(
+        [placement.variance_mm2[nodes[placement.shape.part.nodes] & placement.in_view] for placement in placements]
+    )
 
 
 def _draw(lock: Lock, view: View, placement: Placement, sight: Sight) -> DrawnView:
-    vessels, image = lock.vessels, sight.evidence.image
-    detail_mm = np.column_stack([vessels.to_points(axis) for axis in placement.detail_mm.T])
-    points_px = image.px_from_mm(view.projection.points_mm(placement.coefficients) + detail_mm).round(2)
+    vessels, image, part = lock.vessels, sight.evidence.image, placement.shape.part
+    detail_mm = np.column_stack([part.to_points(axis) for axis in placement.detail_mm.T])
+    points_px = image.px_from_mm(placement.shape.points_mm + detail_mm).round(2)
     law = calibration.TRACKING_CORRIDOR if view.fit else calibration.COASTING_CORRIDOR
-    corridor_mm = law[0] * placement.variance_mm2 ** (law[1] / 2)
+    corridor_mm = law[0] * placement.variance_mm2 ** (law[1] / 2) * (1 + 0.5 * part.inferred)
     # A tree that may be on the wrong vessels can be anywhere near.
-    corridor_mm = corridor_mm + 4 * max(BELIEVED - lock.identity.chance, 0)
-    corridor_mm = (vessels.to_points(corridor_mm) / view.projection.gain * (1 + 0.5 * vessels.inferred)).round(2)
-    seen = vessels.to_points(view.filling.seen) > 0.5
-    branches = [
-        DrawnBranch(branch=index, points_px=points_px[span], error95_mm=corridor_mm[span], seen=seen[span])
-        for index, span in enumerate(vessels.spans)
-        if vessels.branch_group[index] in lock.drawn
-    ]
+    corridor_mm += 4 * max(BELIEVED - lock.identity.chance, 0)
+    corridor_mm = (part.to_points(corridor_mm) / view.projection.gain[part.points]).round(2)
+    seen, branches, start = part.to_points(view.filling.seen[part.nodes]) > 0.5, [], 0
+    for index, span in enumerate(vessels.spans):
+        if vessels.branch_group[index] in lock.drawn:
+            own = slice(start, start := start + span.stop - span.start)
+            branches.append(
+                DrawnBranch(branch=index, points_px=points_px[own], error95_mm=corridor_mm[own], seen=seen[own])
+            )
     return DrawnView(geometry=sight.frame.geometry.as_map(), pixel_mm=image.pixel_mm / image.binning, branches=branches)
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from guidance.arrays import Floats, Ints
+from guidance.arrays import Floats, Ints, Mask
 from guidance.compiled import kernel
-from guidance.coronary.evidence import Evidence
-from guidance.coronary.fit import Fit, across, shape_of
+from guidance.coronary.fit import Fit
 from guidance.coronary.projection import Projection
+from guidance.coronary.shape import Shape
 from guidance.coronary.vessels import Part
 
 DETAIL_MM = 0.25  # what the smooth basis cannot express
@@ -16,30 +16,27 @@ DETAIL_MM = 0.25  # what the smooth basis cannot express
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """The per-node arrays span all of the tree's nodes, and are zero outside the part that is drawn."""
-
-    coefficients: Floats
-    detail_mm: Floats
+    shape: Shape  # of the part that is drawn, by whose nodes the rest is indexed
+    detail_mm: Floats  # on top of the shape
     variance_mm2: Floats  # across the vessel
-    in_view: Floats
+
+    @property
+    def in_view(self) -> Mask:
+        return self.shape.clear > 0
 
 
 def place(
-    projection: Projection, drawn: Part, coefficients: Floats, covariance: Floats, evidence: Evidence, fit: Fit | None
+    projection: Projection, drawn: Part, coefficients: Floats, covariance: Floats, fit: Fit | None = None
 ) -> Placement:
-    count = len(projection.vessels.nodes)
-    detail_mm, variance_mm2, in_view = np.zeros((count, 2)), np.zeros(count), np.zeros(count)
-    variance_mm2[drawn.nodes] = DETAIL_MM**2
+    count = len(drawn.nodes)
+    detail_mm, variance_mm2 = np.zeros((count, 2)), np.full(count, DETAIL_MM**2)
     if fit:
-        nodes = fit.part.nodes
+        nodes = np.searchsorted(drawn.nodes, fit.part.nodes)
         detail_mm[nodes], variance_mm2[nodes] = _detail(
             fit.residual_mm, fit.precision, fit.shape.normal, fit.part.branch
         )
-    shape = shape_of(projection, drawn, coefficients, evidence)
-    design = across(projection.node_basis[drawn.nodes], shape.normal)
-    variance_mm2[drawn.nodes] += np.einsum("ik,ik->i", design @ covariance, design)
-    in_view[drawn.nodes] = shape.clear > 0
-    return Placement(coefficients, detail_mm, variance_mm2, in_view)
+    shape = fit.shape if fit and fit.part is drawn else Shape(projection, drawn, coefficients)
+    return Placement(shape, detail_mm, variance_mm2 + shape.across_variance(covariance))
 
 
 @kernel

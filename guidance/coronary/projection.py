@@ -6,6 +6,7 @@ magnification. Depth drops out, which makes the fit to a frame small, and leaves
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -14,12 +15,22 @@ from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
 from guidance.coronary import state
 from guidance.coronary.motion import BREATHING, HARMONICS, MISMATCH, SYSTOLE, MotionModel, harmonics
-from guidance.coronary.vessels import Vessels
+from guidance.coronary.vessels import Part, Vessels
 from guidance.estimation.window import Normal
 from guidance.geometry.camera import Camera
 from guidance.imaging.attenuation import Attenuation
 
 _HARMONIC_RAD = 2 * np.pi * np.array([1, 1, 2, 2])
+
+
+class Projected(NamedTuple):
+    """One part's rows, gathered once."""
+
+    rest_mm: Floats
+    basis: Floats
+    node_basis: Floats
+    radius_mm: Floats  # magnified
+    length_mm: Floats
 
 
 class Projection:
@@ -34,7 +45,8 @@ class Projection:
         self.rest_mm = image.mm_from_px(camera.project(self.placed_mm))
         self.gain = pixel_mm / camera.pixel_mm(self.placed_mm)
         self.basis = self.gain[:, None] * model.basis
-        self.node_basis = self.basis[vessels.nodes]
+        self.size_mm = image.size_mm
+        self._parts: dict[Part, Projected] = {}
         axis_mm = camera.source_mm + camera.depth_mm(anchor_mm) * camera.beam
         self.plane = camera.jacobian(axis_mm[None])[0] * pixel_mm  # (2, 3): image millimetres from world millimetres
         self.centre_mm = image.mm_from_px(camera.project(axis_mm))
@@ -43,8 +55,14 @@ class Projection:
         self.by_table[:, :, 2] = model.coefficients(self.rest_mm[vessels.nodes] - self.centre_mm)
         self.by_field = np.kron(np.eye(model.modes), self.plane)
 
-    def points_mm(self, coefficients: Floats) -> Floats:
-        return self.rest_mm + self.basis @ coefficients.reshape(-1, 2)
+    def of(self, part: Part) -> "Projected":
+        if part not in self._parts:
+            basis = self.basis[part.points].astype(np.float32)
+            radius_mm = (self.vessels.point_radius_mm * self.gain)[part.points]
+            self._parts[part] = Projected(
+                self.rest_mm[part.points], basis, basis[part.point], radius_mm, self.vessels.length_mm[part.points]
+            )
+        return self._parts[part]
 
     def predict(self, shared: Floats, frame: Floats, beat: state.Beat, delay_s: float) -> tuple[Floats, Floats, Floats]:
         """Image coefficients, the weight of each field, and the coefficients' derivative by the frame's state."""
@@ -95,15 +113,10 @@ class VesselMeasurement:
         # No other frame shares this one's rest, so it is integrated out at once.
         stiffness = 1 / self.rest_variance
         softened = inverse(self.information + np.diag(stiffness))
-        self._rest = softened @ self.potential, softened * stiffness
         self.information = np.diag(stiffness) - stiffness[:, None] * softened * stiffness
-        self.potential = stiffness * self._rest[0]
+        self.potential = stiffness * (softened @ self.potential)
         by_field = self.projection.by_field
         self._in_space = by_field.T @ self.information @ by_field
-
-    def with_rest(self, coefficients: Floats) -> Floats:
-        """The window's coefficients, plus the rest that this image shows on top of them."""
-        return self._rest[0] + self._rest[1] @ coefficients
 
     def linearise(self, shared: Floats, frame: Floats, normal: Normal) -> None:
         predicted, weights, by_frame = self.projection.predict(shared, frame, self.beat, self.delay_s)

@@ -45,7 +45,7 @@ class Bearing:
         """Put the remembered shapes into an empty window, as if a frame had shown them GAP_S ago."""
         transition = state.start(_AT_REST)
         transition.noise[state.BREATH, state.BREATH] = 1e-6
-        rest_variance = np.repeat(model.rest_variance, 2)
+        rest_variance = model.rest_variance
         sure = np.diag(1 / rest_variance)
         shown = [
             VesselMeasurement(projection, _AT_REST, 0.0, sure, sure @ shape, rest_variance)

@@ -9,8 +9,9 @@ from guidance.arrays import Floats
 from guidance.coronary import state
 from guidance.coronary.diagnosis import Diagnosis, mistakes
 from guidance.coronary.filling import Filling
+from guidance.coronary.fit import Fit
 from guidance.coronary.injection import FIRST_LOOK_S
-from guidance.coronary.lock import Found, Lock, View
+from guidance.coronary.lock import Lock, View
 from guidance.coronary.memory import Memory
 from guidance.coronary.motion import MotionModel
 from guidance.coronary.projection import Projection
@@ -136,30 +137,29 @@ class Registration:
         sights: Sequence[Sight],
         projections: Sequence[Projection],
         likely: frozenset[int] | None = None,
-    ) -> tuple[float, frozenset[int], list[Found]]:
-        """Search each view for one and the same tree. Returns its log odds, its groups and each view's fit."""
-        choices = [frozenset([group]) for group in sorted(self.chosen or range(len(self.vessels.group_names)))]
-        choices, found, log_odds = [likely] if likely else choices, [], []
+    ) -> tuple[float, list[Fit]]:
+        """Search each view for one and the same tree. Returns its log odds and each view's fit."""
+        groups = sorted(self.chosen or range(len(self.vessels.group_names)))
+        choices = [self.vessels.part(choice) for choice in ([likely] if likely else [frozenset([g]) for g in groups])]
+        fits, log_odds = [], []
         for view, (sight, projection) in enumerate(zip(sights, projections, strict=True)):
-            expected = prediction.expect(projection, sight.delay_s)
             ostium_mm = (
                 sight.evidence.image.mm_from_px(self.ostium[1]) if self.ostium and self.ostium[0] == view else None
             )
-            best = search(expected, choices, sight.evidence, ostium_mm, self._rng)
-            if not best:
-                return -np.inf, frozenset(), []
-            groups, fit = best
-            choices = [groups]
-            found.append((expected, fit))
-            log_odds.append(first_impression(read_signs(fit, sight.evidence, self.vessels.step_mm, 0.0)))
-        return float(np.mean(log_odds)), choices[0], found
+            fit = search(prediction.expect(projection, sight.delay_s), choices, sight.evidence, ostium_mm, self._rng)
+            if not fit:
+                return -np.inf, []
+            choices = [fit.part]
+            fits.append(fit)
+            log_odds.append(first_impression(read_signs(fit, sight.evidence, 0.0)))
+        return float(np.mean(log_odds)), fits
 
     def _search(self, sights: Sequence[Sight], beat: state.Beat, step_s: float) -> None:
         # What was learnt may be what is wrong, if the patient has moved.
         window: Window = self.memory.innocent if self._searches % 8 == 0 else self.memory.learnt()
         prediction = Prediction(window, state.start(beat), beat, self.model)
         sure = self.lock and self.lock.tracking and self.lock.identity.log_odds > SURE
-        log_odds, groups, found = self._best(
+        log_odds, found = self._best(
             prediction, sights, self._projections, self.lock.lit if self.lock and sure else None
         )
         self.diagnosis.note(log_odds)
@@ -169,7 +169,7 @@ class Registration:
         wary = not sights[0].contrast or (held and not held.tracking and held.identity.log_odds > SURE)
         if log_odds < (SURE if wary else TAKE):
             return
-        if held and not _beats(found, groups, held):
+        if held and not _beats(found, held):
             return
         prediction.window = window.past()
         views = [View(projection, Filling(self.vessels)) for projection in self._projections]
@@ -178,7 +178,7 @@ class Registration:
             False,
             True,
         )
-        self._adopt(self.lock, groups)
+        self._adopt(self.lock, frozenset(found[0].part.group.tolist()))
         self.lock.step(prediction, sights, step_s, found)
         self.memory.distrust()
 
@@ -189,13 +189,16 @@ class Registration:
         self.diagnosis.note(self._best(prediction, [sight], [self._projection(camera(), sight, 0)])[0], mistake)
 
 
-def _beats(found: Sequence[Found], groups: frozenset[int], held: Lock) -> bool:
+def _beats(found: Sequence[Fit], held: Lock) -> bool:
     """Whether a search's fits explain the images better than the lock's, with both held to the search's prior."""
-    lead, apart_mm = 0.0, 0.0 if groups == held.lit and held.tracking else np.inf
-    for (expected, fit), view in zip(found, held.views, strict=True):
-        lead += fit.score
-        if view.fit:
-            lead -= view.fit.evidence - expected.strain(view.fit.coefficients) / 2
-            if groups == held.lit:
-                apart_mm = max(apart_mm, np.sqrt(np.square(fit.shape.at_mm - view.fit.shape.at_mm).sum(axis=1).mean()))
+    lead = apart_mm = 0.0
+    for new, view in zip(found, held.views, strict=True):
+        old = view.fit
+        lead += (
+            new.evidence
+            - new.strain / 2
+            - (old.evidence - new.expected.strain(old.shape.coefficients) / 2 if old else 0)
+        )
+        gaps_mm = new.shape.at_mm - old.shape.at_mm if old and old.part is new.part else np.full((1, 2), np.inf)
+        apart_mm = max(apart_mm, np.sqrt(np.square(gaps_mm).sum(axis=1).mean()))
     return lead > LEAD and apart_mm > APART_MM

@@ -30,13 +30,9 @@ class Signs(NamedTuple):
     patchiness: float  # log of how unevenly dark the lines are, once the CT's radii are allowed for
 
 
-def matched_mm(fit: Fit, step_mm: float) -> float:
-    """The length of tree that lies on lines which were not there before, with overlaps counted once."""
-    return float(step_mm * (fit.matched * fit.novelty) @ (1 - 0.5 * fit.crowded))
-
-
-def read_signs(fit: Fit, evidence: Evidence, step_mm: float, bent: float) -> Signs:
+def read_signs(fit: Fit, evidence: Evidence, bent: float) -> Signs:
     """`bent` is the squared Mahalanobis distance of the patient's learnt shape from the prior."""
+    step_mm = fit.shape.projection.vessels.step_mm
     voice = fit.shape.clear * (1 - 0.8 * fit.crowded) * ~fit.part.inferred
     # A tree that is not being injected just now is no sign either way.
     lit = np.bincount(fit.part.group, fit.matched)
@@ -56,7 +52,7 @@ def read_signs(fit: Fit, evidence: Evidence, step_mm: float, bent: float) -> Sig
     steps = np.square(contrast - contrast[fit.part.parent[fit.part.parent]])
     both = own * own[fit.part.parent[fit.part.parent]] * (fit.part.parent > 0) + 1e-9
     return Signs(
-        length=np.log(np.clip(matched_mm(fit, step_mm), 10, 250) / 100),
+        length=np.log(np.clip(fit.matched_mm, 10, 250) / 100),
         coverage=found @ weight / (weight.sum() + 1e-9),
         explained=mass @ on_tree / (mass.sum() + 1e-9),
         gaps=upstream @ (1 - found) / (upstream.sum() + 1e-9),

@@ -6,9 +6,10 @@ import numpy as np
 
 from guidance.arrays import Floats
 from guidance.coronary import state
-from guidance.coronary.fit import Expectation, Fit
+from guidance.coronary.fit import Fit
 from guidance.coronary.motion import HARMONICS, SYSTOLE, MotionModel
 from guidance.coronary.projection import Projection, VesselMeasurement
+from guidance.coronary.shape import Expectation
 from guidance.estimation.window import Measurement, Transition, Window
 
 WINDOW_FRAMES = 3
@@ -35,7 +36,7 @@ class Prediction:
         # While the phase is unknown the harmonics cannot be placed, and count as this frame's own.
         fields = model.fields(window.shared)[HARMONICS] ** 2
         unplaced = (1 - self.beat.certainty**2) / 2 @ (fields.mean(axis=2) + model.field_variance[HARMONICS])
-        rest_variance = np.repeat(self._liveliness * model.rest_variance + unplaced, 2)
+        rest_variance = self._liveliness * model.rest_variance + np.repeat(unplaced, 2)
         # The product of two unknowns, which a first-order prediction leaves out, matters until a beat has been seen.
         product = np.repeat(model.field_variance[SYSTOLE], 2) * self.covariance[state.CONTRACTION, state.CONTRACTION]
         covariance[np.diag_indices_from(covariance)] += rest_variance + 0.5 * product
@@ -44,7 +45,12 @@ class Prediction:
     def vessels(self, fit: Fit, delay_s: float) -> VesselMeasurement:
         expected = fit.expected
         return VesselMeasurement(
-            expected.projection, self.beat, delay_s, SAY * fit.information, SAY * fit.potential, expected.rest_variance
+            expected.projection,
+            self.beat,
+            delay_s,
+            SAY * fit.pull.information,
+            SAY * fit.pull.potential,
+            expected.rest_variance,
         )
 
     def commit(self, measurements: Sequence[Measurement], guess: Floats) -> None:

@@ -36,7 +36,7 @@ def moving_tree(lock: Lock, drawn: Sequence[DrawnView]) -> list[MovingBranch]:
         by_frame[0, zoom] = -depth_mm.mean()
         depth_mm += by_frame[0, zoom] * frame[zoom]
     root = window.root(by_shared, by_frame)
-    covariance = root.T @ root + np.diag(model.rest_variance)
+    covariance = root.T @ root + np.diag(model.rest_variance[::2])
     depth95_mm = 1.96 * np.sqrt(np.einsum("ik,ik->i", model.basis @ covariance, model.basis) + shared_mm2)
     return [
         MovingBranch(

@@ -22,19 +22,25 @@ USUAL_RADIUS_MM = (1.8, 0.7)  # at the ostium and 150 mm on, for centrelines tha
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """The nodes of some whole groups. `parent` indexes this part; `point`, `before` and `after` index the points."""
+    """Some whole groups. `points` and `nodes` index the tree's; the other indices are within this part."""
 
+    points: Ints
     nodes: Ints
+    # By node:
     parent: Ints
-    branch: Ints
-    group: Ints
     point: Ints
-    before: Ints
+    before: Ints  # the points on either side of it
     after: Ints
     chord_mm: Floats  # from `before` to `after`
+    branch: Ints
+    group: Ints
     in_space_mm: Floats
     radius_mm: Floats
     inferred: Mask
+
+    def to_points(self, at_nodes: Floats) -> Floats:
+        """Per-node values at every point. Both ends of each branch are nodes, so no value leaks across."""
+        return np.interp(np.arange(len(self.points)), self.point, at_nodes)
 
 
 class Vessels:
@@ -100,18 +106,20 @@ class Vessels:
             point, branch, parent = self.nodes[nodes], self.node_branch[nodes], self.parent[nodes]
             before = np.maximum(point - 1, [self.spans[index].start for index in branch])
             after = np.minimum(point + 1, [self.spans[index].stop - 1 for index in branch])
+            points = np.flatnonzero(np.isin(self.branch_group[self.branch], list(groups)))
             self._parts[groups] = Part(
-                nodes,
-                np.where(parent < 0, -1, np.searchsorted(nodes, parent)),
-                branch,
-                self.group[nodes],
-                point,
-                before,
-                after,
-                np.linalg.norm(self.points_mm[after] - self.points_mm[before], axis=1) + 1e-9,
-                self.points_mm[point],
-                self.radius_mm[nodes],
-                self.inferred[point],
+                points=points,
+                nodes=nodes,
+                parent=np.where(parent < 0, -1, np.searchsorted(nodes, parent)),
+                point=np.searchsorted(points, point),
+                before=np.searchsorted(points, before),
+                after=np.searchsorted(points, after),
+                chord_mm=np.linalg.norm(self.points_mm[after] - self.points_mm[before], axis=1) + 1e-9,
+                branch=branch,
+                group=self.group[nodes],
+                in_space_mm=self.points_mm[point],
+                radius_mm=self.radius_mm[nodes],
+                inferred=self.inferred[point],
             )
         return self._parts[groups]
 
