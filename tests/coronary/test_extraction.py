@@ -76,8 +76,8 @@ def test_text_burnt_into_the_picture_is_not_a_vessel():
 
 
 @pytest.mark.parametrize("shape", [(64, 64), (64, 900), (512, 512)])
-@pytest.mark.parametrize("pixel_mm", [0.05, 0.25, 2.0])
+@pytest.mark.parametrize("pixel_mm", [0.05, 0.25, 1.0, 5.0])
 def test_blank_and_noisy_images_give_no_vessels(shape, pixel_mm):
     noise = np.random.default_rng(0).normal(120, 15, shape).astype(np.uint8)
-    for pixels, before in ((0 * noise, noise), (noise, 0 * noise), (noise, None)):
+    for pixels, before in ((0 * noise, noise), (noise, 0 * noise), (noise, None), (noise[:, :64], noise)):
         assert finish(extract_vessels(pixels, pixel_mm, before)) == []

@@ -26,6 +26,7 @@ OLD_PRIZE = -0.25  # small, as the earlier frame may already hold some contrast
 MIN_SHARE = 0.15  # of the best tree's worth, for a further one
 SHORTEST_BRANCH = 4  # nodes
 CATHETER_REACH_MM = 12.0
+WIDEST_FIELD_MM = 1000.0  # in a wider one an artery is less than a working pixel across
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +46,16 @@ def extract_vessels(
     `pixel_mm` is the rough size of a pixel at the heart. `before` is a frame of the same size from before the
     contrast came, and need not be aligned.
     """
+    if before is not None and before.shape != pixels.shape:
+        before = None
     image = attenuation(pixels, pixel_mm)
+    if image.size_mm.max() > WIDEST_FIELD_MM:
+        return []
     levels = scale_space(image)
     ridges = find_ridges(levels)
     yield
     strokes = trace_strokes(ridges)
+    yield
     clear_mm = clearance_mm(strokes.position_mm, image, levels[-1])
     strokes, clear_mm = strokes.only(clear_mm > 0), clear_mm[clear_mm > 0]
     if not len(strokes.stroke):

@@ -103,7 +103,7 @@ def _at_best_scale(centres: Floats, starts: Ints) -> Mask:
 def _trace(centres: Floats, starts: Ints, seeds: Ints) -> Floats:
     owner, near = np.full(len(centres), -1), np.empty(len(centres), np.int64)
     path, middle = np.empty(2 * len(centres) + 1, np.int64), len(centres)
-    nodes, count = np.empty((7 * len(centres), 8)), 0
+    nodes, count = np.empty((9 * len(centres), 8)), 0  # no step that `_walk` can see spans more nodes
     for seed in seeds:
         if owner[seed] >= 0:
             continue
