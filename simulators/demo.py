@@ -1,4 +1,4 @@
-"""The scripted case of `guidance demo`: a blocked artery, filmed from one angle after another."""
+"""The scripted cases of `guidance demo`."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 from guidance.arrays import Floats
 from guidance.geometry.tree import Tree
 from guidance.messages import Frame, NewRun, Signal
+from simulators.bone.scenes import Knee
 from simulators.coronary import Injection, Pan, scenario
 
 SEED = 0
@@ -29,6 +30,8 @@ NARRATION = (
 
 
 class OcclusionCase:
+    """A blocked artery, filmed from one angle after another."""
+
     label = "Demo: occluded LAD"
 
     def __init__(self) -> None:
@@ -65,3 +68,18 @@ class OcclusionCase:
     def narration(self, frame: Frame) -> str:
         time_s = frame.index / self._scenario.runs[0].fps
         return next(text for from_s, text in reversed(NARRATION) if time_s >= from_s)
+
+
+class KneeCase:
+    """A knee that lands and bends, between two X-ray views."""
+
+    label = "Demo: right knee"
+
+    def __init__(self) -> None:
+        self.knee = Knee()
+
+    def messages(self) -> Iterator[Frame]:
+        return self.knee.frames()
+
+    def narration(self, frame: Frame) -> str:
+        return "Each bone’s outline is drawn from its tracked pose, in both views"

@@ -4,17 +4,22 @@ import os
 import sys
 from collections.abc import Iterator
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from guidance.cli.progress import note
+
+if TYPE_CHECKING:
+    from guidance.pipeline.tracker import Tracker
+    from simulators.demo import KneeCase
 
 app = typer.Typer()
 
 
 class Case(StrEnum):
     CORONARY = "coronary"
+    KNEE = "knee"
 
 
 @app.command(epilog="Example: guidance demo --seconds 30")
@@ -44,16 +49,18 @@ async def _perform(case: Case, publish: list[str], seconds: float | None, browse
     from guidance.server.signals import until_signalled
     from guidance.wire.commands import parse_command
     from simulators.carm import play
-    from simulators.demo import OcclusionCase
+    from simulators.demo import KneeCase, OcclusionCase
 
-    script = OcclusionCase()
+    script = KneeCase() if case is Case.KNEE else OcclusionCase()
+    opening, tracker = ([LoadPatient(script.ct)], None) if isinstance(script, OcclusionCase) else ([], _knee(script))
     config = configure({"source": "zmq://127.0.0.1:0", "publish": publish, "moving_tree": True})
-    async with Room(config, [LoadPatient(script.ct)]) as room:
+    async with Room(config, opening, tracker) as room:
         loop, stop = asyncio.get_running_loop(), threading.Event()
         feed = next(endpoint.feed for endpoint in room.endpoints if isinstance(endpoint, HttpPort))
         await room.command(parse_command({"command": "label", "text": script.label}))
         feed.describe(simulated=True)
-        feed.mark_target(script.target_mm)
+        if isinstance(script, OcclusionCase):
+            feed.mark_target(script.target_mm)
         states: list[str] = []
 
         def narrate(frame: Frame) -> None:
@@ -68,7 +75,10 @@ async def _perform(case: Case, publish: list[str], seconds: float | None, browse
                 if isinstance(message, Frame):
                     loop.call_soon_threadsafe(narrate, message)
 
-        print(f"ready: a simulated case is playing at {room.published[0]}", flush=True)
+        print(
+            f"ready: a simulated C-arm is sending to {room.sources[0]}; the display is at {room.published[0]}",
+            flush=True,
+        )
         if browser and _has_screen():
             threading.Thread(target=webbrowser.open, args=[str(room.published[0])], daemon=True).start()
         playing = asyncio.create_task(asyncio.to_thread(play, messages(), room.sources[0], speed=1.0, stop=stop))
@@ -80,6 +90,16 @@ async def _perform(case: Case, publish: list[str], seconds: float | None, browse
             signalled.cancel()
             await playing
         print(f"{room.status()['frames']} frames came, and {room.status()['skipped']} were skipped")
+
+
+def _knee(script: "KneeCase") -> "Tracker":
+    from guidance.bone.shape import Bone
+    from guidance.bone.tracker import BoneTracker
+    from guidance.pipeline.bones.live import warm_up
+
+    bones = [Bone.known(name, mesh) for name, mesh in script.knee.meshes.items()]
+    warm_up(bones)
+    return BoneTracker(bones, starts=list(script.knee.poses(0).values()))
 
 
 def _has_screen() -> bool:

@@ -21,7 +21,6 @@ from guidance.records import Anatomy, Overlay
 from guidance.wire.records import to_json
 
 STATIC = Path(__file__).with_name("static")
-LONG_PAUSE_S = 15 * 60.0
 HEAD_START_S = 0.002  # for the other subscribers, who share the cores and the GIL with the JPEG encoder
 MAX_REQUEST_BYTES = 4096
 POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
@@ -56,8 +55,9 @@ class Page:
 class Feed:
     """Call it on the event loop. Nothing is queued for a page: it is sent whatever is current when it is ready."""
 
-    def __init__(self, long_pause_s: float = LONG_PAUSE_S) -> None:
-        self._long_pause_s = long_pause_s
+    long_pause_s = 15 * 60.0  # with no frame for this long, the patient may have changed
+
+    def __init__(self) -> None:
         self._pages: set[Page] = set()
         self._case = Case()
         self._anatomy: Anatomy | None = None
@@ -79,7 +79,7 @@ class Feed:
 
     def publish(self, record: Mapping[str, Any], views: Sequence[Frame] = (), latency_s: float = 0.0) -> None:
         now_s = time.monotonic()
-        if now_s - self._attended_s > self._long_pause_s:
+        if now_s - self._attended_s > self.long_pause_s:
             self._case = self._case.in_doubt()
         match record["type"]:
             case "overlay":

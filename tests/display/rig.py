@@ -1,27 +1,26 @@
-"""A real room on its own thread, a tracker that says what a test tells it to, and a real browser."""
+"""A real room on its own thread, and a tracker that says what a test tells it to."""
 
 import asyncio
-import shutil
 import threading
+import time
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
 
 import cv2
 import numpy as np
-from playwright.sync_api import sync_playwright
 
 from guidance.geometry.carm import Geometry
 from guidance.messages import Frame
 from guidance.records import nothing_to_draw
 from guidance.server.config import configure
 from guidance.server.room import Room
+from guidance.wire.commands import parse_command
 
 ROWS, COLUMNS, PIXEL_MM = 400, 512, 0.25
 GEOMETRY = Geometry(
     primary_deg=-30, secondary_deg=25, source_detector_mm=1000, source_isocentre_mm=750, pixel_mm=(1 / 3, 1 / 3)
 )
 BACKGROUND, VESSEL = 170, 60
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 def vessel_px(frame=0, view=0):
@@ -49,7 +48,7 @@ class Puppet:
         branch = {"name": name, "points_mm": points_mm, "parent": -1, "radius_mm": np.full(120, 1.5)}
         branch["calcium"] = 1.0 * (abs(np.arange(120) - 30) < 6)
         self.anatomy = {"type": "anatomy", "id": "puppet", "source": "ct", "branches": [branch]}
-        self.says = {}
+        self.says, self.noticed = {}, []
         self.seen = np.ones(120, bool)
 
     def track(self, views):
@@ -64,7 +63,7 @@ class Puppet:
         return {"geometry": GEOMETRY.as_map(), "pixel_mm": PIXEL_MM, "branches": [branch]}
 
     def notice(self, message):
-        pass
+        self.noticed.append(message)
 
     def learnt(self):
         return {}
@@ -73,10 +72,11 @@ class Puppet:
 class Theatre:
     """A room with its page, fed 15 frames a second for as long as `filming` is set."""
 
-    def __init__(self, tracker=None, port=0, views=1, opening=(), **settings):
-        self.filming, self.frame_at, self.views = True, frame_at, views
+    def __init__(self, tracker=None, port=0, views=1, filming=True, **settings):
+        self.filming, self.frame_at, self.views = filming, frame_at, views
+        self.sent_s = []
         self._config = configure({"publish": f"http://127.0.0.1:{port}", **settings})
-        self._arguments = opening, tracker
+        self._tracker = tracker
         self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
@@ -98,20 +98,35 @@ class Theatre:
     def call(self, work):
         self._loop.call_soon_threadsafe(work)
 
+    def play(self, frames):
+        """One at a time, so that none is skipped."""
+
+        async def submit(frame):
+            self.room.submit(frame)
+            await self.room.command(parse_command({"command": "label", "text": ""}))
+            await asyncio.sleep(0.06)  # commands are limited in rate
+
+        for frame in frames:
+            self.run(submit(frame))
+
+    @contextmanager
+    def hung(self):
+        """Every socket stays open, and nothing more is said on any."""
+        released = threading.Event()
+        self.call(released.wait)
+        try:
+            yield
+        finally:
+            released.set()
+
     async def _open(self):
-        self.room = await self._stack.enter_async_context(Room(self._config, *self._arguments))
+        self.room = await self._stack.enter_async_context(Room(self._config, tracker=self._tracker))
         self.feed = self.room.endpoints[0].feed
         self._stack.callback(asyncio.create_task(self._film()).cancel)
 
     async def _film(self):
         for index in range(10**9):
+            self.sent_s.append(time.monotonic())
             for view in range(self.views if self.filming else 0):
                 self.room.submit(replace(self.frame_at(index, view, self.views), index=index, time_s=index / 15))
             await asyncio.sleep(1 / 15)
-
-
-@contextmanager
-def chromium():
-    with sync_playwright() as playwright:
-        found = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-        yield playwright.chromium.launch(executable_path=found, args=[*OFFLINE, "--disable-gpu"])

@@ -30,12 +30,12 @@ export class CaseBar {
       { icon: "keys", label: "Keys", key: "?", act: () => dialog("#keys").showModal() },
     )[1];
     toolbar.keys({ l: () => this.#askForLabel() });
-    find("#label").onclick = find("#relabel").onclick = () => this.#askForLabel();
+    find("#label").onclick = () => this.#askForLabel();
     find("#confirm").onclick = () => send({ type: "confirm" });
     find("#resume").onclick = () => this.#command("resume");
 
     find("#reset").onclick = () => this.#command("reset");
-    find("#clear").onclick = async () => {
+    find("#clear").onclick = find("#another").onclick = async () => {
       if (await this.#sure("End this case?", "The CT, the label and all that was learnt are removed.", "End case")) {
         this.#command("clear_patient");
       }
@@ -87,6 +87,7 @@ export class CaseBar {
       none: "No CT",
     };
     write(find("#source"), sources[anatomy?.source ?? "none"]);
+    find(".legend .calcium").hidden = !anatomy?.branches.some(({ calcium }) => calcium);
   }
 
   /** @param {Status} status */

@@ -16,12 +16,10 @@ const SILENCE_MS = 3500; // a status comes every second
 export class Link {
   /** @type {WebSocket | null} */
   #socket = null;
-  #owed = false; // a hidden page asks for no frames
 
   /** @param {Listener} listener */
   constructor(listener) {
     this.listener = listener;
-    document.addEventListener("visibilitychange", () => this.#owed && this.#askForFrame());
     this.#dial();
   }
 
@@ -30,9 +28,9 @@ export class Link {
     if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify(request));
   }
 
+  /** At the next paint, so that a slow page decodes no frame in vain, and a hidden one asks for none. */
   #askForFrame() {
-    this.#owed = document.hidden;
-    if (!this.#owed) this.send({ type: "ready", page_ms: performance.now() });
+    requestAnimationFrame(() => this.send({ type: "ready", page_ms: performance.now() }));
   }
 
   #dial() {

@@ -149,8 +149,9 @@ export class Monitor {
       [kind, text] = ["offline", this.#history.length ? "Overlay withdrawn: no connection" : "No connection"];
       this.#readout.say("offline", "Offline", "The server does not answer. Reconnecting…");
     } else if (!this.#shown) {
-      [kind, text] = ["idle", this.#history.length ? "Overlay withdrawn: no live X-ray" : "Waiting for X-ray"];
-      this.#readout.say("idle", "No X-ray", "No current frames are arriving");
+      [kind, text] = ["idle", this.#history.length ? "Overlay withdrawn: no live image" : "Waiting for images"];
+      // Never "no X-ray": the beam may well be on.
+      this.#readout.say("idle", "No image", "No current frames are arriving");
     } else if (this.#repeated) {
       [kind, text] = ["frozen", "Held or replayed image, not live"];
       this.#readout.hold("Not live", this.#shown.overlay);

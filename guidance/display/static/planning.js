@@ -6,6 +6,8 @@ import { distance } from "./gestures.js";
 import { angles } from "./look.js";
 import { Tree3D } from "./tree3d.js";
 
+const REDRAW_MS = 45; // the 3D view takes every other frame of a fast stream, and leaves the time to the X-ray
+
 export class Planning {
   #tree = new Tree3D(find("#tree3d"));
   #map = new AngleMap(find("#angle-map"));
@@ -18,6 +20,7 @@ export class Planning {
   #picked = null;
   /** @type {Geometry[]} */
   #beams = [];
+  #drawn_ms = 0;
   #request = new AbortController();
 
   /**
@@ -64,9 +67,11 @@ export class Planning {
   /** @param {Instant | null} instant */
   show(instant) {
     this.#beams = instant?.pictures.map(({ geometry }) => geometry) ?? this.#beams;
-    const current = instant?.anatomy === this.#anatomy && this.#anatomy?.source === "ct";
-    if (this.#tree.surface.width) this.#tree.setMotion((current && instant?.overlay.tree) || [], this.#beams);
     this.#map.setBeams(this.#beams);
+    if (!this.#tree.surface.width || (instant && performance.now() - this.#drawn_ms < REDRAW_MS)) return;
+    this.#drawn_ms = performance.now();
+    const current = instant?.anatomy === this.#anatomy && this.#anatomy?.source === "ct";
+    this.#tree.setMotion((current && instant?.overlay.tree) || [], this.#beams);
   }
 
   /** @param {Place | null} place */

@@ -17,20 +17,27 @@ export class Toolbar {
   #actions = new Map();
 
   constructor() {
+    let pointing = false;
     addEventListener("keydown", (event) => {
       const focused = /** @type {HTMLElement} */ (event.target);
-      if (event.ctrlKey || event.metaKey || focused.closest("dialog, select")) return;
-      if (event.key === " " && focused.matches("button:focus-visible")) return;
       const named = event.key.length > 1;
+      pointing = false;
+      if (event.ctrlKey || event.metaKey || focused.closest("dialog[open], select")) return;
+      if ((event.key === " " && focused.matches("button")) || (named && focused.matches("[type=range]"))) return;
       const action = this.#actions.get(named ? (event.shiftKey ? "Shift+" : "") + event.key : event.key.toLowerCase());
       if (!action || (named && event.altKey)) return;
       event.preventDefault();
       action();
     });
-    // A button that kept the focus after a click would take the space bar from Freeze.
-    addEventListener("click", ({ detail, target }) => {
-      if (detail) /** @type {HTMLElement} */ (target).closest("button")?.blur();
-    });
+    // A control that kept the focus after a click would take the space bar and the arrows for itself.
+    /** @type {(controls: string) => (event: Event) => void} */
+    const release = (controls) => (event) => {
+      const control = /** @type {HTMLElement} */ (event.target).closest(controls);
+      if (pointing && control instanceof HTMLElement) control.blur();
+    };
+    addEventListener("pointerdown", () => (pointing = true));
+    addEventListener("click", release("button"), { capture: true });
+    addEventListener("change", release("select, [type=range]"));
   }
 
   /** @param {Tool[]} tools */

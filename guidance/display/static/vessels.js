@@ -4,7 +4,6 @@ import { COLOURS, toneOf } from "./look.js";
 
 const CORRIDOR_ALPHA = 0.4;
 const CALCIUM_THRESHOLD = 0.1;
-const DASHES = [10, 7];
 
 /**
  * @typedef {object} Scene
@@ -23,13 +22,14 @@ const DASHES = [10, 7];
  * @param {DrawnView} view
  * @param {(point_px: Point2) => Point2} toScreen
  * @param {number} perMm screen pixels to a millimetre of anatomy
+ * @param {number} pen the width of a centreline, in screen pixels
  */
-export function drawVessels(context, { overlay, anatomy, layers, target, stretch }, view, toScreen, perMm) {
+export function drawVessels(context, { overlay, anatomy, layers, target, stretch }, view, toScreen, perMm, pen) {
   const colour = COLOURS[toneOf(overlay)];
   const isBone = anatomy?.source === "bone";
   const kinds = [isBone ? colour : COLOURS.unseen, colour].map((style, seen) => ({
     style,
-    dashes: seen ? [] : DASHES,
+    dashes: seen ? [] : [3 * pen, 2 * pen],
     centre: new Path2D(),
     wall: new Path2D(),
     corridor: new Path2D(),
@@ -55,8 +55,8 @@ export function drawVessels(context, { overlay, anatomy, layers, target, stretch
     if (stretch?.branch === branch) brackets(picked, { points, ...stretch }, (at) => radius(at) + 5);
   }
 
-  for (const kind of kinds) stroke(context, kind.wall, kind.style, 5, kind.dashes);
-  stroke(context, calcium, COLOURS.calcium, 4);
+  for (const kind of kinds) stroke(context, kind.wall, kind.style, 1.4 * pen, kind.dashes);
+  stroke(context, calcium, COLOURS.calcium, pen);
   // Rubbing out every lumen leaves the outline of the whole tree, with no wall across a fork or a crossing.
   context.globalCompositeOperation = "destination-out";
   for (const kind of kinds) context.fill(kind.wall);
@@ -68,8 +68,8 @@ export function drawVessels(context, { overlay, anatomy, layers, target, stretch
     context.fill(kind.corridor);
   }
   context.globalAlpha = 1;
-  for (const kind of kinds) stroke(context, kind.centre, kind.style, 3.5, kind.dashes);
-  stroke(context, picked, "white", 3);
+  for (const kind of kinds) stroke(context, kind.centre, kind.style, pen, kind.dashes);
+  stroke(context, picked, "white", 0.7 * pen);
 
   const marked = target && view.branches.find(({ branch }) => branch === target.branch);
   if (marked) drawTarget(context, toScreen(marked.points_px[target.point]), marked.error95_mm[target.point] * perMm);
