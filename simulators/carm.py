@@ -1,6 +1,7 @@
 """A C-arm that plays frames to a room at their own timing, over ZeroMQ or OpenIGTLink."""
 
 import contextlib
+import errno
 import select
 import socket
 import threading
@@ -141,9 +142,10 @@ class IgtlSender:
         if url.scheme == "igtl-listen":
             try:
                 self._listener = socket.create_server((url.host, url.port))
-            except OSError:
-                raise Refusal(f"{url}: cannot listen there; to reach a room that listens, use igtl://") from None
-            self._listener.settimeout(POLL_S)
+                self._listener.settimeout(POLL_S)
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:  # then it is the room's own address, to be dialled
+                    raise Refusal(f"{url}: cannot listen there: {error.strerror}") from None
 
     def connect(self) -> socket.socket:
         _wait_for(self._try_to_connect, self._url, self._stop, np.inf if self._listener else PATIENCE_S)

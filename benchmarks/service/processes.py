@@ -88,3 +88,18 @@ class Mosquitto:
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
+
+
+def resident_mb(pid: int, field: str = "VmRSS") -> float:
+    """VmHWM gives the peak."""
+    line = next(line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith(field))
+    return int(line.split()[1]) * 1024 / 1e6
+
+
+def descriptors(pid: int) -> int:
+    return len(list(Path(f"/proc/{pid}/fd").iterdir()))
+
+
+def cpu_s(pid: int) -> float:
+    """Of every thread, which other load on the machine hardly changes."""
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9

@@ -69,4 +69,4 @@ if __name__ == "__main__":
     from guidance.server.service import serve
 
     with logging_for("stand-in"):
-        asyncio.run(serve(configure(json.loads(sys.argv[1])), StandIn, supervised=False, restarted=False))
+        asyncio.run(serve(configure(json.loads(sys.argv[1])), tracker=StandIn()))

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from guidance.cli.bone import BrightBone, Cameras, MeshAxes, Meshes, Models, Starts, Tables, WorldUnits
 from guidance.cli.options import tracking_options
 from guidance.errors import Refusal
 
@@ -34,6 +35,14 @@ def serve(
     state: Annotated[Path | None, _option("DIR", "Keep the case here, to take it up again after a crash.")] = None,
     config: Annotated[Path | None, _option("FILE", "TOML with any of these, credentials, a grabber or rooms.")] = None,
     room: Annotated[str | None, _option("NAME", "This room's name; of a file with several, run it alone.")] = None,
+    mesh: Meshes = None,
+    model: Models = None,
+    start: Starts = None,
+    mesh_axes: MeshAxes = None,
+    camera: Cameras = None,
+    undistort: Tables = None,
+    world_units: WorldUnits = None,
+    bright_bone: BrightBone = False,
     supervised: Annotated[bool, typer.Option(hidden=True)] = False,
     restarted: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
@@ -46,17 +55,19 @@ def serve(
     from guidance.server.config import anchored, configure, read_rooms
     from guidance.server.logs import logging_for
 
-    own = {"source": source, "publish": publish, "geometry": geometry, "record": record, "state": state, "room": room}
+    bones = _given(mesh=mesh, model=model, start=start, mesh_axes=mesh_axes, bright_bone=bright_bone)
+    bones |= _given(camera=camera, undistort=undistort, world_units=world_units)
     typed = {name: getattr(choices, name) for name in choices.model_fields_set}
-    typed |= {name: value for name, value in own.items() if value}
+    typed |= _given(
+        source=source, publish=publish, geometry=geometry, record=record, state=state, room=room, bones=bones
+    )
     common, rooms = read_rooms(config) if config else ({}, {})
 
     def configured(values: dict[str, Any]) -> "RoomConfig":
-        here = anchored(typed, Path.cwd()) if config else typed
-        result = configure(values | here, str(config or "options"))
+        result = configure(values | typed, str(config or "options"))
         if not (result.source and result.publish):
             raise Refusal(f"{result.room} needs a --source and a --publish; see guidance serve --help")
-        return anchored(result, config.parent) if config else result
+        return anchored(result, config.parent, but=typed) if config else result
 
     if config and rooms and not room:
         from guidance.server.supervisor import supervise
@@ -71,6 +82,10 @@ def serve(
         _serve_one(configured(rooms[room] if room and rooms else common), supervised, restarted)
 
 
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value}
+
+
 def _serve_one(config: "RoomConfig", supervised: bool, restarted: bool) -> None:
     import asyncio
     import logging
@@ -80,7 +95,7 @@ def _serve_one(config: "RoomConfig", supervised: bool, restarted: bool) -> None:
 
     with logging_for(config.room):
         try:
-            asyncio.run(service.serve(config, lambda: None, supervised, restarted))
+            asyncio.run(service.serve(config, supervised, restarted))
         except service.Stuck as stuck:
             logging.getLogger(__name__).error("%s; stopping", stuck)
             raise typer.Exit(1) from None

@@ -1,6 +1,7 @@
 """A room's settings, from TOML and the command line. What would be unsafe is refused here, before anything listens."""
 
 import tomllib
+from collections.abc import Container
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -9,12 +10,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, IPvAnyNetwor
 
 from guidance.errors import Refusal
 from guidance.formats.reading import read_text
+from guidance.pipeline.bones.choices import BoneChoices
 from guidance.pipeline.choices import Choices
 from guidance.pipeline.grabber import Grabber
 from guidance.wire.commands import first_fault
 from guidance.wire.urls import PUBLISH_SCHEMES, SOURCE_SCHEMES, Url
 
-Value = TypeVar("Value")
+Model = TypeVar("Model", bound=BaseModel)
 
 
 def _urls(schemes: tuple[str, ...]) -> BeforeValidator:
@@ -64,6 +66,7 @@ class RoomConfig(Choices):
     record: Path | None = None  # a new file, or a folder for one named by the time
     recordings: Path | None = None  # where the start_recording command puts its files
     state: Path | None = None  # a folder that keeps the case across a crash
+    bones: BoneChoices | None = None  # tracked in place of coronaries
     grabber: Grabber | None = None
     http: HttpAccess = HttpAccess()
     zmq: ZeroMqAccess | None = None
@@ -72,6 +75,10 @@ class RoomConfig(Choices):
 
     @model_validator(mode="after")
     def _safe(self) -> Self:
+        if self.bones and self.patient:
+            raise ValueError("a room tracks bones or a patient's coronaries, not both")
+        if self.fps or self.biplane:
+            raise ValueError("fps and biplane are for files; live frames state their own time and view")
         for url in (*self.source, *self.publish):
             if lack := self._lack(url):
                 raise ValueError(f"{url} needs {lack} in a --config file; see docs/operations.md")
@@ -118,15 +125,16 @@ def _laid_over(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return under | over | {key: under[key] | over[key] for key in tables}
 
 
-def anchored(value: Value, folder: Path) -> Value:
-    """With every relative path in it taken from `folder`."""
-    result: Any = value
-    if isinstance(value, Path):
-        result = folder / value
-    elif isinstance(value, tuple | list):
-        result = tuple(anchored(item, folder) for item in value)
-    elif isinstance(value, dict):
-        result = {key: anchored(item, folder) for key, item in value.items()}
-    elif isinstance(value, BaseModel):
-        result = value.model_copy(update={key: anchored(getattr(value, key), folder) for key in value.model_fields_set})
-    return result
+def anchored(model: Model, folder: Path, but: Container[str] = ()) -> Model:
+    """With every relative path in it taken from `folder`, `but` for those of some fields."""
+
+    def placed(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(placed, value))
+        if isinstance(value, BaseModel):
+            return anchored(value, folder)
+        return folder / value if isinstance(value, Path) else value
+
+    return model.model_copy(
+        update={key: placed(getattr(model, key)) for key in model.model_fields_set if key not in but}
+    )

@@ -6,7 +6,6 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable
 
 from numba.core import event
 
@@ -38,13 +37,17 @@ class _CompilationNotice(event.Listener):
 
 
 async def serve(
-    config: RoomConfig, make_tracker: Callable[[], Tracker | None], supervised: bool, restarted: bool
+    config: RoomConfig, supervised: bool = False, restarted: bool = False, tracker: Tracker | None = None
 ) -> None:
     if supervised:  # nothing is ever written to this pipe: it becomes readable when the supervisor dies
         asyncio.get_running_loop().add_reader(sys.stdin, _orphaned)
     signalled = asyncio.create_task(until_signalled())
     with event.install_listener("numba:compile", _CompilationNotice()):
-        async with Room(config, tracker=make_tracker(), restarted=restarted) as room:
+        if config.bones:
+            from guidance.pipeline.bones.live import open_tracker
+
+            tracker = open_tracker(config.bones, log.info)
+        async with Room(config, tracker=tracker, restarted=restarted) as room:
             gc.freeze()  # or a full collection would pause a frame for tens of milliseconds, to walk what was imported
             sources, published = (" ".join(map(str, urls)) for urls in (room.sources, room.published))
             print(f"ready: frames from {sources}; records to {published}", flush=True)

@@ -192,13 +192,17 @@ BAD = {
 @pytest.mark.parametrize("cause", BAD)
 async def test_a_bad_message_is_refused_by_name_and_the_next_frame_is_tracked(cause, caplog):
     message, fatal = BAD[cause]
-    async with room_with(Spy(), source=IGTL) as room, listening(room.published[0]) as heard:
-        async with dialled(room.sources[0]) as sender, dialled(room.sources[0]) as another:
-            sender.send(message)
-            assert cause.encode() in bytes((await sender.first("STATUS", "Refused")).content)
-            await eventually(lambda: sender.reading.done() == fatal)
-            (another if fatal else sender).send(GOOD)
-            await heard.overlay(0)
+    async with (
+        room_with(Spy(), source=IGTL) as room,
+        listening(room.published[0]) as heard,
+        dialled(room.sources[0]) as sender,
+        dialled(room.sources[0]) as another,
+    ):
+        sender.send(message)
+        assert cause.encode() in bytes((await sender.first("STATUS", "Refused")).content)
+        await eventually(lambda: sender.reading.done() == fatal)
+        (another if fatal else sender).send(GOOD)
+        await heard.overlay(0)
     assert cause in caplog.text
 
 
@@ -223,23 +227,28 @@ async def test_connections_that_come_and_go_or_sit_idle_leave_room_for_the_c_arm
 
 
 async def test_a_display_that_stops_reading_holds_nobody_up_and_then_gets_the_present_state():
-    async with room_with(Spy(), publish=IGTL) as room, dialled(room.published[0]) as healthy:
-        async with dialled(room.published[0]) as deaf:
-            await deaf.first("STATUS", "Server")
-            deaf.writer.transport.pause_reading()
-            for frame in noise_frames(40, (1024, 1024)):
-                room.submit(frame)
-                await eventually(lambda index=frame.index: any(each["frame"] == index for each in healthy.summaries()))
-            await eventually(lambda: not healthy.summaries()[-1]["receiving"])
-            deaf.writer.transport.resume_reading()
-            await eventually(lambda: deaf.summaries()[-1:] == healthy.summaries()[-1:])
+    async with (
+        room_with(Spy(), publish=IGTL) as room,
+        dialled(room.published[0]) as healthy,
+        dialled(room.published[0]) as deaf,
+    ):
+        await deaf.first("STATUS", "Server")
+        deaf.writer.transport.pause_reading()
+        for frame in noise_frames(40, (1024, 1024)):
+            room.submit(frame)
+            await eventually(lambda index=frame.index: any(each["frame"] == index for each in healthy.summaries()))
+        await eventually(lambda: not healthy.summaries()[-1]["receiving"])
+        deaf.writer.transport.resume_reading()
+        await eventually(lambda: deaf.summaries()[-1:] == healthy.summaries()[-1:])
     assert len(deaf.of("IMAGE", "Image")) < 15
     assert deaf.of("POLYDATA", "Overlay")[-1].content == contents.EMPTY_POLYDATA
 
 
 async def test_a_peer_that_is_not_allowed_is_sent_nothing(caplog):
-    async with room_with(Spy(), source=ZMQ, publish=IGTL, igtl={"allow": ["127.0.0.2"]}) as room:
-        async with dialled(room.published[0]) as display:
-            await display.reading
+    async with (
+        room_with(Spy(), source=ZMQ, publish=IGTL, igtl={"allow": ["127.0.0.2"]}) as room,
+        dialled(room.published[0]) as display,
+    ):
+        await display.reading
     assert not display.packets
     assert "not in [igtl] allow" in caplog.text

@@ -71,9 +71,9 @@ async def test_tls_and_a_password(tmp_path):
     with Mosquitto(tmp_path, f"certfile {authority}\nkeyfile {key}\npassword_file {tmp_path / 'users'}") as broker:
         url = f"mqtts://127.0.0.1:{broker.port}/lab"
         access = {"user": "lab", "password_file": tmp_path / "password", "ca": authority}
-        async with room_with(Spy(), publish=url, mqtt=access) as room:
-            async with listening(url, Credentials(user="lab", password="sesame", ca=authority)) as heard:
-                await streamed_until_heard(room, heard)
+        login = Credentials(user="lab", password="sesame", ca=authority)
+        async with room_with(Spy(), publish=url, mqtt=access) as room, listening(url, login) as heard:
+            await streamed_until_heard(room, heard)
         with pytest.raises(Refusal, match="refuses this user"):
             async with contextlib.aclosing(
                 records(url, Credentials(user="lab", password="no", ca=authority))

@@ -229,15 +229,17 @@ async def test_curve_admits_only_the_listed_keys(tmp_path, caplog):
     known = Credentials(public, zmq.auth.create_certificates(clients, "known")[1])
     stranger = Credentials(public, zmq.auth.create_certificates(tmp_path, "stranger")[1])
     first, second = noise_frames(2)
-    async with room_with(Spy(), zmq={"key": secret, "clients": clients}) as room:
-        async with listening(room.published[0], known) as heard:
-            with Pusher(room.sources[0], stranger) as refused, Pusher(room.sources[0]) as keyless:
-                refused.socket.send_multipart(zeromq.encode(first))
-                keyless.socket.send_multipart(zeromq.encode(first))
-                await eventually(lambda: "CURVE key is not among" in caplog.text)
-                with Pusher(room.sources[0], known) as pusher:
-                    await pusher.send(second)
-                    await heard.overlay(1)
+    async with (
+        room_with(Spy(), zmq={"key": secret, "clients": clients}) as room,
+        listening(room.published[0], known) as heard,
+    ):
+        with Pusher(room.sources[0], stranger) as refused, Pusher(room.sources[0]) as keyless:
+            refused.socket.send_multipart(zeromq.encode(first))
+            keyless.socket.send_multipart(zeromq.encode(first))
+            await eventually(lambda: "CURVE key is not among" in caplog.text)
+            with Pusher(room.sources[0], known) as pusher:
+                await pusher.send(second)
+                await heard.overlay(1)
     assert room.status()["frames"] == 1
 
 

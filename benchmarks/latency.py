@@ -1,0 +1,94 @@
+"""From sending a frame to receiving its overlay, over each protocol, beside scikit-image's frangi on that frame."""
+
+import contextlib
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from skimage.filters import frangi
+
+from benchmarks.common import main, table
+from benchmarks.service.peers import display_of, time_run
+from benchmarks.service.processes import IGTL, ZMQ, Mosquitto, cpu_s, resident_mb, serving, standing_in
+from guidance.formats.centrelines import write_centrelines
+from guidance.formats.runs import open_run
+from guidance.messages import Frame
+from simulators.coronary import scenario
+
+PAUSE_S = 0.015  # between frames, so that no frame finds the cores still awake from the last
+SEED = 31
+SIZES = ((512, 8, 7.0), (1024, 16, 3.0), (256, 8, 3.0), (2048, 16, 2.0))  # pixels, bits, seconds
+
+
+@dataclass
+class Case:
+    name: str
+    patient: Path
+    frames: list[Frame]
+
+    def __post_init__(self) -> None:
+        times_ms = []
+        for frame in self.frames[-3:] if self.frames[0].pixels.size <= 512**2 else self.frames[-1:]:
+            start_s = time.perf_counter()
+            frangi(frame.pixels, sigmas=(2, 4, 8))
+            times_ms.append(1000 * (time.perf_counter() - start_s))
+        self.frangi_ms = float(np.median(times_ms))
+
+
+def cases(folder: Path, shared: Path | None) -> list[Case]:
+    found = []
+    for size_px, bits, seconds in SIZES:
+        made = scenario(SEED, size_px=size_px, bits=bits, seconds=seconds)
+        write_centrelines(made.ct, folder / "ct.vtp")
+        found.append(Case(f"{size_px}², {bits} bits", folder / "ct.vtp", list(made.frames())))
+    if shared:
+        real = shared / "data/coronary/two-view"
+        found.append(Case("512², 8 bits, real", real / "coronaries.vtp", list(open_run(real / "run-0.dcm").frames())))
+    return found
+
+
+def run(shared: Path | None) -> None:
+    rows, memory = [], []
+    with tempfile.TemporaryDirectory() as folder, Mosquitto(Path(folder)) as broker:
+        protocols = {
+            "ZeroMQ": (ZMQ, ZMQ),
+            "OpenIGTLink": (IGTL, IGTL),
+            "ZeroMQ to MQTT": (ZMQ, f"mqtt://127.0.0.1:{broker.port}/lab"),
+        }
+        every_case = cases(Path(folder), shared)
+        for protocol, (source, publish) in protocols.items():
+            alone = _transport_alone(every_case, source, publish)
+            for case in every_case:
+                # A new process for each, so that its very first frame and its lock-on are counted.
+                with serving("--patient", case.patient, "--source", source, "--publish", publish) as room:
+                    with display_of(room.published[0]) as display:
+                        before_s = cpu_s(room.process.pid)
+                        times_ms, states = time_run(case.frames, room.sources[0], display, PAUSE_S)
+                        cpu_ms = 1000 * (cpu_s(room.process.pid) - before_s) / len(times_ms)
+                    if protocol == "ZeroMQ":
+                        memory.append((case.name, resident_mb(room.process.pid, "VmHWM")))
+                tracking = np.array(states) == "tracking"
+                median_ms, p99_ms = float(np.median(times_ms)), float(np.percentile(times_ms, 99))
+                tracking_ms = float(np.median(np.array(times_ms)[tracking])) if tracking.any() else "never"
+                shares = (f"1/{case.frangi_ms / each:.0f}" for each in (median_ms, p99_ms))
+                times = median_ms, tracking_ms, p99_ms, cpu_ms, alone[case.name], case.frangi_ms
+                rows.append((protocol, case.name, f"{tracking.sum()}/{len(states)}", *times, *shares))
+    header = ["protocol", "frames", "tracking", "median", "median, tracking", "99th percentile", "CPU"]
+    header += ["median, no tracker", "frangi", "median / frangi", "99th / frangi"]
+    table("Frame sent to overlay received, ms", header, rows)
+    table("A room's peak memory", ["frames", "MB"], memory)
+
+
+def _transport_alone(every_case: list[Case], source: str, publish: str) -> dict[str, float]:
+    """With a stand-in that draws 900 points at no cost."""
+    with contextlib.ExitStack() as stack:
+        room = stack.enter_context(standing_in({"source": source, "publish": publish}))
+        display = stack.enter_context(display_of(room.published[0]))
+        timed = {case.name: time_run(case.frames[:20], room.sources[0], display, PAUSE_S)[0] for case in every_case}
+    return {name: float(np.median(times_ms)) for name, times_ms in timed.items()}
+
+
+if __name__ == "__main__":
+    main(run)

@@ -1,0 +1,49 @@
+"""Memory, time per frame and descriptors over many frames and reconnections; --frames 100000 is the long form."""
+
+import argparse
+import itertools
+import statistics
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+from benchmarks.common import table
+from benchmarks.service.peers import ZeroMqDisplay, display_of, time_run
+from benchmarks.service.processes import HTTP, IGTL, ZMQ, cpu_s, descriptors, resident_mb, serving
+from guidance.formats.centrelines import write_centrelines
+from simulators.coronary import scenario
+
+FIFTHS = 5
+
+
+def run(shared: Path | None, frames: int = 5000) -> None:
+    made = scenario(31, seconds=100 / 15)
+    one_run = list(made.frames())
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        write_centrelines(made.ct, patient := Path(folder, "ct.vtp"))
+        addresses = ["--source", ZMQ, "--source", IGTL, "--publish", ZMQ, "--publish", IGTL, "--publish", HTTP]
+        with serving("--patient", patient, "--state", folder, *addresses) as room:
+            pid, sent, sources = room.process.pid, 0, itertools.cycle(room.sources)
+            for fifth in range(1, FIFTHS + 1):
+                before_s, times_ms, states = cpu_s(pid), [], []
+                while sent < frames * fifth / FIFTHS:
+                    # Every run has a new sender, a new subscriber, a display that never reads and a scrape.
+                    with ZeroMqDisplay(room.published[0]) as display, display_of(room.published[1]):
+                        timed, reached = time_run(one_run, next(sources), display, pause_s=0)
+                    urllib.request.urlopen(f"{room.published[2]}/metrics").close()
+                    sent, times_ms, states = sent + len(timed), times_ms + timed, states + reached
+                cpu_ms = 1000 * (cpu_s(pid) - before_s) / len(times_ms)
+                time.sleep(0.5)  # for the last connections to close
+                measures = statistics.median(times_ms), cpu_ms, resident_mb(pid), descriptors(pid)
+                rows.append((sent, states.count("tracking") / len(states), *measures))
+    header = ["frames so far", "share tracking", "median, ms", "CPU a frame, ms", "MB", "descriptors"]
+    table(f"Soak, with new connections every {len(one_run)} frames", header, rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("shared", nargs="?", type=Path)
+    parser.add_argument("--frames", type=int, default=5000)
+    run(**vars(parser.parse_args()))

@@ -1,0 +1,38 @@
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from benchmarks.service.processes import ROOT, ZMQ
+from guidance.client import Credentials
+from guidance.server.config import anchored, configure, read_rooms
+from guidance.server.room import Room
+from tests.server.rig import Spy, listening
+
+
+@pytest.fixture
+def deploy(tmp_path):
+    folder = shutil.copytree(ROOT / "deploy", tmp_path / "deploy", ignore=shutil.ignore_patterns("secrets"))
+    subprocess.check_call([folder / "make-secrets.sh", folder / "secrets"], env=os.environ | {"PYTHON": sys.executable})
+    return folder
+
+
+def test_the_containers_configurations_are_accepted_as_safe(deploy):
+    embedded = (deploy / "kubernetes.yaml").read_text().partition("guidance.toml: |\n")[2].partition("---")[0]
+    (deploy / "embedded.toml").write_text(textwrap.dedent(embedded))
+    for path in (deploy / "embedded.toml", deploy / "compose/guidance.toml"):
+        assert not all(url.on_loopback for url in configure(read_rooms(path)[0]).publish)
+
+
+@pytest.mark.parametrize("name", ["lab1", "lab2"])
+async def test_each_example_room_starts_with_the_secrets_that_the_script_makes(deploy, name):
+    values = read_rooms(deploy / "guidance.toml")[1][name]
+    configure(values)
+    on_loopback = {"source": ZMQ, "publish": [ZMQ, "https://127.0.0.1:0"], "state": "state"}
+    keys = Credentials(deploy / "secrets/server.key", deploy / "secrets/clients/display.key_secret")
+    config = anchored(configure(values | on_loopback), deploy)
+    async with Room(config, tracker=Spy()) as room, listening(room.published[0], keys) as heard:
+        assert heard.of("status")[0]["room"] == name
