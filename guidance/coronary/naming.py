@@ -22,15 +22,18 @@ STATED: dict[Side, str] = {"left": r"\b(LAD|L?CX|LM|LMCA|LCA|RIVA|RCX)\b", "righ
 
 def sides(tree: Tree) -> list[Side | None]:
     """The side of each branch: by the names in its tree if they say, else by that tree's course."""
-    paths, roots = _paths(tree), tree.roots
+    paths, roots = _main_paths(tree), tree.roots
     members = {root: [index for index, own in enumerate(roots) if own == root] for root in roots}
     longest = max(arc_length(paths[root])[-1] for root in members)
     main = [root for root in members if arc_length(paths[root])[-1] >= min(MAIN_MM, longest)]
     points = {root: np.vstack([tree.branches[index].points_mm for index in members[root]]) for root in members}
-    leftness = {root: _at(paths[root], 40)[0] + (points[root] - paths[root][0])[:, 0].mean() - 5 for root in main}
+    leftness = {root: _at(paths[root], 25)[0] + (points[root] - paths[root][0])[:, 0].mean() / 4 - 10 for root in main}
     # Two trees that disagree with each other are surer than either alone.
-    middle = np.mean(list(leftness.values())) if len(main) == 2 and np.ptp(list(leftness.values())) > 25 else 0
+    middle = np.mean(list(leftness.values())) if len(main) == 2 and np.ptp(list(leftness.values())) > 15 else 0
     found: dict[int, Side] = {root: "left" if leftness[root] > middle else "right" for root in main}
+    # A piece of the LAD beyond a gap also runs down and forwards, but it starts well to the left of the left ostium.
+    ostium_x = min((paths[root][0, 0] for root in main if found[root] == "left"), default=np.inf)
+    found |= {root: "left" for root in main if len(main) > 2 and paths[root][0, 0] > ostium_x + 10}
     for root, indices in members.items():
         names = " ".join(tree.branches[index].name for index in indices).upper().replace("_", " ")
         stated = [side for side, pattern in STATED.items() if re.search(pattern, names)]
@@ -79,6 +82,12 @@ def _paths(tree: Tree) -> list[Floats]:
     return paths
 
 
+def _main_paths(tree: Tree) -> dict[int, Floats]:
+    """The longest path from each root."""
+    by_length = sorted(zip(tree.roots, _paths(tree), strict=True), key=lambda pair: arc_length(pair[1])[-1])
+    return dict(by_length)
+
+
 def _at(path: Floats, depth_mm: float) -> Floats:
     """Where a path is, from its ostium, at this distance along it or at its end."""
     along = arc_length(path)
@@ -90,16 +99,18 @@ def recognised(tree: Tree) -> dict[int, Side]:
     radius_mm = Nodes.of(tree).radius_mm
     if radius_mm is not None and np.median(radius_mm) > MAX_RADIUS_MM:
         return {}
-    paths, roots = _paths(tree), tree.roots
+    paths, main, roots = _paths(tree), _main_paths(tree), tree.roots
     found: dict[int, Side] = {}
     for root in dict.fromkeys(roots):
         long = [path for path, own in zip(paths, roots, strict=True) if own == root and arc_length(path)[-1] > MAIN_MM]
         if not long:
             continue
-        early, later = _at(paths[root], 25), _at(paths[root], 60)
-        if any(x > 8 and y < -20 and z < 10 for x, y, z in (_at(path, 60) for path in long)):
+        early, later = (np.array([_at(path, depth_mm) for path in long]) for depth_mm in (25, 60))
+        behind = (later[:, 1] > 25) & (later[:, 2] < -5)  # as the LAD of a tree that is turned round would be
+        across, forwards, _ = _at(main[root], 25)
+        if ((early[:, 0] > 7) & (early[:, 1] < 3) & (later[:, 1] < -12) & (later[:, 2] > -45)).any():
             found[root] = "left"
-        elif early[0] + later[0] < -10 and early[1] < 3 and later[1] < 15 and later[2] < -15:
+        elif across < 5 and forwards < 0 and _at(main[root], 60)[2] < -25 and not behind.any():
             found[root] = "right"
     return found
 

@@ -1,155 +1,205 @@
 """The pieces of a skeleton made into trees: an ostium for each, and a bridge across each gap."""
 
-from dataclasses import dataclass, replace
+import heapq
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from guidance.arrays import Floats, Ints
-from guidance.coronary.naming import named
+from guidance.coronary.preparation.openings import Opening, angle_deg, find_openings, ostium_pairs
+from guidance.geometry.curves import arc_length
 from guidance.geometry.merging import parents_from
 from guidance.geometry.nodes import Nodes
 
 MAX_GAP_MM = 45.0
+MAX_GAP_RADII = 45.0  # thin vessels end near each other all the time
 SIDE_GAP_MM = 4.0  # between a loose side branch and the wall of its parent
-OSTIUM_GAP_MM = 10.0  # a longer bridge to a whole tree's ostium would cross the aorta
+FLUSH_GAP_MM, MAIN_RADIUS_MM = 22.0, 1.1
+TOUCH_MM = 100.0  # along the vessels from one ostium to the other, where the trees touch
 MIN_PIECE_MM = 3.0
-END_MM = 8.0  # the stretch that gives an end its direction and width
-
-
-@dataclass(frozen=True)
-class _End:
-    node: int
-    piece: int
-    outward: Floats
-    radius_mm: float
+INLET_DOUBT = 0.25  # an opening whose rank is this close to the best may be the piece's inlet
 
 
 def bridged(nodes: Nodes) -> Nodes:
     """Rooted at the ostia, with inferred nodes in a straight line across each gap. Specks are left unconnected."""
-    piece = _pieces(nodes)
-    length_mm = np.bincount(piece, nodes.step_mm, len(piece))
-    edges = np.array([[parent, node] for node, parent in enumerate(nodes.parent) if parent >= 0], int).reshape(-1, 2)
-    edges = edges[length_mm[piece[edges[:, 0]]] >= MIN_PIECE_MM]
-    ends = _ends(nodes, edges, piece)
-    group = piece.copy()
-    gaps: list[tuple[int, int]] = []
-
-    def rooted(label: int) -> tuple[int, Nodes]:
-        used = {node for gap in gaps for node in gap}
-        root = _ostium(
-            nodes, [end for end in ends if group[end.node] == label and end.node not in used], group == label
-        )
-        return root, replace(nodes, parent=parents_from(len(piece), np.array([*edges, *gaps]), [root]))
-
-    for gap_mm, first, second, at_end in _candidates(nodes, ends, piece, edges):
-        if group[first] == group[second] or any(first in gap or (at_end and second in gap) for gap in gaps):
-            continue
-        parts = {node: rooted(group[node]) for node in (first, second)}
-        downstream = [node for node, (root, _) in parts.items() if root == node and (at_end or node == first)]
-        # Two far ends may nearly meet, as the LAD and the posterior descending do. A short piece may run either way.
-        short = any(tree.depth_mm.max() < 40 for _, tree in parts.values())
-        if not (downstream or (short and at_end)):
-            continue
-        kinds = {node: _kind(tree) for node, (_, tree) in parts.items()}
-        if gap_mm > OSTIUM_GAP_MM and any(kinds[node] == "left" for node in downstream):
-            continue
-        if set(kinds.values()) == {"left", "right"}:
-            continue
-        gaps.append((first, second))
-        group[group == group[first]] = group[second]
-
-    roots = [rooted(label)[0] for label in np.unique(group[edges[:, 0]])]
-    return _with_bridges(nodes, edges, gaps, roots)
+    forest = _Forest(nodes)
+    forest.join()
+    return forest.rooted([forest.inlets(piece)[0].node for piece in np.unique(forest.piece[forest.edges[:, 0]])])
 
 
-def _kind(nodes: Nodes) -> str | None:
-    """Whether a piece is a left tree with both its main vessels, or most of a right coronary."""
-    tree = named(nodes.tree())
-    if {"LAD", "LCX"} <= {branch.name for branch in tree.branches}:
-        return "left"
-    return "right" if tree.branches[0].name == "RCA" and nodes.depth_mm.max() > 90 else None
+class _Forest:
+    """Pieces that are joined one gap at a time, the likeliest first."""
 
+    def __init__(self, nodes: Nodes) -> None:
+        assert nodes.radius_mm is not None
+        self.points, self.radius, self.observed = nodes.points_mm, nodes.radius_mm, len(nodes.parent)
+        self.piece = np.arange(self.observed)
+        for node in nodes.downstream:
+            if nodes.parent[node] >= 0:
+                self.piece[node] = self.piece[nodes.parent[node]]
+        self.length_mm = np.bincount(self.piece, nodes.step_mm, self.observed)
+        children = np.flatnonzero((nodes.parent >= 0) & (self.length_mm[self.piece] >= MIN_PIECE_MM))
+        self.edges = np.c_[nodes.parent[children], children]
+        self.open = {opening.node: opening for opening in find_openings(self.points, self.radius, self.edges)}
+        self.ostia = self._find_ostia()
+        for ostium in self.ostia:
+            # A flared ostium has several openings, all onto the aorta.
+            for node, opening in list(self.open.items()):
+                if np.linalg.norm(self.points[node] - self.points[ostium.node]) < 8 and (
+                    node == ostium.node or opening.outward @ ostium.outward > 0
+                ):
+                    del self.open[node]
 
-def _pieces(nodes: Nodes) -> Ints:
-    """For each node, the root of its piece."""
-    piece = np.arange(len(nodes.parent))
-    for node in nodes.downstream:
-        if nodes.parent[node] >= 0:
-            piece[node] = piece[nodes.parent[node]]
-    return piece
+    def rooted(self, roots: list[int]) -> Nodes:
+        inferred = np.arange(len(self.points)) >= self.observed
+        return Nodes(self.points, parents_from(len(self.points), self.edges, roots), self.radius, inferred)
 
+    def inlets(self, piece: int) -> list[Opening]:
+        """Where blood may enter a piece, likeliest first."""
+        if known := [ostium for ostium in self.ostia if self.piece[ostium.node] == piece]:
+            return known
+        ranked = self._ranked(piece)
+        return [opening for rank, opening in ranked if rank > ranked[0][0] - INLET_DOUBT]
 
-def _ends(nodes: Nodes, edges: Ints, piece: Ints) -> list[_End]:
-    assert nodes.radius_mm is not None
-    neighbours: dict[int, list[int]] = {}
-    for first, second in edges.tolist():
-        neighbours.setdefault(first, []).append(second)
-        neighbours.setdefault(second, []).append(first)
-    ends = []
-    for tip in (node for node, beside in neighbours.items() if len(beside) == 1):
-        path = [tip, *neighbours[tip]]
-        while (
-            len(neighbours[path[-1]]) == 2 and np.linalg.norm(np.subtract(*nodes.points_mm[[tip, path[-1]]])) < END_MM
-        ):
-            path.append(sum(neighbours[path[-1]]) - path[-2])
-        half = len(path) // 2
-        outward = nodes.points_mm[path[:half]].mean(axis=0) - nodes.points_mm[path[half:]].mean(axis=0)
-        ends.append(_End(tip, piece[tip], outward / np.linalg.norm(outward), float(np.median(nodes.radius_mm[path]))))
-    return ends
+    def _ranked(self, piece: int) -> list[tuple[float, Opening]]:
+        """An inlet is wide, has all of its piece beyond it, and of those alike is the highest."""
+        own = [opening for opening in self.open.values() if self.piece[opening.node] == piece]
+        members = np.flatnonzero(self.piece == piece)
+        thickest = int(members[self.radius[members].argmax()])
+        if not own or self.points[thickest, 2] > self.points[members, 2].max() - 20:
+            # A left main may be too short to have an end of its own.
+            own.append(Opening(thickest, thickest, np.zeros(3), 0.7 * self.radius[thickest]))
+        widest_mm = max(opening.radius_mm for opening in own)
+        ranked = [
+            (np.log(end.radius_mm + 0.3) + 0.006 * self.points[end.node, 2] + self._share_served(end), end)
+            for end in own
+            if end.radius_mm > 0.4 * widest_mm
+        ]
+        return sorted(ranked, key=lambda pair: -pair[0])
 
-
-def _ostium(nodes: Nodes, ends: list[_End], members: np.ndarray) -> int:
-    """The widest end, and of ends alike the highest. A left main too short to be an end is the thickest point."""
-    assert nodes.radius_mm is not None
-    heights = nodes.points_mm[:, 2]
-    thickest = int(np.where(members, nodes.radius_mm, 0).argmax())
-    best = max(ends, key=lambda end: np.log(end.radius_mm + 0.3) + 0.008 * heights[end.node], default=None)
-    if best is None or (
-        best.radius_mm < 0.5 * nodes.radius_mm[thickest] and heights[thickest] > heights[members].max() - 20
-    ):
-        return thickest
-    return best.node
-
-
-def _candidates(nodes: Nodes, ends: list[_End], piece: Ints, edges: Ints) -> list[tuple[float, int, int, bool]]:
-    """Gaps that a vessel could cross, likeliest first: length, an end, the node it reaches, and if that is an end."""
-    assert nodes.radius_mm is not None
-    if not ends:
+    def _find_ostia(self) -> list[Opening]:
+        ranked = [pair for piece in np.unique(self.piece[self.edges[:, 0]]) for pair in self._ranked(piece)]
+        for left, right in ostium_pairs(self.points, ranked):
+            if self.piece[left.node] != self.piece[right.node] or self._parted(left, right, TOUCH_MM):
+                return [left, right]
         return []
-    at = nodes.points_mm[[end.node for end in ends]]
-    chords = at[None] - at[:, None]
-    gap_mm = np.linalg.norm(chords, axis=-1) + 1e-9
-    cosines = (chords * np.array([end.outward for end in ends])[:, None]).sum(axis=-1) / gap_mm
-    turn_deg = np.degrees(np.arccos(cosines.clip(-1, 1)))
-    widths = np.log([end.radius_mm + 0.3 for end in ends])
-    mismatch = np.abs(widths[:, None] - widths)
-    allowed_deg = np.interp(gap_mm, [2, 8, 25, MAX_GAP_MM], [130, 75, 65, 55])
-    possible = (gap_mm < MAX_GAP_MM) & (np.maximum(turn_deg, turn_deg.T) < allowed_deg) & (mismatch < 0.4 + 4 / gap_mm)
-    cost = gap_mm * (1 + ((turn_deg + turn_deg.T) / 80) ** 2 + 2 * mismatch)
-    found = [
-        (cost[i, j], gap_mm[i, j], ends[i].node, ends[j].node, True)
-        for i, j in np.argwhere(np.triu(possible, 1))
-        if ends[i].piece != ends[j].piece
-    ]
-    connected = np.unique(edges)
-    for end in ends:
-        others = connected[piece[connected] != end.piece]
-        distance_mm = np.linalg.norm(nodes.points_mm[others] - nodes.points_mm[end.node], axis=1)
-        if (
-            len(others)
-            and distance_mm.min() < SIDE_GAP_MM + end.radius_mm + nodes.radius_mm[others[distance_mm.argmin()]]
-        ):
-            found.append((8 * distance_mm.min(), distance_mm.min(), end.node, others[distance_mm.argmin()], False))
-    return [(float(gap), int(first), int(second), at_end) for _, gap, first, second, at_end in sorted(found)]
 
+    def _parted(self, left: Opening, right: Opening, least_mm: float) -> bool:
+        """Cuts a piece where two vessels only touch: the thinnest point on a long way round between two openings."""
+        parent = parents_from(len(self.points), self.edges, [left.node])
+        path = [right.node]
+        while parent[path[-1]] >= 0:
+            path.append(parent[path[-1]])
+        if arc_length(self.points[path])[-1] < least_mm:
+            return False
+        middle = path[len(path) // 6 : -len(path) // 6]
+        cut = middle[uniform_filter1d(self.radius[middle], 5).argmin()]
+        if self.radius[cut] > 0.8 * min(left.radius_mm, right.radius_mm):
+            return False
+        self.edges = self.edges[~np.isin(self.edges, [cut, parent[cut]]).all(axis=1)]
+        for root in (left.node, right.node):
+            members = parents_from(len(self.points), self.edges, [root]) >= 0
+            self.piece[members] = self.piece[root] = root
+            self.length_mm[root] = self.rooted([root]).step_mm.sum()
+        return True
 
-def _with_bridges(nodes: Nodes, edges: Ints, gaps: list[tuple[int, int]], roots: list[int]) -> Nodes:
-    assert nodes.radius_mm is not None
-    values = np.c_[nodes.points_mm, nodes.radius_mm]
-    for first, second in gaps:
-        count = int(np.linalg.norm(values[first, :3] - values[second, :3]) / 0.5) + 1
-        chain = np.r_[first, len(values) + np.arange(count), second]
-        values = np.r_[values, np.linspace(values[first], values[second], count + 2)[1:-1]]
-        edges = np.r_[edges, np.c_[chain[:-1], chain[1:]]]
-    inferred = np.arange(len(values)) >= len(nodes.parent)
-    return Nodes(values[:, :3], parents_from(len(values), edges, roots), values[:, 3], inferred)
+    def _share_served(self, opening: Opening) -> float:
+        """Of its piece's nodes, those that lie beyond it along its own vessel."""
+        if opening.inward == opening.node:
+            return 0.75  # a fork serves both its arms, but may be no more than a sharp bend
+        beyond = self.edges[(self.edges != opening.node).all(axis=1)]
+        served = (parents_from(len(self.points), beyond, [opening.inward]) >= 0).sum() + 2
+        return float(served / (self.piece == self.piece[opening.node]).sum())
+
+    def join(self) -> None:
+        gaps = [*self._end_to_end(), *self._end_to_side(np.unique(self.edges))]
+        heapq.heapify(gaps)
+        while gaps:
+            _, first, second, to_end = heapq.heappop(gaps)
+            still_open = first in self.open and (second in self.open or not to_end)
+            if still_open and to_end and self.piece[first] == self.piece[second]:
+                gap_mm = float(np.linalg.norm(self.points[first] - self.points[second]))
+                self._parted(self.open[first], self.open[second], 3 * gap_mm + 20)
+            if still_open and self.piece[first] != self.piece[second] and self._could_flow(first, second, to_end):
+                ends = [self.open.pop(first), self.open.pop(second) if to_end else None]
+                radii_mm = [end.radius_mm for end in ends if end]
+                for gap in self._end_to_side(self._bridge(first, second, radii_mm)):  # branches that arose in the gap
+                    heapq.heappush(gaps, gap)
+
+    def _end_to_end(self) -> list[tuple[float, int, int, bool]]:
+        nodes = np.array(list(self.open), int)
+        outward = np.array([opening.outward for opening in self.open.values()]).reshape(-1, 3)
+        radius = np.array([opening.radius_mm for opening in self.open.values()])
+        chords = self.points[nodes] - self.points[nodes, None]
+        gap_mm = np.linalg.norm(chords, axis=-1) + 1e-9
+        turn_deg = angle_deg(chords, outward[:, None])
+        mismatch = np.abs(np.log((radius[:, None] + 0.3) / (radius + 0.3)))
+        thinner_mm = np.minimum(radius[:, None], radius)
+        # Within one piece, the vessel beyond the gap may hang on by a collateral, or touch a neighbour.
+        tips = np.bincount(self.edges.ravel(), minlength=len(self.points))[nodes] == 1
+        sure = (np.maximum(turn_deg, turn_deg.T) < 40) & (thinner_mm > 0.8) & tips & tips[:, None]
+        possible = (
+            (nodes[:, None] < nodes)
+            & ((self.piece[nodes, None] != self.piece[nodes]) | sure)
+            & (gap_mm < np.minimum(MAX_GAP_MM, MAX_GAP_RADII * np.maximum(thinner_mm - 0.2, 0.2)))
+            & ((turn_deg + turn_deg.T) / 2 < np.interp(gap_mm, [2, 8, 25, MAX_GAP_MM], [110, 70, 60, 50]))
+            & (np.maximum(turn_deg, turn_deg.T) < np.interp(gap_mm, [2, 8], [140, 85]))
+            & (mismatch < 0.5 + 4 / gap_mm)
+        )
+        cost = gap_mm * (1 + ((turn_deg + turn_deg.T) / 70) ** 2 + mismatch) / (thinner_mm + 0.2) ** 2
+        return [(cost[i, j], int(nodes[i]), int(nodes[j]), True) for i, j in np.argwhere(possible)]
+
+    def _end_to_side(self, targets: Ints) -> list[tuple[float, int, int, bool]]:
+        found = []
+        for node, opening in self.open.items():
+            others = targets[
+                (self.piece[targets] != self.piece[node]) & (self.radius[targets] > 0.7 * opening.radius_mm)
+            ]
+            chords = self.points[others] - self.points[node]
+            gap_mm = np.linalg.norm(chords, axis=1) - self.radius[others] - opening.radius_mm
+            unsure_mm = SIDE_GAP_MM * (others >= self.observed)  # a bridge is straight, and its vessel was not
+            turn_deg = angle_deg(chords, opening.outward)
+            # A main vessel may be occluded flush with its parent, and then still points at it.
+            flush = (turn_deg < 35) & (gap_mm < FLUSH_GAP_MM) & (opening.radius_mm > MAIN_RADIUS_MM)
+            cost = np.maximum(gap_mm, 0.5) * (1 + (turn_deg / 40) ** 2)
+            if len(near := np.flatnonzero(flush | (gap_mm < SIDE_GAP_MM + unsure_mm))):
+                best = near[cost[near].argmin()]
+                found.append((3 * cost[best] / (opening.radius_mm + 0.2) ** 2, node, int(others[best]), False))
+        return found
+
+    def _could_flow(self, first: int, second: int, to_end: bool) -> bool:
+        """A bridge leads into an inlet. It joins neither two far ends, nor the left and right trees."""
+        rooted = [self.piece[ostium.node] for ostium in self.ostia]
+        for inlet, source in [(first, second), (second, first)][: 1 + to_end]:
+            if self.piece[inlet] in rooted or inlet not in [found.node for found in self.inlets(self.piece[inlet])]:
+                continue
+            if self.piece[source] in rooted:
+                return True
+            if to_end and self._has_supply(source, inlet):
+                return True
+            if not to_end and self.open[inlet].radius_mm < 1.1 * self.inlets(self.piece[source])[0].radius_mm:
+                return True
+        return False
+
+    def _has_supply(self, upstream: int, inlet: int) -> bool:
+        """Whether a piece has another opening that could feed this inlet. If not, `upstream` is its own ostium."""
+        least_mm = 0.65 * min(self.open[upstream].radius_mm, self.open[inlet].radius_mm)
+        others = (opening for node, opening in self.open.items() if self.piece[node] == self.piece[upstream])
+        apart_mm = min(6.0, self.length_mm[self.piece[upstream]] / 3)
+        return any(
+            other.radius_mm > least_mm and np.linalg.norm(self.points[other.node] - self.points[upstream]) > apart_mm
+            for other in others
+        )
+
+    def _bridge(self, first: int, second: int, radii_mm: list[float]) -> Ints:
+        """Returns the new nodes."""
+        gap_mm = np.linalg.norm(self.points[first] - self.points[second])
+        added = len(self.points) + np.arange(int(gap_mm / 0.5) + 1)
+        self.points = np.r_[self.points, np.linspace(self.points[first], self.points[second], len(added) + 2)[1:-1]]
+        self.radius = np.r_[self.radius, np.linspace(radii_mm[0], radii_mm[-1], len(added))]
+        chain = np.r_[first, added, second]
+        self.edges = np.r_[self.edges, np.c_[chain[:-1], chain[1:]]]
+        self.length_mm[self.piece[second]] += self.length_mm[self.piece[first]] + gap_mm
+        self.piece[self.piece == self.piece[first]] = self.piece[second]
+        self.piece = np.r_[self.piece, np.full(len(added), self.piece[second])]
+        return added

@@ -31,8 +31,8 @@ REACH_MM = np.arange(0, 6.1, 0.25)
 
 
 def tree_from_mask(mask: Volume, report: Callable[[str], None]) -> Tree:
-    """From a volume of booleans. The branches are not yet named."""
-    mask = _without_chambers(cropped(mask), report)
+    """From booleans that have been `cropped`. The branches are not yet named."""
+    mask = _without_chambers(mask, report)
     volume_ml = np.count_nonzero(mask.values) * mask.spacing_mm.prod() / 1000
     if volume_ml > MAX_VESSEL_ML:
         raise Refusal(f"the label fills {volume_ml:.0f} mL; the limit for vessels is {MAX_VESSEL_ML:.0f}")
@@ -54,15 +54,13 @@ def tree_from_mask(mask: Volume, report: Callable[[str], None]) -> Tree:
 
 def cropped(mask: Volume) -> Volume:
     """Upright, in one block of memory, and with an empty border."""
-    slowest = int(np.argmax(np.abs(mask.values.strides)))
-    footprint = np.expand_dims(mask.values.any(axis=slowest), slowest)
-    if not footprint.any():
+    order = np.argsort(np.abs(mask.values.strides))[::-1]  # searched as it lies in memory, which is ten times quicker
+    stored = mask.values.transpose(order)
+    if not len(flat := np.flatnonzero(stored.any(axis=(1, 2)))):
         raise Refusal("the mask is empty")
-    box = []
-    for axis in range(3):
-        others = tuple(other for other in range(3) if other != axis)
-        used = np.flatnonzero((mask.values if axis == slowest else footprint).any(axis=others))
-        box.append(slice(used[0], used[-1] + 1))
+    footprint = stored[flat[0] : flat[-1] + 1].any(axis=0)
+    used = flat, np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0))
+    box = [slice(used[axis][0], used[axis][-1] + 1) for axis in np.argsort(order)]
     mask = mask.sliced(*box).upright()
     mask = mask.sliced(*(slice(None, None, int(np.ceil(FINEST_MM / side - 0.01))) for side in mask.spacing_mm))
     placement = mask.lps_from_voxel.copy()

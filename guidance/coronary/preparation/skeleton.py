@@ -17,7 +17,7 @@ from guidance.geometry.nodes import Nodes
 from guidance.geometry.volume import Volume
 
 MAX_PIECES = 2000
-MIN_BRANCH_MM = 2.0  # beyond the wall of its parent; anything shorter is a bump
+MIN_BRANCH_MM = 1.5  # beyond the wall of its parent; anything shorter is a bump
 
 
 def skeleton(mask: Volume) -> Nodes:
@@ -86,10 +86,10 @@ def _traced(points: Floats, parent: Ints, wall_mm: Floats, starts: Ints) -> np.n
         while not kept[nodes[-1]]:
             nodes.append(above[nodes[-1]])
         path = np.array(nodes)
-        fresh = path[~covered[path]]
-        clear = fresh[:: max(len(fresh) // 8, 1)]
-        if len(fresh) == len(path) or _stands_out(points[clear], points[kept], wall_mm[kept]):
-            kept[path[_hook(points[path], wall_mm[path]) :]] = True
+        middle = path[_hook(points[path], wall_mm[path]) :]
+        probes = points[middle[:: max(len(middle) // 8, 1)]]
+        if not covered[path].any() or _stands_out(probes, points[kept], wall_mm[kept]):
+            kept[middle] = True
         for found in voxels.query_ball_point(points[path], 1.3 * wall_mm[path] + 0.8):
             covered[found] = True
     return kept
@@ -103,5 +103,5 @@ def _stands_out(points: Floats, tree_points: Floats, tree_wall_mm: Floats) -> bo
 def _hook(points: Floats, wall_mm: Floats) -> int:
     """How many points lead in from the corner of a blunt end, which is where the farthest voxel lies."""
     from_tip = np.linalg.norm(points - points[0], axis=1)
-    near = np.cumsum(from_tip > 2 * wall_mm + 0.5) == 0
+    near = from_tip < 2.2 * wall_mm + 0.5
     return int((wall_mm >= 0.7 * wall_mm[near].max()).argmax())

@@ -1,0 +1,105 @@
+"""Where a skeleton's vessels stop short: at an ostium, a tip, or either side of an occlusion."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from itertools import permutations, product
+
+import numpy as np
+
+from guidance.arrays import Floats, Ints
+
+NEAR_MM, FAR_MM = 3.0, 9.0  # the stretch from a node over which a way out of it is measured
+MIN_OSTIUM_MM = 0.8  # radius
+RIGHT_FROM_LEFT_MM = np.array([-15, -25, -10])  # a third of the way round a root that is 30 mm across, and tilted
+OSTIA_SPREAD_MM = 10.0
+MIN_SURPLUS = 0.45  # of the widest way's area
+
+
+@dataclass(frozen=True, eq=False)
+class Opening:
+    node: int
+    inward: int  # the next node along the vessel that stops here; the node itself if all that follows is fed from here
+    outward: Floats  # unit vector along which the vessel would carry on
+    radius_mm: float
+
+
+def find_openings(points_mm: Floats, radius_mm: Floats, edges: Ints) -> list[Opening]:
+    """Tips, and the places where a wide vessel ends in thinner ones that turn aside.
+
+    Occlusions tend to run from one side branch to the next, so their stumps are seldom tips.
+    """
+    neighbours: dict[int, list[int]] = {}
+    for first, second in edges.tolist():
+        neighbours.setdefault(first, []).append(second)
+        neighbours.setdefault(second, []).append(first)
+    points, radii = points_mm.tolist(), radius_mm.tolist()
+
+    def widest_way(path: list[int]) -> tuple[bool, float, list[int]]:
+        """Whether it gets clear of its start, its radius there, and its nodes."""
+        while math.dist(points[path[0]], points[path[-1]]) < FAR_MM and len(beside := neighbours[path[-1]]) > 1:
+            if len(beside) > 2:
+                return max(widest_way([*path, node]) for node in beside if node != path[-2])
+            path.append(sum(beside) - path[-2])
+        clear = [radii[node] for node in path if math.dist(points[path[0]], points[node]) > NEAR_MM]
+        return bool(clear), statistics.median(clear or [radii[node] for node in path]), path
+
+    def heading(path: list[int]) -> Floats:
+        near = path[len(path) // 6 : (len(path) + 1) // 2]
+        along = points_mm[path[len(path) // 2 :]].mean(axis=0) - points_mm[near].mean(axis=0)
+        return along / (np.linalg.norm(along) + 1e-9)
+
+    found = []
+    for count, (node, beside) in enumerate(neighbours.items()):
+        if len(beside) == 2 and count % 2:
+            continue
+        (_, radius, path), *others = sorted((widest_way([node, other]) for other in beside), reverse=True)
+        # A side branch that looks back into its parent is not that parent's end.
+        radius = min(radius, 1.4 * statistics.median(radii[step] for step in path[:5]))
+        surplus = 1 - sum(other**2 for clear, other, _ in others if clear) / radius**2
+        if surplus > MIN_SURPLUS and (not others or _is_straight(points_mm[path])):
+            outward = -heading(path)
+            # A vessel that carries straight on has only narrowed.
+            if all(heading(way) @ outward < 0.75 for clear, _, way in others if clear):
+                found.append((surplus + (not others), Opening(node, path[1], outward, radius)))
+        elif len(ways := [way for clear, _, way in others if clear]) == 1 and heading(path) @ heading(ways[0]) > 0:
+            outward = -heading(path) - heading(ways[0])  # the point of a fork whose stem is missing
+            found.append((0.0, Opening(node, node, outward / np.linalg.norm(outward), radius)))
+
+    kept: list[Opening] = []
+    for _, opening in sorted(found, key=lambda pair: -pair[0]):
+        if not any(
+            math.dist(points[opening.node], points[other.node]) < 2 * NEAR_MM
+            and opening.outward @ other.outward > 0.7
+            and other.radius_mm > 0.8 * opening.radius_mm
+            and len(neighbours[opening.node]) > 1
+            for other in kept
+        ):
+            kept.append(opening)
+    return kept
+
+
+def ostium_pairs(points_mm: Floats, ranked: list[tuple[float, Opening]]) -> list[tuple[Opening, Opening]]:
+    """Openings that lie as the left and right ostia do on an aortic root, likeliest first.
+
+    They face each other much as the ends of an occlusion do, so must be known before any gap is bridged.
+    """
+    pairs = []
+    wide = sorted((pair for pair in ranked if pair[1].radius_mm > MIN_OSTIUM_MM), key=lambda pair: -pair[0])[:60]
+    for (left_rank, left), (right_rank, right) in permutations(wide, 2):
+        chord = points_mm[right.node] - points_mm[left.node]
+        oddness = math.dist(chord, RIGHT_FROM_LEFT_MM) ** 2 / OSTIA_SPREAD_MM**2
+        facing = left.outward[0] < 0.1 and right.outward[0] + right.outward[1] > -0.3
+        if oddness < 6 and facing and max(angle_deg(chord, left.outward), angle_deg(-chord, right.outward)) > 35:
+            pairs.append((left_rank + right_rank - 0.2 * oddness, left, right))
+    return [(left, right) for _, left, right in sorted(pairs, key=lambda pair: -pair[0])]
+
+
+def _is_straight(points_mm: Floats) -> bool:
+    first, second = np.diff(points_mm[[0, len(points_mm) // 2, -1]], axis=0)
+    return bool(first @ second > 0.7 * np.linalg.norm(first) * np.linalg.norm(second))
+
+
+def angle_deg(chords: Floats, directions: Floats) -> Floats:
+    cosines = (chords * directions).sum(axis=-1) / (np.linalg.norm(chords, axis=-1) + 1e-9)
+    return np.degrees(np.arccos(cosines.clip(-1, 1)))
