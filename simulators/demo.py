@@ -11,8 +11,8 @@ from guidance.messages import Frame, NewRun, Signal
 from simulators.bone.scenes import Knee
 from simulators.coronary import Injection, Pan, scenario
 
-SEED = 0
-ANGLES_DEG = ((-10, 35), (40, 25), (-32, 28))
+SEED = 9
+ANGLES_DEG = ((30, 26), (-28, 30), (8, 36))
 HOURS = 8
 RUN_S, PEDAL_UP_S = 20.0, 1.5
 INJECTION = Injection(0.8, 9.0, "left")

@@ -50,7 +50,7 @@ def _draw(picture: Pixels, overlay: Overlay, view: DrawnView, scale: float, is_b
         solid += _stretches(points_px, both_ends_seen)
         dashed += _stretches(points_px, ~both_ends_seen & (np.arange(len(both_ends_seen)) % 4 < 2))
     colour = _colour(overlay)
-    thickness = 1 if min(picture.shape[:2]) < 700 else 2
+    thickness = 1 if max(picture.shape[:2]) < 700 else 2
     cv2.polylines(picture, dashed, False, colour if is_bone else UNSEEN, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
     cv2.polylines(picture, solid, False, colour, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
 

@@ -5,11 +5,12 @@ import numpy as np
 
 from guidance.arrays import Pixels
 
+NEARLY_WHITE = 235
+
 
 def greys(pixels: Pixels) -> Pixels:
-    """Scale by the number of bits in use. That holds steady through a run, where stretching the range flickers."""
+    """A uint16 frame does not say how many bits it uses, and a guess that changed between frames would flash."""
     if pixels.dtype == np.uint8:
         return pixels
-    # A few saturated pixels, such as burnt-in text, must not darken the rest.
-    brightest = int(np.percentile(pixels[::8, ::8], 99, method="lower"))
-    return cv2.convertScaleAbs(pixels, alpha=255 / (2 ** max(brightest.bit_length(), 8) - 1))
+    brightest = np.percentile(pixels[::8, ::8], 99)  # a few saturated pixels, such as text, must not darken the rest
+    return cv2.convertScaleAbs(pixels, alpha=NEARLY_WHITE / max(brightest, NEARLY_WHITE))

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from guidance import cli
 from guidance.display.drawing import fuse
+from guidance.display.greys import greys
 from guidance.display.results import open_results
 from guidance.errors import Refusal
 from guidance.formats.centrelines import write_centrelines
@@ -149,6 +150,11 @@ def test_fused_line_is_centred_on_the_vessel_and_lets_it_show_through(scale):
     middles = (np.arange(len(fused)) @ colour[:, columns]) / colour[:, columns].sum(axis=0)
     assert abs(np.mean(middles - np.interp(columns, *((vessel_px() + 0.5) * scale - 0.5).T))) < 0.25
     assert fused[..., 0].min() >= 0.4 * VESSEL
+
+
+def test_deep_pixels_do_not_flash_when_their_brightest_passes_a_power_of_two():
+    shown = [greys(np.linspace(100, top, 256**2).reshape(256, 256).astype(np.uint16)) for top in range(2000, 2200, 20)]
+    assert np.ptp([image.mean() for image in shown]) < 3 and shown[0].mean() > 100
 
 
 def test_tables_keep_names_as_text(tmp_path):

@@ -23,8 +23,16 @@ const fixed = (digits) => (value) => value.toFixed(digits);
 export function plotAll(panel, frames, times_s, seek) {
   /** @type {(of: Line["of"], digits: number) => Line[]} */
   const plain = (of, digits) => [{ of, colour: COLOURS.searching, say: fixed(digits) }];
+  // The first frame also loads the compiled code, and would flatten all the others.
+  const ceiling_ms = 1.1 * frames.slice(1).reduce((most, { solve_ms }) => Math.max(most, solve_ms), 1);
+  const runStarts = frames.flatMap(({ run }, index) => (index && run !== frames[index - 1].run ? index : []));
+  /** @type {(plot: any, line: number, first: number, last: number, unknown: number[][]) => number[][]} */
+  const gaps = (plot, _line, _first, _last, unknown) => {
+    const pauses = runStarts.map((at) => [at - 1, at].map((index) => plot.valToPos(times_s[index], "x", true)));
+    return [...unknown, ...pauses].sort(([a], [b]) => a - b);
+  };
   const named = new Set(frames.flatMap(({ series }) => Object.keys(series)));
-  /** @type {{title: string, lines: Line[], range?: (number | null)[], ticks?: number[], dots?: boolean}[]} */
+  /** @type {{title: string, lines: Line[], range?: Point2, ticks?: number[], dots?: boolean}[]} */
   const plots = [
     {
       title: "Reliability",
@@ -42,7 +50,7 @@ export function plotAll(panel, frames, times_s, seek) {
     { title: "Cardiac phase", range: [0, 1], ticks: [0, 0.5, 1], dots: true, lines: plain((f) => f.cardiac_phase, 2) },
     { title: "Breathing (mm)", lines: plain((frame) => frame.respiration_mm, 1) },
     ...[...named].map((title) => ({ title, lines: plain((frame) => frame.series[title], 1) })),
-    { title: "Time per frame (ms)", range: [0, null], lines: plain((frame) => frame.solve_ms, 1) },
+    { title: "Time per frame (ms)", range: [0, ceiling_ms], lines: plain((frame) => frame.solve_ms, 1) },
   ];
 
   const movers = plots.flatMap(({ title, lines, range, ticks, dots }) => {
@@ -74,6 +82,7 @@ export function plotAll(panel, frames, times_s, seek) {
         {},
         ...lines.map(({ colour }) => ({
           stroke: colour,
+          gaps,
           width: dots ? 0 : 2,
           points: { show: !!dots, size: 4, fill: colour },
         })),

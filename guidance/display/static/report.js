@@ -50,7 +50,7 @@ async function show(index) {
   stage.show(instant, await decode(instant));
   readout.show(instant);
   movePlayhead(shown);
-  write(find("#time"), `${times_s[shown].toFixed(2)} s`);
+  write(find("#time"), `${times_s[shown].toFixed(2)} s${overlay.live ? "" : " · not live"}`);
   loading = false;
   if (wanted !== shown) show(wanted);
 }
