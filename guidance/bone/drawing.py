@@ -36,7 +36,7 @@ def draw(outlines: Outlines, state: Floats, covariance: Floats, views: Sequence[
         silhouette, matches = outline.silhouette, outline.matches
         zoom = np.divide(view.frame_shape[::-1], (view.camera.columns, view.camera.rows))
         points_px, seen = (silhouette.points_px + 0.5) * zoom - 0.5, matches.beliefs > 0.3
-        error95_mm = 1.96 * error_sd_mm(outlines, state, covariance, silhouette.ends[:, 0])
+        error95_mm = 1.96 * np.repeat(error_sd_mm(outlines, state, covariance, silhouette.ends[::2, 0]), 2)
         shown = np.flatnonzero(matches.inside & (outline.visible > 0.3))
         pieces = np.split(shown, 1 + np.flatnonzero((np.diff(shown) > 1) | (np.diff(silhouette.line[shown]) != 0)))
         lines = [

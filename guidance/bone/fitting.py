@@ -9,15 +9,15 @@ from scipy.special import expit
 
 from guidance.arrays import Floats
 from guidance.bone.outlines import STATE_SIZE, Outlines, View, shared_prior
-from guidance.bone.reliability import TOLERANCE_MM, Verdict, in_sight, judge
+from guidance.bone.reliability import TOLERANCE_MM, Verdict, judge
 from guidance.bone.shape import Bone
 from guidance.estimation.window import Transition, Window
 from guidance.geometry.pose import transform
 
 # How far a first pose may be out, and how fast the bone may then be moving, in mm and radians a frame.
 FRESH_SD = np.repeat([20.0, 0.3, 6.0, 0.05], 3)
-RIVAL_SCORE = 6.0  # a fit that scores this much less is e times less likely
-EVIDENCE_WEIGHT = 0.6  # neighbouring points do not err independently
+RIVAL_SCORE = 3.5  # a fit that scores this much less is e times less likely
+EVIDENCE_WEIGHT = 0.35  # neighbouring points do not err independently
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +35,7 @@ class Fit:
         return self.window.shared[: self.outlines.bone.mode_count]
 
     def judged(self, views: Sequence[View]) -> Verdict:
-        window, sighted = self.window, in_sight(self.outlines.bone, self.world_from_bone, views)
-        return judge(self.outlines, window.shared, window.newest, window.covariance(), sighted, 0.0)
+        return judge(self.outlines, self.window, self.window.covariance(), views)
 
     def gap_mm(self, other: "Fit") -> float:
         """About the RMS distance between two fits' surfaces. Sliding along a surface counts for little."""

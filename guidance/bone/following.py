@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,16 +11,19 @@ from guidance.arrays import Floats
 from guidance.bone.fitting import Fit, doubt, fit, fresh_start
 from guidance.bone.locating import Locator
 from guidance.bone.outlines import STATE_SIZE, Outlines, View, shared_prior
-from guidance.bone.reliability import Verdict, in_sight, judge
+from guidance.bone.reliability import Verdict, judge
 from guidance.bone.search import Guesses, Scene
 from guidance.bone.shape import Bone
 from guidance.estimation.window import Transition, Window
 from guidance.geometry.pose import rotation_vector
 
+Result = TypeVar("Result")
+
 WINDOW_FRAMES = 2
 # Loose enough for a landing at a low frame rate, in mm and radians a frame squared. Smoothing is left to offline use.
 ACCELERATION_SD = np.repeat([1.5, 0.02], 3)
-SLIPPED_SHARE = 0.75  # of the recent evidence, below which the bone is searched for nearby
+# The bone is searched for nearby when its outline's support falls by this much, and to below this.
+SLIPPED_SHARE, SURELY_HELD = 0.87, 0.82
 ASPECT_RAD = np.radians(5)  # turned by less, a bone shows the same outline again
 SEARCH_AFTER = 10  # frames in a row whose outlines agree poorly with the edges
 LEARNT_AFTER = 3  # reliable frames, after which the shape outlives the loss of the bone
@@ -38,13 +42,17 @@ class Follower:
         self.covariance = np.zeros((0, 0))
         self.reliable_frames = 0
         self._shakes, self._hint = shakes, start
-        self._misses, self._doubt, self._evidence, self._surprise_mm = 0, 0.0, 0.0, np.inf
+        self._misses, self._doubt, self._support, self._surprise_mm = 0, 0.0, 0.0, np.inf
         self._unconvincing = 0
         self._aspects: Counter[tuple[int, ...]] = Counter()
 
     @property
     def placed(self) -> bool:
         return not self.verdict.lost
+
+    @property
+    def proven(self) -> bool:
+        return self.reliable_frames >= LEARNT_AFTER
 
     @property
     def doubt(self) -> float:
@@ -64,7 +72,7 @@ class Follower:
     def advance(self, views: Sequence[View], near_mm: Floats, frames_on: int = 1) -> Generator[None, None, None]:
         """Bring the bone to these views. It yields between the pieces of any search."""
         if self.placed and self._unconvincing < SEARCH_AFTER:
-            yield from self._follow(views, frames_on)
+            self._follow(views, frames_on)
         else:
             self.outlines, self.verdict, self._unconvincing = None, replace(self.verdict, reliability=0.0, lost=True), 0
             if self._misses < 3 or self._misses % 5 == 0:
@@ -79,14 +87,13 @@ class Follower:
         outlines.match(views, window.shared, window.newest, 0.7, rivals)
         window.solve(2, tolerance=1.0)
         pose, self.covariance = outlines.pose(window.newest), window.covariance()
-        sighted = in_sight(self.bone, pose, views)
-        self.verdict = judge(outlines, window.shared, window.newest, self.covariance, sighted, self.doubt)
+        self.verdict = judge(outlines, window, self.covariance, views, self.doubt, self.proven)
         self._unconvincing = 0 if self.verdict.agreeing else self._unconvincing + 1
-        if self.placed or self.reliable_frames < LEARNT_AFTER:
+        if self.placed or not self.proven:
             self.world_from_bone = pose
         if self.placed:
             self._hint, self._misses = pose, 0
-            self._evidence += 0.3 * (outlines.evidence - self._evidence)
+            self._support += 0.3 * (outlines.support.mean() - self._support)
             self._aspects[self._aspect(pose)] += 1
             self.reliable_frames += self.verdict.agreeing
         else:
@@ -94,33 +101,40 @@ class Follower:
             window.solve()
             self._misses += 1
 
-    def _follow(self, views: Sequence[View], frames_on: int) -> Generator[None, None, None]:
+    def _follow(self, views: Sequence[View], frames_on: int) -> None:
         window, last = self.window, self.outlines
         assert last
         if np.linalg.norm(window.newest[3:6]) > 2:  # the rotation vector needs a nearer anchor
             outlines = self._open(last.pose(window.newest))
         else:
             outlines = self.outlines = Outlines(self.bone, last.anchor)
+            outlines.shadows = last.shadows
             window.push(constant_velocity(frames_on, ACCELERATION_SD)).measurements.append(outlines)
         predicted = window.newest.copy()
         outlines.shape_weight = (1.0 + self._aspects[self._aspect(outlines.pose(predicted))]) ** -1.3
-        self._converge(views, (2.0,) if self._surprise_mm * frames_on < 1.2 else (4.0, 2.0))
-        outlines.match(views, window.shared, window.newest, 1.0)
-        if outlines.evidence < SLIPPED_SHARE * self._evidence:
-            poses = outlines.pose(predicted), outlines.pose(window.newest)
-            found = yield from self._place(views, predicted[:3], *poses)
+        for spread_mm in (2.0, 1.0) if self._surprise_mm * frames_on < 1.2 else (4.0, 2.0, 1.0):
+            before = window.newest
+            outlines.match(views, window.shared, before, spread_mm)
+            window.solve()
+            if spread_mm <= 2 and self._apart_mm(window.newest, before) < 0.6:
+                break
+        if outlines.support.mean() < min(SLIPPED_SHARE * self._support, SURELY_HELD):
+            found = finish(self._place(views, predicted[:3], outlines.pose(predicted), outlines.pose(window.newest)))
             window.newest[:6] = outlines.state(found.world_from_bone)[:6]
             outlines.match(views, window.shared, window.newest, 1.0)
-        window.solve()
-        change = (window.newest - predicted)[:6]
-        self._surprise_mm = float(np.linalg.norm(change[:3]) + np.linalg.norm(change[3:]) * self.bone.mesh.radius_mm)
+            window.solve()
+        self._surprise_mm = self._apart_mm(window.newest, predicted)
+
+    def _apart_mm(self, state: Floats, other: Floats) -> float:
+        change = state - other
+        return float(np.linalg.norm(change[:3]) + np.linalg.norm(change[3:6]) * self.bone.mesh.radius_mm / 2)
 
     def _find(self, views: Sequence[View], near_mm: Floats) -> Generator[None, None, None]:
         hints = [] if self._hint is None else [self._hint]
         unaided = len(views) > 1 and (self._misses % 15 == 0 or (self._misses == 2 and bool(hints)))
         found: list[Fit] = []
         for hint in [*hints, *[None] * unaided]:
-            if self.reliable_frames >= LEARNT_AFTER:
+            if self.proven:
                 fits = [(yield from self._place(views, near_mm, hint))]
             else:
                 # After a start, a mirror image found elsewhere would be the other leg.
@@ -133,13 +147,13 @@ class Follower:
             found = found or fits
         if not found:
             return
-        if self.reliable_frames < LEARNT_AFTER:
+        if not self.proven:
             self.bone, self._doubt = found[0].outlines.bone, doubt(found)
             self.window = Window(*shared_prior(self.bone), STATE_SIZE, WINDOW_FRAMES)
             self.window.shared = found[0].window.shared
             self._aspects.clear()
         self._open(found[0].world_from_bone)
-        self._evidence, self._surprise_mm = found[0].outlines.evidence, np.inf
+        self._support, self._surprise_mm = found[0].outlines.support.mean(), np.inf
 
     def _place(
         self, views: Sequence[View], near_mm: Floats, hint: Floats | None, *others: Floats
@@ -167,14 +181,17 @@ class Follower:
         self.window.push(fresh_start(outlines.state(world_from_bone))).measurements.append(outlines)
         return outlines
 
-    def _converge(self, views: Sequence[View], spreads_mm: Sequence[float]) -> None:
-        assert self.outlines
-        for spread_mm in spreads_mm:
-            self.outlines.match(views, self.window.shared, self.window.newest, spread_mm)
-            self.window.solve()
-
     def _aspect(self, world_from_bone: Floats) -> tuple[int, ...]:
         return tuple(np.rint(rotation_vector(world_from_bone[:3, :3]) / ASPECT_RAD).astype(int).tolist())
+
+
+def finish(work: Generator[None, None, Result]) -> Result:
+    """Do at once what could be done in pieces."""
+    while True:
+        try:
+            next(work)
+        except StopIteration as end:
+            return end.value
 
 
 def constant_velocity(frames_on: int, acceleration_sd: Floats) -> Transition:

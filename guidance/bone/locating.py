@@ -6,7 +6,9 @@ import numpy as np
 
 from guidance.arrays import Floats
 from guidance.bone.fitting import Fit, fit
+from guidance.bone.measures import measure
 from guidance.bone.outlines import View
+from guidance.bone.particles import find_femurs
 from guidance.bone.search import Guesses, Outlook, Scene
 from guidance.bone.shape import Bone
 from guidance.geometry.pose import rigid
@@ -35,13 +37,16 @@ class Locator:
         by_side = []
         for bone, rough, outlook in self.sides[: len(views) if either_side else 1]:
             if start is None:
-                guesses = yield from scene.anywhere(outlook, bone.size_sd, 24)
+                guesses = yield from scene.anywhere(outlook, bone.size_sd, 20)
+                if (measures := measure(bone.mesh)).part == "proximal femur":
+                    femurs = yield from find_femurs(scene, measures, bone.mesh.centre_mm, 12)
+                    guesses += yield from scene.climb(outlook, femurs, bone.size_sd, 4)
             else:
                 given = Guesses.at(start, bone.mesh.centre_mm)
                 guesses = given + (yield from scene.around(outlook, given, bone.size_sd, 7))
             by_side.append((yield from _refine(bone, rough, views, guesses, 6 if start is None else 3)))
         best = [max(found.score for found in fits) for fits in by_side]
-        fits = by_side[-1] if best[-1] > best[0] + OTHER_SIDE_MARGIN * abs(best[0]) else by_side[0]
+        fits = by_side[-1] if best[-1] > best[0] + OTHER_SIDE_MARGIN * max(best[0], 60) else by_side[0]
 
         # One part may have settled on a neighbour's edge. Restarts from a shaken shape let it go.
         for turn in range(shakes if self.bone.mode_count else 0):

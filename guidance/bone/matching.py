@@ -36,73 +36,75 @@ class Matches:
 def match(silhouette: Silhouette, edges: Edges, pixel_mm: float, visible: Floats, spread_mm: float) -> Matches:
     """`visible` is the chance that each point shows at all; `spread_mm` is how far off the silhouette may be."""
     cell_mm = float(np.clip(spread_mm / 4, 0.3, 0.6))
-    half, behind = int((2.5 * spread_mm + 0.8) / cell_mm), int(PLATE_MM[1] / cell_mm)
-    offsets = cell_mm * np.arange(-half - behind, half + 1)
-    profiles, inside = _profiles(
-        edges.gradient, edges.field, silhouette.points_px, silhouette.normals_px, silhouette.convex, offsets, pixel_mm
+    half, behind, ahead = (
+        int((2.5 * spread_mm + 0.8) / cell_mm),
+        int(PLATE_MM[1] / cell_mm),
+        round(LINE_HALF_WIDTH_MM / cell_mm),
     )
-    own = _discounted(profiles, silhouette.line, silhouette.convex, int(PLATE_MM[0] / cell_mm), behind)
-    found = _follow(profiles[:, behind:], own, silhouette.line, visible * inside, offsets[behind:], spread_mm)
+    offsets = cell_mm * np.arange(-half - behind, half + ahead + 1)
+    profiles, inside = _profiles(
+        edges.gradient, edges.field, silhouette.points_px, silhouette.normals_px, visible, offsets, pixel_mm
+    )
+    plain, own = _responses(profiles, silhouette.line, silhouette.convex, int(PLATE_MM[0] / cell_mm), behind, ahead)
+    found = _follow(plain, own, silhouette.line, visible * inside, offsets[behind:-ahead], spread_mm)
     return Matches(*found, inside)
 
 
 @kernel
-def _slope(gradient: Floats, x: float, y: float, nx: float, ny: float) -> tuple[float, float]:
-    """The bilinear gradient along (nx, ny), and square to it."""
-    if not (0 <= x < gradient.shape[1] - 1 and 0 <= y < gradient.shape[0] - 1):
-        return 0.0, 0.0
-    c, r = int(x), int(y)
-    u, v = x - c, y - r
-    a, b, d, e = (1 - u) * (1 - v), u * (1 - v), (1 - u) * v, u * v
-    gx = a * gradient[r, c, 0] + b * gradient[r, c + 1, 0] + d * gradient[r + 1, c, 0] + e * gradient[r + 1, c + 1, 0]
-    gy = a * gradient[r, c, 1] + b * gradient[r, c + 1, 1] + d * gradient[r + 1, c, 1] + e * gradient[r + 1, c + 1, 1]
-    return gx * nx + gy * ny, gy * nx - gx * ny
-
-
-@kernel
 def _profiles(
-    gradient: Floats, field: Mask, points: Floats, normals: Floats, convex: Mask, offsets: Floats, pixel_mm: float
+    gradient: Floats, field: Mask, points: Floats, normals: Floats, visible: Floats, offsets: Floats, pixel_mm: float
 ) -> tuple[Floats, Mask]:
+    """The gradient along each point's normal at each offset, averaged a little way along the line."""
     profiles, inside = np.zeros((len(points), len(offsets))), np.zeros(len(points), np.bool_)
-    tap, half_width = TANGENT_TAP_MM / pixel_mm, LINE_HALF_WIDTH_MM / pixel_mm
+    rows, columns = field.shape
+    flat, below, tap = gradient.ravel(), np.uint64(2 * columns), TANGENT_TAP_MM / pixel_mm
+    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)  # unsigned, which spares a test for negative indices
     for i in range(len(points)):
         px, py, nx, ny = points[i, 0], points[i, 1], normals[i, 0], normals[i, 1]
-        inside[i] = 0 <= px < field.shape[1] and 0 <= py < field.shape[0] and field[int(py), int(px)]
-        for k in range(len(offsets) * inside[i]):
-            across = along = 0.0
-            for side in (-tap, 0.0, tap):
-                x, y = px + nx * offsets[k] / pixel_mm - ny * side, py + ny * offsets[k] / pixel_mm + nx * side
-                if convex[i]:
-                    normal, tangent = _slope(gradient, x, y, nx, ny)
-                else:
-                    rising, tangent = _slope(gradient, x + nx * half_width, y + ny * half_width, nx, ny)
-                    normal = 0.6 * (rising - _slope(gradient, x - nx * half_width, y - ny * half_width, nx, ny)[0])
-                across += normal / 3
-                along += tangent / 3
+        inside[i] = 0 <= px < columns and 0 <= py < rows and field[int(py), int(px)]
+        for k in range(len(offsets) if inside[i] and visible[i] > 0 else 0):
+            gx = gy = 0.0
+            for side in range(-1, 2):
+                x, y = (
+                    px + nx * offsets[k] / pixel_mm - ny * side * tap,
+                    py + ny * offsets[k] / pixel_mm + nx * side * tap,
+                )
+                if 0 <= x < columns - 1 and 0 <= y < rows - 1:
+                    u, v, top = x - int(x), y - int(y), np.uint64(2 * (int(y) * columns + int(x)))
+                    a, b, c, d, bottom = (1 - u) * (1 - v), u * (1 - v), (1 - u) * v, u * v, top + below
+                    gx += a * flat[top] + b * flat[top + two] + c * flat[bottom] + d * flat[bottom + two]
+                    gy += (
+                        a * flat[top + one] + b * flat[top + three] + c * flat[bottom + one] + d * flat[bottom + three]
+                    )
+            across, along = (gx * nx + gy * ny) / 3, (gy * nx - gx * ny) / 3
             profiles[i, k] = across - max(abs(along) - 1.2, 0.0)  # an edge that crosses the line is another's
     return profiles, inside
 
 
 @kernel
-def _discounted(profiles: Floats, line: Ints, convex: Mask, nearest: int, farthest: int) -> Floats:
-    """Less any darkening just before: the far side of a dark line, such as a hip's socket, is not where bone ends.
+def _responses(
+    profiles: Floats, line: Ints, convex: Mask, nearest: int, behind: int, ahead: int
+) -> tuple[Floats, Floats]:
+    """What each offset shows of the expected step or line; and the same, less any darkening just before a step.
 
-    The first `farthest` cells are only looked back at, and are not returned.
+    The far side of a dark line, such as a hip's socket, is not where a bone ends. The cells `behind` and `ahead` are
+    only looked at, and are not returned.
     """
-    count, cells = profiles.shape
-    own, smooth = profiles[:, farthest:].copy(), np.empty(cells)
+    count, cells = len(profiles), profiles.shape[1] - behind - ahead
+    plain, own = np.empty((count, cells)), np.empty((count, cells))
     for i in range(count):
-        if convex[i]:
-            before = i - 1 if i and line[i - 1] == line[i] else i
-            after = i + 1 if i + 1 < count and line[i + 1] == line[i] else i
-            for k in range(cells):
-                smooth[k] = (profiles[before, k] + profiles[i, k] + profiles[after, k]) / 3
-            for k in range(cells - farthest):
-                if own[i, k] > 0.5:
-                    own[i, k] = max(
-                        own[i, k] - 1.2 * max(-smooth[k : k + farthest - nearest + 1].min() - 0.6, 0.0), 0.5
-                    )
-    return own
+        before = i - 1 if i and line[i - 1] == line[i] else i
+        after = i + 1 if i + 1 < count and line[i + 1] == line[i] else i
+        for k in range(cells):
+            at = k + behind
+            plain[i, k] = profiles[i, at] if convex[i] else 0.6 * (profiles[i, at + ahead] - profiles[i, at - ahead])
+            own[i, k] = plain[i, k]
+            if convex[i] and plain[i, k] > 0.5:
+                darkening = 0.0
+                for j in range(k, at - nearest + 1):
+                    darkening = max(darkening, -(profiles[before, j] + profiles[i, j] + profiles[after, j]) / 3 - 0.6)
+                own[i, k] = max(plain[i, k] - 1.2 * darkening, 0.5)
+    return plain, own
 
 
 @kernel

@@ -12,17 +12,16 @@ import numpy as np
 from guidance.arrays import Floats, Ints, Pixels
 from guidance.bone.matching import Matches, match, outbid
 from guidance.bone.shape import Bone
-from guidance.bone.silhouette import Silhouette, thickness_beside, trace
+from guidance.bone.silhouette import Silhouette, trace
+from guidance.bone.visibility import OUTER, Shadow
 from guidance.compiled import kernel
 from guidance.estimation.window import Normal
 from guidance.geometry.camera import Camera
-from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import compose, cross_matrix, rotation_matrix, rotation_vector, transform
 from guidance.imaging.edges import Edges, find_edges
 
 STATE_SIZE, MOST_VIEWS = 12, 4
 STEP_MM = 2.0
-OUTER = 0.9  # the chance that a point of the outer outline shows
 CLEAR_EDGE = 1.2  # in units of the noise
 LEAST_POINTS = 25  # a shorter outline than this proves little
 # Thickness grows as a square root from a grazing ray, so a blurred edge is steepest a little inside the bone.
@@ -63,20 +62,14 @@ def shared_prior(bone: Bone) -> tuple[Floats, Floats]:
     return np.r_[np.zeros(bone.mode_count), EDGE_SHIFT_MM, np.zeros(2 * MOST_VIEWS)], np.diag(spreads**-2.0)
 
 
-def visibility(silhouette: Silhouette, solid: Mesh, camera: Camera) -> Floats:
-    """The chance that each point shows: high on the outer outline, and within it as the thickness steps down."""
-    within, beyond = thickness_beside(silhouette, solid, camera).T
-    inner = np.clip((within - beyond - 3) / 8, 0, 1) * np.where(silhouette.convex, 0.7, 0.5)
-    return np.where((beyond < 0.5) & silhouette.convex, OUTER, inner)
-
-
 class Outlines:
     def __init__(self, bone: Bone, anchor: Floats) -> None:
         self.bone, self.anchor = bone, anchor
         self.seen: list[Outline] = []
+        self.shadows: dict[int, Shadow] = {}  # by view
+        self._sums: tuple[Floats, Floats] | None = None  # of the last linearisation, and where it was
         # Frames from one direction repeat each other's errors, so each may count for less in the shape alone.
         self.shape_weight = 1.0
-        self.pose_information = np.zeros((6, 6))  # as last linearised
 
     def pose(self, state: Floats) -> Floats:
         rotation = rotation_matrix(state[3:6]) @ self.anchor
@@ -104,12 +97,14 @@ class Outlines:
         """Find the silhouettes at this estimate, and their edges within about `spread_mm`."""
         bone, pose, modes = self.bone, self.pose(state), self.bone.mode_count
         vertices, normals = bone.surface(shared)
-        self.seen, parts = [], []
+        self.seen, self._sums, parts, solid = [], None, [], bone.solid(vertices)
         for number, view in enumerate(views):
             camera = Camera(view.camera.projection @ pose, view.camera.rows, view.camera.columns)
             pixel_mm = max(float(view.camera.pixel_mm(state[:3])), 0.01)
             silhouette = trace(bone.mesh, vertices, normals, camera, STEP_MM)
-            visible = visibility(silhouette, bone.solid(vertices), camera)
+            if number not in self.shadows or not self.shadows[number].still_serves(solid, camera):
+                self.shadows[number] = Shadow(solid, camera)
+            visible = self.shadows[number].visibility(silhouette)
             found = match(silhouette, view.edges, pixel_mm, visible, spread_mm)
             claims = (
                 silhouette.points_px * pixel_mm + silhouette.normals_px * found.offsets_mm[:, None],
@@ -137,23 +132,37 @@ class Outlines:
             parts.append((rows, points - bone.mesh.centre_mm, facing, levels, variances, found.beliefs[used]))
         self._terms = tuple(np.concatenate(values) for values in zip(*parts, strict=True))
 
+    @property
+    def pose_information(self) -> Floats:
+        """(6, 6), were the shared block exact."""
+        assert self._sums
+        return self._sums[0][:6, :6]
+
     def linearise(self, shared: Floats, frame: Floats, normal: Normal) -> None:
+        at = np.concatenate([frame[:6], shared])
+        moved = at - self._sums[1] if self._sums else np.full(len(at), np.inf)
+        if not self._sums or np.abs(moved).max() > 0.3 or np.abs(moved[3:6]).max() > 0.005:
+            self._sums, moved = (self._sum(shared, frame), at), np.zeros(len(at))
+        information = self._sums[0][:-1, :-1]
+        gradient = self._sums[0][-1, :-1] - information @ moved
+        normal.frame[:6, :6] += information[:6, :6]
+        normal.cross[:6] += information[:6, 6:]
+        normal.shared[:] += information[6:, 6:].T
+        normal.frame_gradient[:6] += gradient[:6]
+        normal.shared_gradient[:] += gradient[6:]
+
+    def _sum(self, shared: Floats, frame: Floats) -> Floats:
+        """The Gram matrix of the whitened [slopes by pose, slopes by the shared block, residuals]."""
         rows, points, facing, levels, variances, beliefs = self._terms
         arms = points @ self.pose(frame)[:3, :3].T
         gaps = levels - (facing * (arms + frame[:3])).sum(axis=1) - rows @ shared.astype(np.float32)
-        roots = np.sqrt(beliefs / (variances + gaps**2 / 6))  # Cauchy weights
-        whitened = (np.concatenate([by_state(arms, facing, frame), rows, gaps[:, None]], axis=1).T * roots).T
+        whitened = np.concatenate([by_state(arms, facing, frame), rows, gaps[:, None]], axis=1)
+        whitened *= np.sqrt(beliefs / (variances + gaps**2 / 6))[:, None]  # Cauchy weights
         sums = whitened.T @ whitened
-        own, cross, others = sums[:6, :6], sums[:6, 6:], sums[6:, 6:]
-        if self.shape_weight < 1:
-            explained = cross.T @ np.linalg.solve(own + 1e-6 * np.eye(6), cross)
-            others = explained + self.shape_weight * (others - explained)
-        self.pose_information = own.copy()
-        normal.frame[:6, :6] += own
-        normal.frame_gradient[:6] += cross[:, -1]
-        normal.cross[:6] += cross[:, :-1]
-        normal.shared[:] += others[:-1, :-1]
-        normal.shared_gradient[:] += others[:-1, -1]
+        if self.shape_weight < 1:  # what the pose cannot explain is what the frame says of the shape
+            explained = sums[6:, :6] @ np.linalg.inv(sums[:6, :6] + 1e-6 * np.eye(6)) @ sums[:6, 6:]
+            sums[6:, 6:] = explained + self.shape_weight * (sums[6:, 6:] - explained)
+        return sums
 
 
 def turn_from_vector(turn_rad: Floats) -> Floats:

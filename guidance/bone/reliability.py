@@ -9,6 +9,7 @@ from scipy.special import expit, ndtr
 from guidance.arrays import Floats, Ints
 from guidance.bone.outlines import Outlines, View, by_state
 from guidance.bone.shape import Bone
+from guidance.estimation.window import Window
 from guidance.geometry.pose import transform
 
 TOLERANCE_MM = 2.0
@@ -16,8 +17,9 @@ CALIBRATION_MM = 0.2  # what the cameras' own error adds to every point
 SAMPLES = 150
 SCATTER = 0.36  # the standard deviation of the logarithm of the real RMS error over the predicted one
 # Right fits have 0.8 to 1 of their outline on edges. The best wrong ones reach 0.85, but under strain.
-AGREEMENT_MIDPOINT, AGREEMENT_WIDTH, STRAIN_COST = 0.775, 0.02, 0.002
-LOST_BELOW = 0.6
+AGREEMENT_IF_FLEXIBLE, AGREEMENT_IF_RIGID = 0.77, 0.69  # at which right and wrong are equally likely
+AGREEMENT_WIDTH, STRAIN_COST = 0.022, 0.002
+LOST_BELOW = 0.55
 
 
 @dataclass(frozen=True)
@@ -32,17 +34,14 @@ def error_sd_mm(outlines: Outlines, state: Floats, covariance: Floats, vertices:
     """Of these vertices along their normals, from the covariance of [shared, state]."""
     bone, rotation = outlines.bone, outlines.pose(state)[:3, :3]
     normals, arms = bone.mesh.normals[vertices], (bone.mesh.vertices_mm[vertices] - bone.mesh.centre_mm) @ rotation.T
-    by_shape = (normals[:, None].astype(np.float32) @ bone.modes[vertices])[:, 0]
-    rows = np.concatenate([by_shape, by_state(arms, normals @ rotation.T, state)], axis=1)
-    used = np.r_[: bone.mode_count, -len(state) : 6 - len(state)]
-    return np.sqrt(
-        ((rows @ covariance[np.ix_(used, used)]) * rows).sum(axis=1)
-        + bone.residual_mm[vertices] ** 2
-        + CALIBRATION_MM**2
-    )
+    by_shape = np.einsum("vi,vik->vk", normals.astype(np.float32), bone.modes[vertices])
+    rows = np.concatenate([by_shape, by_state(arms, normals @ rotation.T, state)], axis=1, dtype=np.float32)
+    unused = np.r_[bone.mode_count : len(covariance) - len(state), -6:0]
+    kept = np.delete(np.delete(covariance.astype(np.float32), unused, axis=0), unused, axis=1)
+    return np.sqrt(np.einsum("vk,vk->v", rows @ kept, rows) + bone.residual_mm[vertices] ** 2 + CALIBRATION_MM**2)
 
 
-def in_sight(bone: Bone, world_from_bone: Floats, views: Sequence[View]) -> Ints:
+def _in_sight(bone: Bone, world_from_bone: Floats, views: Sequence[View]) -> Ints:
     """A sample of the vertices that lie within every view's field."""
     vertices = np.arange(0, len(bone.mesh.vertices_mm), len(bone.mesh.vertices_mm) // SAMPLES + 1)
     for view in views:
@@ -53,8 +52,16 @@ def in_sight(bone: Bone, world_from_bone: Floats, views: Sequence[View]) -> Ints
 
 
 def judge(
-    outlines: Outlines, shared: Floats, state: Floats, covariance: Floats, sighted: Ints, doubt: float
+    outlines: Outlines,
+    window: Window,
+    covariance: Floats,
+    views: Sequence[View],
+    doubt: float = 0.0,
+    proven: bool = False,
 ) -> Verdict:
+    """Of the window's newest frame. A shape is `proven` once it has agreed with several frames."""
+    shared, state = window.shared, window.newest
+    sighted = _in_sight(outlines.bone, outlines.pose(state), views)
     name, support = outlines.bone.name, outlines.support
     if len(sighted) < SAMPLES / 10:
         return Verdict(0.0, True, False, f"the {name} is out of view")
@@ -62,9 +69,10 @@ def judge(
     # A flexible model can be bent onto another bone's edges, but only by more than its freedom accounts for.
     count = outlines.bone.mode_count
     strain = max(shared[:count] @ shared[:count] - count + np.trace(covariance[:count, :count]), 0)
-    agreement = support.mean() - max(support.mean() - support.min() - 0.1, 0) - STRAIN_COST * strain
+    agreement = 0.7 * support.mean() + 0.3 * support.min() - STRAIN_COST * strain
+    needed = AGREEMENT_IF_RIGID if proven or not count else AGREEMENT_IF_FLEXIBLE
     chances = {
-        f"the {name}'s outline does not lie on edges": expit((agreement - AGREEMENT_MIDPOINT) / AGREEMENT_WIDTH),
+        f"the {name}'s outline does not lie on edges": expit((agreement - needed) / AGREEMENT_WIDTH),
         f"these views do not fix the {name}'s place": ndtr(np.log(TOLERANCE_MM / error_mm) / SCATTER),
         f"the {name} fits another way nearly as well": 1 - doubt,
     }
@@ -73,6 +81,6 @@ def judge(
     return Verdict(
         reliability,
         bool(agreement < LOST_BELOW),
-        bool(agreement > AGREEMENT_MIDPOINT),
+        bool(agreement > needed),
         worst if reliability < 0.9 else None,
     )

@@ -11,9 +11,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from guidance.arrays import Floats, Ints
-from guidance.bone.outlines import View, visibility
+from guidance.bone.outlines import View
 from guidance.bone.shape import Bone
 from guidance.bone.silhouette import trace
+from guidance.bone.visibility import Shadow
 from guidance.compiled import kernel
 from guidance.geometry.camera import Camera
 from guidance.geometry.mesh import unit
@@ -82,7 +83,7 @@ class Outlook:
             projection = np.c_[axes, -axes @ mesh.centre_mm + [0, 0, FAR_MM]] * [[FAR_MM], [FAR_MM], [1]]
             camera = Camera(projection, 1, 1)
             silhouette = trace(mesh, mesh.vertices_mm, mesh.normals, camera, 2.0)
-            weights = np.cumsum(visibility(silhouette, bone.solid(mesh.vertices_mm), camera) ** 3 * silhouette.convex)
+            weights = np.cumsum(Shadow(bone.closed, camera).visibility(silhouette) ** 3 * silhouette.convex)
             if len(weights):
                 picks = np.searchsorted(weights, (np.arange(POINTS) + 0.5) / POINTS * weights[-1])
                 points = silhouette.points_mm[picks] - mesh.centre_mm
@@ -113,6 +114,14 @@ class Scene:
         return np.sum(
             [_scores(cells, camera.projection, camera.source_mm, *stored, *poses) for cells, camera in views], axis=0
         )
+
+    def nearness(self, view: int, points_mm: Floats, normals: Floats) -> Floats:
+        """How near each of (..., 3) world points on an outline is to an edge that faces its way."""
+        cells, camera = self.maps[view], self.cameras[view]
+        here = camera.project(points_mm)
+        nx, ny = np.moveaxis(camera.project(points_mm + normals) - here, -1, 0)
+        column, row = np.moveaxis(np.rint(here).clip(0, np.subtract(cells.shape[:0:-1], 1)).astype(int), -1, 0)
+        return cells[np.rint(np.arctan2(ny, nx) * DIRECTIONS / (2 * np.pi)).astype(int) % DIRECTIONS, row, column]
 
     def around(self, outlook: Outlook, start: Guesses, size_sd: float, count: int) -> Generator[None, None, Guesses]:
         """From a start that may be out by 15 mm and 15°."""
@@ -202,7 +211,7 @@ def _best_shifts(cells: Ints, starts: Ints, span: int) -> tuple[Floats, Ints]:
 
 
 @kernel
-def direction_of(x: float, y: float) -> int:
+def _direction_of(x: float, y: float) -> int:
     """The nearest of 16 directions, without an arc tangent."""
     run, rise = abs(x), abs(y)
     turn = (rise > 0.1989 * run) + (rise > 0.6682 * run) + (rise > 1.4966 * run) + (rise > 5.0273 * run)
@@ -247,6 +256,6 @@ def _scores(
                 away = posed[2, 0] * a + posed[2, 1] * b + posed[2, 2] * c
                 nx = posed[0, 0] * a + posed[0, 1] * b + posed[0, 2] * c - x * away
                 ny = posed[1, 0] * a + posed[1, 1] * b + posed[1, 2] * c - y * away
-                scores[n] += cells[direction_of(nx, ny), int(y + 0.5), int(x + 0.5)]
+                scores[n] += cells[_direction_of(nx, ny), int(y + 0.5), int(x + 0.5)]
         scores[n] *= lengths[stored] * np.sqrt(sizes[n])
     return scores

@@ -9,10 +9,10 @@ import numpy as np
 from guidance.arrays import Floats
 from guidance.bone.drawing import Drawing, draw
 from guidance.bone.fitting import EVIDENCE_WEIGHT, fresh_start
-from guidance.bone.following import ASPECT_RAD, UNPLACED, Follower, settle_together
+from guidance.bone.following import ASPECT_RAD, UNPLACED, Follower, finish, settle_together
 from guidance.bone.locating import Locator
 from guidance.bone.outlines import STATE_SIZE, Outlines, View, shared_prior
-from guidance.bone.reliability import Verdict, error_sd_mm, in_sight, judge
+from guidance.bone.reliability import Verdict, error_sd_mm, judge
 from guidance.bone.shape import Bone
 from guidance.bone.smoothing import smooth
 from guidance.estimation.window import Window
@@ -69,7 +69,7 @@ def track_sequence(
         placings = {index: _Placing(tracks[index], frame, *shapes[index], instants(frame)) for index in present}
         for index, placing in placings.items():
             rivals = [other.outlines for other in placings.values() if other is not placing]
-            information[index, frame] = placing.settle(rivals, followers[index].doubt)
+            information[index, frame] = placing.settle(rivals, followers[index])
         progress()
 
     for track, (shared, shape_information), own in zip(tracks, shapes, information, strict=True):
@@ -88,8 +88,7 @@ def _step(
 ) -> None:
     views = instants(frame)
     for follower in followers:
-        for _ in follower.advance(views, near_mm):
-            pass
+        finish(follower.advance(views, near_mm))
     settle_together(followers, views)
     for follower, track in zip(followers, tracks, strict=True):
         pose = follower.world_from_bone
@@ -165,14 +164,15 @@ class _Placing:
             self._match(1.5, ())
         self._match(1.0, ())
 
-    def settle(self, rivals: Sequence[Outlines], doubt: float) -> Floats:
+    def settle(self, rivals: Sequence[Outlines], follower: Follower) -> Floats:
         """Writes the frame into the track. Returns the information on its pose, were the shape exact."""
         track, frame, outlines, window = self._track, self._frame, self.outlines, self._window
         self._match(0.7, rivals)
         state, covariance = window.newest, window.covariance()
         track.poses[frame] = outlines.pose(state)
-        sighted = in_sight(track.bone, track.poses[frame], self._views)
-        track.verdicts[frame] = verdict = judge(outlines, window.shared, state, covariance, sighted, doubt)
+        track.verdicts[frame] = verdict = judge(
+            outlines, window, covariance, self._views, follower.doubt, follower.proven
+        )
         if not verdict.lost:
             track.drawings[frame] = draw(outlines, state, covariance, self._views)
         if verdict.reliability > track.best_reliability:

@@ -8,11 +8,8 @@ from guidance.arrays import Floats, Ints, Mask
 from guidance.compiled import kernel
 from guidance.geometry.camera import Camera
 from guidance.geometry.mesh import Mesh
-from guidance.geometry.thickness import thickness_map
 
 CREASE_COSINE = 0.9  # an edge whose ends' normals differ by more has a sharp ridge at one end
-THICKNESS_CELL_MM, MOST_CELLS = 1.0, 800
-STEP_REACH_MM = 1.5  # how far to each side of a line the thickness is compared
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,19 +30,6 @@ def trace(topology: Mesh, vertices_mm: Floats, normals: Floats, camera: Camera, 
     """Points about `step_mm` apart in the picture, for a camera given in the bone's own coordinates."""
     tables = topology.faces, topology.edges, topology.face_edges, topology.rim
     return Silhouette(*_trace(*tables, vertices_mm, normals, camera.projection, camera.source_mm, step_mm))
-
-
-def thickness_beside(silhouette: Silhouette, solid: Mesh, camera: Camera) -> Floats:
-    """(n, 2): the length of bone that rays cross just inside each point, and just outside it."""
-    zoom = abs(float(camera.pixel_mm(solid.vertices_mm[0]))) / THICKNESS_CELL_MM
-    reach = silhouette.normals_px * STEP_REACH_MM / THICKNESS_CELL_MM
-    places = np.stack([zoom * silhouette.points_px - reach, zoom * silhouette.points_px + reach], axis=1)
-    corner = places.min(axis=(0, 1), initial=1e9)
-    cells = np.minimum(np.rint(places - corner), MOST_CELLS).astype(int)
-    cells_from_px = np.array([[zoom, 0, -corner[0]], [0, zoom, -corner[1]], [0, 0, 1]])
-    columns, rows = cells.max(axis=(0, 1), initial=0) + 1
-    thickness = thickness_map(solid.vertices_mm, solid.faces, cells_from_px @ camera.projection, rows, columns)
-    return thickness[cells[..., 1], cells[..., 0]]
 
 
 @kernel

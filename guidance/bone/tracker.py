@@ -9,7 +9,7 @@ import numpy as np
 
 from guidance.arrays import Floats, Pixels
 from guidance.bone.drawing import Placed, anatomy_of, draw, estimate_of
-from guidance.bone.following import LEARNT_AFTER, UNPLACED, Follower, settle_together
+from guidance.bone.following import UNPLACED, Follower, settle_together
 from guidance.bone.locating import Locator
 from guidance.bone.outlines import View
 from guidance.bone.rig import aim
@@ -123,7 +123,7 @@ class BoneTracker:
     def learnt(self) -> dict[str, Floats]:
         learnt: dict[str, Floats] = {}
         for index, follower in enumerate(lane.follower for lane in self._lanes):
-            if follower.reliable_frames >= LEARNT_AFTER and follower.world_from_bone is not None:
+            if follower.proven and follower.world_from_bone is not None:
                 learnt[f"shared{index}"] = follower.window.shared
                 learnt[f"information{index}"] = follower.window.shared_information()
                 learnt[f"side{index}"] = np.array([follower.bone is not follower.locator.bone], float)

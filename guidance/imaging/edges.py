@@ -42,7 +42,8 @@ def find_edges(pixels: Pixels, pixel_mm: float) -> Edges:
     flesh = _resized(_mean_within(small, field, FLESH_MM / coarse_mm), rows, columns)
     detail = cv2.GaussianBlur(image, (0, 0), max(EDGE_MM / pixel_mm, 0.8)) - flesh
     # A mean of square roots is little raised by the edges themselves. Burnt-out parts would lower it.
-    slopes = detail[2::2, ::2] - detail[:-2:2, ::2], detail[::2, 2::2] - detail[::2, :-2:2]
+    sparse = np.ascontiguousarray(detail[: COARSE * len(small) : 2, : COARSE * small.shape[1] : 2])
+    slopes = np.diff(sparse, axis=0, append=sparse[-2:-1]), np.diff(sparse, axis=1, append=sparse[:, -2:-1])
     down, across = (_resized(np.sqrt(np.abs(slope)), len(small), small.shape[1], cv2.INTER_AREA) for slope in slopes)
     lit = field & (small < small.max() - 0.004 * np.ptp(small))
     roots = _mean_within((across + down) / 2, lit, NEIGHBOURHOOD_MM / coarse_mm)
