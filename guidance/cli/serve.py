@@ -52,6 +52,10 @@ def serve(
     """
     import asyncio
 
+    from guidance.server.signals import exit_at_once_on_signal
+
+    exit_at_once_on_signal()
+
     from guidance.server.config import anchored, configure, read_rooms
     from guidance.server.logs import logging_for
 

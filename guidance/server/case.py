@@ -29,6 +29,7 @@ class Case:
         config: RoomConfig,
         solver: Solver,
         inbox: Inbox,
+        checkpoint: Checkpoint | None,
         coronary: bool,
         forget: Callable[[], None],
         complain: Callable[[str], None],
@@ -38,12 +39,13 @@ class Case:
         self.tree = ChooseTree(None)
         self.offer: Interrupted | None = None
         self._config, self._solver, self._inbox, self._coronary = config, solver, inbox, coronary
-        self._forget, self._complain = forget, complain
+        self._checkpoint, self._forget, self._complain = checkpoint, forget, complain
         self._patient: Command = LoadPatient(None) if coronary else Reset()
         self._recording_path = Path()
         self._closing: list[Recorder] = []
 
-    def open(self, opening: Iterable[Command], interrupted: Interrupted | None) -> None:
+    def open(self, opening: Iterable[Command]) -> None:
+        interrupted = self._checkpoint.read() if self._checkpoint else None
         self._apply_all(opening)
         if interrupted and interrupted.same_start and interrupted.age_s < SAME_CASE_S:
             self._resume(interrupted)
@@ -85,9 +87,9 @@ class Case:
         if isinstance(command, ChooseTree):
             self.tree = command
 
-    def packed_for(self, checkpoint: Checkpoint) -> bytes | None:
-        """None while an earlier case is on offer, so that it stays on offer after another crash."""
-        return None if self.offer else checkpoint.packed(self._rebuilding(), self.label)
+    def prepare_checkpoint(self) -> Callable[[], None]:
+        assert self._checkpoint
+        return self._checkpoint.prepare(self._rebuilding(), self.label)
 
     def start_recording(self, target: Path, resumed: bool = False) -> None:
         """To a new file, or to one named by the time if `target` is a folder."""
@@ -134,6 +136,8 @@ class Case:
 
     def _replace(self, patient: Command) -> None:
         self._forget()
+        if self._checkpoint:
+            self._checkpoint.remove()
         self.label, self.tree, self.offer = "", ChooseTree(None), None
         if self._solver.recorder and self._solver.recorder.has_frames:
             self.stop_recording()

@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +32,8 @@ class Checkpoint:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path = folder / f"{room}.case"
         self._start = hashlib.sha256(pack(opening)).digest()
+        self._lock = threading.Lock()
+        self._removals = 0
 
     def read(self) -> Interrupted | None:
         try:
@@ -46,13 +49,21 @@ class Checkpoint:
             return None
         return case if case.age_s < OFFERED_S else None
 
-    def packed(self, commands: list[Command], label: str) -> bytes:
-        return pack({"version": __version__, "commands": commands, "label": label, "start": self._start})
+    def prepare(self, commands: list[Command], label: str) -> Callable[[], None]:
+        """Copies the case now, and returns the slow part, which any thread may do later."""
+        packed = pack({"version": __version__, "commands": commands, "label": label, "start": self._start})
+        removals = self._removals
 
-    def write(self, packed: bytes) -> None:
-        with atomic_path(self._path) as partial:
-            partial.chmod(0o600)
-            partial.write_bytes(packed)
+        def write() -> None:
+            with self._lock:
+                if removals == self._removals:  # or it would bring back a patient who has gone
+                    with atomic_path(self._path) as partial:
+                        partial.chmod(0o600)
+                        partial.write_bytes(packed)
+
+        return write
 
     def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
+        with self._lock:
+            self._removals += 1
+            self._path.unlink(missing_ok=True)

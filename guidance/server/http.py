@@ -24,7 +24,7 @@ from guidance.wire.urls import Url, is_loopback
 
 MIN_TOKEN_CHARACTERS = 16
 MAX_COMMAND_BYTES = 2**16
-MAX_CONNECTIONS = 4 * limits.MAX_DISPLAYS
+MAX_SOCKETS = 4 * limits.MAX_CONNECTIONS
 
 
 class HttpPort(Endpoint):
@@ -67,7 +67,7 @@ class HttpPort(Endpoint):
         record = {**news.record, "label": self._host.label} if news.type == "status" else news.record
         self.feed.publish(record, views, latency_s)
         if news.type == "status" and self._runner.server:
-            for surplus in self._runner.server.connections[MAX_CONNECTIONS:]:
+            for surplus in self._runner.server.connections[MAX_SOCKETS:]:
                 surplus.force_close()
 
     def forget_patient(self) -> None:
@@ -94,8 +94,8 @@ class HttpPort(Endpoint):
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if self._token and not (self._is_token(bearer) or self._is_token(request.cookies.get(self._cookie, ""))):
             return self._turn_away(request, 401, "it has no valid token; open /?token=TOKEN or send it as a bearer")
-        if request.path == "/feed" and self.clients >= limits.MAX_DISPLAYS:
-            return self._turn_away(request, 503, f"there are already {limits.MAX_DISPLAYS} displays")
+        if request.path == "/feed" and self.clients >= limits.MAX_CONNECTIONS:
+            return self._turn_away(request, 503, f"there are already {limits.MAX_CONNECTIONS} displays")
         return await handler(request)
 
     def _is_our_name(self, request: web.Request) -> bool:

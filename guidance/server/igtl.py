@@ -74,10 +74,10 @@ class IgtlPort(Endpoint):
         if self._server and not self._access.admits(address):
             self._host.refuse("OpenIGTLink connection: its address is not in [igtl] allow", address)
             return False
-        if self.streams and self.clients >= limits.MAX_DISPLAYS:
-            self._host.refuse(f"OpenIGTLink connection: there are already {limits.MAX_DISPLAYS} displays", address)
+        if self.streams and self.clients >= limits.MAX_CONNECTIONS:
+            self._host.refuse(f"OpenIGTLink connection: there are already {limits.MAX_CONNECTIONS} displays", address)
             return False
-        if not self.streams and self.clients >= limits.MAX_SENDERS:
+        if not self.streams and self.clients >= limits.MAX_IGTL_SENDERS:
             # Idle connections must not be able to keep the C-arm out.
             quietest = min(self._links, key=lambda other: other.heard_s)
             self.leave(quietest)

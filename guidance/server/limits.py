@@ -2,8 +2,8 @@
 
 import time
 
-MAX_SENDERS = 8  # connections to one source address
-MAX_DISPLAYS = 64  # connections to one publishing address
+MAX_CONNECTIONS = 64  # to one address
+MAX_IGTL_SENDERS = 8  # fewer, since each may hold most of an image
 MESSAGES_PER_S = 10_000  # from a sender; reading pauses beyond it
 QUERIES_PER_S = 200  # from a display
 COMMANDS_PER_S = 20

@@ -76,6 +76,7 @@ class Room:
             self.config,
             self._solver,
             self._inbox,
+            self._checkpoint,
             coronary=self._tracker is None,
             forget=lambda: self._soon(self._broadcast.forget_patient),
             complain=lambda cause: self._soon(self._complain, cause),
@@ -128,7 +129,8 @@ class Room:
         self._refused += 1
         if self._report_rate.allows():
             line = " ".join(cause.split())[:400]
-            log.warning("refused: %s", line, extra={"peer": peer})
+            if line != self._broadcast.problem:
+                log.warning("refused: %s", line, extra={"peer": peer})
             self._broadcast.note_problem(line)
 
     def status(self) -> Status:
@@ -226,7 +228,7 @@ class Room:
         await asyncio.wrap_future(opened)
         self._tasks.append(asyncio.create_task(self._announce_regularly()))
         if self._checkpoint:
-            self._tasks.append(asyncio.create_task(self._checkpoint_regularly(self._checkpoint)))
+            self._tasks.append(asyncio.create_task(self._checkpoint_regularly()))
 
     def _open_case(self) -> bool:
         if record := self.config.record:
@@ -236,7 +238,7 @@ class Room:
                 if not self._restarted:
                     raise Refusal(f"{record}: {refusal}") from None
                 self._soon(self._complain, str(refusal))
-        self._case.open(self._opening, self._checkpoint.read() if self._checkpoint else None)
+        self._case.open(self._opening)
         return True
 
     async def _bind_all(self) -> None:
@@ -273,11 +275,11 @@ class Room:
             self._announce()
             await asyncio.sleep(STATUS_EVERY_S)
 
-    async def _checkpoint_regularly(self, checkpoint: Checkpoint) -> None:
+    async def _checkpoint_regularly(self) -> None:
         while True:
             try:
-                if packed := await asyncio.wrap_future(self._solver.call(lambda: self._case.packed_for(checkpoint))):
-                    await asyncio.to_thread(checkpoint.write, packed)
+                write = await asyncio.wrap_future(self._solver.call(self._case.prepare_checkpoint))
+                await asyncio.to_thread(write)
             except (OSError, Refusal) as error:
                 self._complain(f"the case cannot be kept for a restart: {error}")
             await asyncio.sleep(CHECKPOINT_EVERY_S)

@@ -41,13 +41,14 @@ async def serve(
 ) -> None:
     if supervised:  # nothing is ever written to this pipe: it becomes readable when the supervisor dies
         asyncio.get_running_loop().add_reader(sys.stdin, _orphaned)
-    signalled = asyncio.create_task(until_signalled())
     with event.install_listener("numba:compile", _CompilationNotice()):
         if config.bones:
             from guidance.pipeline.bones.live import open_tracker
 
             tracker = open_tracker(config.bones, log.info)
         async with Room(config, tracker=tracker, restarted=restarted) as room:
+            signalled = asyncio.create_task(until_signalled())
+            await asyncio.sleep(0)  # so that it listens before anyone hears that the room is ready
             gc.freeze()  # or a full collection would pause a frame for tens of milliseconds, to walk what was imported
             sources, published = (" ".join(map(str, urls)) for urls in (room.sources, room.published))
             print(f"ready: frames from {sources}; records to {published}", flush=True)

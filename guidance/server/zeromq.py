@@ -28,9 +28,8 @@ FAREWELL_MS = 200  # for the last status to leave
 class _Bound(Endpoint):
     """A bound socket with a context, and so an I/O thread, of its own. It vets and counts its connections."""
 
-    def __init__(self, url: Url, host: Host, access: ZeroMqAccess | None, kind: int, most_clients: int) -> None:
+    def __init__(self, url: Url, host: Host, access: ZeroMqAccess | None, kind: int) -> None:
         super().__init__(url, host)
-        self._most_clients = most_clients
         self._keys = _read_keys(access) if access else None
         self._loop = asyncio.get_running_loop()
         self._context = zmq.Context()
@@ -94,8 +93,8 @@ class _Bound(Endpoint):
             code, cause = b"200", ""
             if self._keys and z85.encode(credentials[0]) not in self._keys[1]:
                 code, cause = b"400", "its CURVE key is not among the clients"
-            elif self.clients > self._most_clients:
-                code, cause = b"300", f"there are already {self._most_clients} connections"  # it will try again
+            elif self.clients > limits.MAX_CONNECTIONS:
+                code, cause = b"300", f"there are already {limits.MAX_CONNECTIONS} connections"  # it will try again
             if cause:
                 self._host.refuse(f"ZeroMQ connection: {cause}", address.decode())
             self._gate.send_multipart([version, request, code, cause.encode(), b"", b""])
@@ -103,7 +102,7 @@ class _Bound(Endpoint):
 
 class ZeroMqSource(_Bound):
     def __init__(self, url: Url, host: Host, access: ZeroMqAccess | None) -> None:
-        super().__init__(url, host, access, zmq.PULL, limits.MAX_SENDERS)
+        super().__init__(url, host, access, zmq.PULL)
         self._socket.maxmsgsize, self._socket.rcvhwm = MAX_MESSAGE_BYTES, 8
         self._rate = limits.Rate(limits.MESSAGES_PER_S)
         self._again: asyncio.Handle | None = None
@@ -147,7 +146,7 @@ class ZeroMqSource(_Bound):
 
 class ZeroMqPublisher(_Bound):
     def __init__(self, url: Url, host: Host, access: ZeroMqAccess | None) -> None:
-        super().__init__(url, host, access, zmq.XPUB, limits.MAX_DISPLAYS)
+        super().__init__(url, host, access, zmq.XPUB)
         # Subscriptions take effect by hand, so that no overlay can reach a newcomer ahead of its anatomy.
         self._socket.setsockopt(zmq.XPUB_MANUAL, 1)
         self._socket.maxmsgsize, self._socket.sndhwm, self._socket.sndbuf = 4096, 64, 2**17

@@ -218,7 +218,7 @@ async def test_connections_that_come_and_go_or_sit_idle_leave_room_for_the_c_arm
         await eventually(lambda: room.status()["clients"] == 0)
         assert "truncated message" in caplog.text
 
-        idle = [socket.create_connection(("127.0.0.1", room.sources[0].port)) for _ in range(limits.MAX_SENDERS)]
+        idle = [socket.create_connection(("127.0.0.1", room.sources[0].port)) for _ in range(limits.MAX_IGTL_SENDERS)]
         async with dialled(room.sources[0]) as sender:
             sender.send(GOOD)
             await eventually(lambda: spy.tracked)

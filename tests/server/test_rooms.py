@@ -97,6 +97,20 @@ async def test_a_room_restarted_with_another_patient_keeps_that_one(tmp_path):
         assert (room.status()["offer"], room.status()["tree"]) == (True, None)
 
 
+async def test_a_patient_who_has_gone_is_never_brought_back(tmp_path, monkeypatch):
+    monkeypatch.setattr("guidance.server.room.CHECKPOINT_EVERY_S", 600)
+    async with Room(RoomConfig(state=tmp_path), [LoadPatient(small_tree())]) as room:
+        await eventually(lambda: list(tmp_path.glob("*.case")))
+        await room.command(parse_command({"command": "clear_patient"}))
+        assert not list(tmp_path.iterdir())
+
+    checkpoint = Checkpoint(tmp_path, "room", [])
+    write = checkpoint.prepare([LoadPatient(small_tree())], "")
+    checkpoint.remove()
+    write()
+    assert checkpoint.read() is None
+
+
 def test_a_damaged_checkpoint_is_ignored(tmp_path):
     (tmp_path / "room.case").write_bytes(b"\x81\xa1")
     assert Checkpoint(tmp_path, "room", []).read() is None

@@ -213,7 +213,7 @@ async def test_subscribers_that_never_read_hold_nobody_up():
 
 
 async def test_connections_past_the_limit_are_turned_away(monkeypatch, caplog):
-    monkeypatch.setattr(limits, "MAX_DISPLAYS", 1)
+    monkeypatch.setattr(limits, "MAX_CONNECTIONS", 1)
     async with room_with(Spy()) as room, listening(room.published[0]):
         with zmq.Context.instance().socket(zmq.SUB) as extra:
             extra.linger = 0
