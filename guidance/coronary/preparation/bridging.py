@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from guidance.arrays import Floats, Ints
+from guidance.arrays import Ints
 from guidance.coronary.preparation.openings import Opening, angle_deg, find_openings, ostium_pairs
 from guidance.geometry.curves import arc_length
 from guidance.geometry.merging import parents_from
@@ -15,7 +15,8 @@ MAX_GAP_MM = 45.0
 MAX_GAP_RADII = 45.0  # thin vessels end near each other all the time
 SIDE_GAP_MM = 4.0  # between a loose side branch and the wall of its parent
 FLUSH_GAP_MM, MAIN_RADIUS_MM = 22.0, 1.1
-TOUCH_MM = 100.0  # along the vessels from one ostium to the other, where the trees touch
+TOUCH_MM = 100.0  # the least way round through a collateral, or a place where two vessels touch
+COLLATERAL_MM = 0.65  # radius
 MIN_PIECE_MM = 3.0
 INLET_DOUBT = 0.25  # an opening whose rank is this close to the best may be the piece's inlet
 
@@ -80,21 +81,21 @@ class _Forest:
     def _find_ostia(self) -> list[Opening]:
         ranked = [pair for piece in np.unique(self.piece[self.edges[:, 0]]) for pair in self._ranked(piece)]
         for left, right in ostium_pairs(self.points, ranked):
-            if self.piece[left.node] != self.piece[right.node] or self._parted(left, right, TOUCH_MM):
+            if self.piece[left.node] != self.piece[right.node] or self._parted(left, right):
                 return [left, right]
         return []
 
-    def _parted(self, left: Opening, right: Opening, least_mm: float) -> bool:
+    def _parted(self, left: Opening, right: Opening) -> bool:
         """Cuts a piece where two vessels only touch: the thinnest point on a long way round between two openings."""
         parent = parents_from(len(self.points), self.edges, [left.node])
         path = [right.node]
         while parent[path[-1]] >= 0:
             path.append(parent[path[-1]])
-        if arc_length(self.points[path])[-1] < least_mm:
+        if arc_length(self.points[path])[-1] < TOUCH_MM:
             return False
         middle = path[len(path) // 6 : -len(path) // 6]
         cut = middle[uniform_filter1d(self.radius[middle], 5).argmin()]
-        if self.radius[cut] > 0.8 * min(left.radius_mm, right.radius_mm):
+        if self.radius[cut] > 0.85 * min(left.radius_mm, right.radius_mm):
             return False
         self.edges = self.edges[~np.isin(self.edges, [cut, parent[cut]]).all(axis=1)]
         for root in (left.node, right.node):
@@ -117,14 +118,27 @@ class _Forest:
         while gaps:
             _, first, second, to_end = heapq.heappop(gaps)
             still_open = first in self.open and (second in self.open or not to_end)
-            if still_open and to_end and self.piece[first] == self.piece[second]:
-                gap_mm = float(np.linalg.norm(self.points[first] - self.points[second]))
-                self._parted(self.open[first], self.open[second], 3 * gap_mm + 20)
+            if still_open and to_end:
+                self._unhook(self.open[first], self.open[second])
             if still_open and self.piece[first] != self.piece[second] and self._could_flow(first, second, to_end):
                 ends = [self.open.pop(first), self.open.pop(second) if to_end else None]
                 radii_mm = [end.radius_mm for end in ends if end]
                 for gap in self._end_to_side(self._bridge(first, second, radii_mm)):  # branches that arose in the gap
                     heapq.heappush(gaps, gap)
+
+    def _unhook(self, first: Opening, second: Opening) -> None:
+        """The vessel beyond a gap may hang on by a collateral, so that both ends seem fed. That neck is cut."""
+        supplies = [
+            [ostium for ostium in self.ostia if self.piece[ostium.node] == self.piece[end.node]]
+            for end in (first, second)
+        ]
+        chord = self.points[second.node] - self.points[first.node]
+        in_line = angle_deg(chord, first.outward) + angle_deg(-chord, second.outward) < 75
+        tips = np.isin(self.edges, [first.node, second.node]).sum() == 2
+        if all(supplies) and tips and in_line and min(first.radius_mm, second.radius_mm) > COLLATERAL_MM:
+            for (ostium,), end in zip(supplies, (first, second), strict=True):
+                if self._parted(ostium, end):
+                    return
 
     def _end_to_end(self) -> list[tuple[float, int, int, bool]]:
         nodes = np.array(list(self.open), int)
@@ -135,12 +149,8 @@ class _Forest:
         turn_deg = angle_deg(chords, outward[:, None])
         mismatch = np.abs(np.log((radius[:, None] + 0.3) / (radius + 0.3)))
         thinner_mm = np.minimum(radius[:, None], radius)
-        # Within one piece, the vessel beyond the gap may hang on by a collateral, or touch a neighbour.
-        tips = np.bincount(self.edges.ravel(), minlength=len(self.points))[nodes] == 1
-        sure = (np.maximum(turn_deg, turn_deg.T) < 40) & (thinner_mm > 0.8) & tips & tips[:, None]
         possible = (
             (nodes[:, None] < nodes)
-            & ((self.piece[nodes, None] != self.piece[nodes]) | sure)
             & (gap_mm < np.minimum(MAX_GAP_MM, MAX_GAP_RADII * np.maximum(thinner_mm - 0.2, 0.2)))
             & ((turn_deg + turn_deg.T) / 2 < np.interp(gap_mm, [2, 8, 25, MAX_GAP_MM], [110, 70, 60, 50]))
             & (np.maximum(turn_deg, turn_deg.T) < np.interp(gap_mm, [2, 8], [140, 85]))

@@ -3,7 +3,7 @@
 import math
 import statistics
 from dataclasses import dataclass
-from itertools import permutations, product
+from itertools import permutations
 
 import numpy as np
 
