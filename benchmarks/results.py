@@ -1,4 +1,4 @@
-"""What each of `guidance track`'s outputs adds to the time and the disk space of a frame, and the time of a view map."""
+"""The time and the disk space that each of `guidance track`'s outputs adds to a frame; a view map's time."""
 
 import tempfile
 import time

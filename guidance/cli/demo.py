@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from guidance.pipeline.tracker import Tracker
     from simulators.demo import KneeCase
 
+TRACKER_FIRST_S = 0.012  # rendering the next frame would take turns at the GIL with tracking this one
+
 app = typer.Typer()
 
 
@@ -34,6 +36,9 @@ def demo(
     note("Starting. The first start after an install compiles the tracker, which takes up to a minute.")
     import asyncio
 
+    from guidance.server.signals import exit_at_once_on_signal
+
+    exit_at_once_on_signal()
     asyncio.run(_perform(case, [f"http://127.0.0.1:{port}", *(publish or [])], seconds, browser))
 
 
@@ -72,9 +77,12 @@ async def _perform(case: Case, publish: list[str], seconds: float | None, browse
         def messages() -> Iterator[Any]:
             for message in script.messages():
                 yield message
-                if isinstance(message, Frame):
+                if isinstance(message, Frame) and message.view == message.views - 1:
+                    stop.wait(TRACKER_FIRST_S)
                     loop.call_soon_threadsafe(narrate, message)
 
+        signalled = asyncio.create_task(until_signalled())
+        await asyncio.sleep(0)  # signals are handled before anyone reads "ready"
         print(
             f"ready: a simulated C-arm is sending to {room.sources[0]}; the display is at {room.published[0]}",
             flush=True,
@@ -82,7 +90,6 @@ async def _perform(case: Case, publish: list[str], seconds: float | None, browse
         if browser and _has_screen():
             threading.Thread(target=webbrowser.open, args=[str(room.published[0])], daemon=True).start()
         playing = asyncio.create_task(asyncio.to_thread(play, messages(), room.sources[0], speed=1.0, stop=stop))
-        signalled = asyncio.create_task(until_signalled())
         try:
             await asyncio.wait([playing, signalled], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         finally:

@@ -25,7 +25,7 @@ def track(
     choices: "Choices",
     runs: Annotated[
         list[Path],
-        typer.Argument(metavar="RUN...", help="One patient's X-ray runs in the order taken, or a recording."),
+        typer.Argument(help="One patient's X-ray runs in the order taken, or a recording."),
     ],
     out: Annotated[Path | None, _result("F.jsonl", "The records that a live server would publish, one a line.")] = None,
     video: Annotated[Path | None, _result("F.mp4", "The frames with their overlays.")] = None,

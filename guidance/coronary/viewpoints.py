@@ -65,6 +65,8 @@ def view_map(
         raise Refusal(
             f"the C-arm's reach must be {STEP_DEG:g} to 180° in the primary angle, and to 90° in the secondary"
         )
+    if not 0 <= branch < len(tree.branches):
+        raise Refusal(f"the tree has no branch {branch}")
     chosen = tree.branches[branch]
     along_mm = arc_length(chosen.points_mm)
     if not max(from_mm, 0) < min(to_mm, along_mm[-1]):

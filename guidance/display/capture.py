@@ -21,9 +21,9 @@ JPEG_OPTIONS = (cv2.IMWRITE_JPEG_QUALITY, 92, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, 
 # Copied from the run; the first are present even if it lacks them (type 2), the others only if it has them.
 ALWAYS = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyInstanceUID", "StudyDate", "StudyTime"),
-    *("ReferringPhysicianName", "StudyID", "AccessionNumber"),
+    *("ReferringPhysicianName", "StudyID", "AccessionNumber", "Laterality"),
 )
-IF_KNOWN = ("SpecificCharacterSet", "IssuerOfPatientID", "StudyDescription", "BodyPartExamined", "Laterality")
+IF_KNOWN = ("SpecificCharacterSet", "IssuerOfPatientID", "StudyDescription")
 SERIES_NUMBER = 9001  # sorts after the runs
 
 

@@ -43,13 +43,10 @@ FROM_PAGE: TypeAdapter[Ready | Confirm | SetTarget] = TypeAdapter(
 class Case:
     patient: int = 0  # counts the patients, so that a page knows when to forget what it holds
     label: str = ""
-    confirmed: bool = True  # False once the label may have been left over from another patient
+    confirmed: bool = True  # False once the label and the CT may have been left over from another patient
     target: Target | None = None
     simulated: bool = False
     narration: str = ""  # what a demonstration is showing now
-
-    def in_doubt(self) -> "Case":
-        return replace(self, confirmed=not self.label)
 
     def for_next_patient(self) -> "Case":
         return Case(patient=self.patient + 1, simulated=self.simulated)

@@ -63,7 +63,7 @@ class Feed:
         self._anatomy: Anatomy | None = None
         self._status: Mapping[str, Any] | None = None
         self._instant: Instant | None = None
-        self._attended_s = time.monotonic()  # the last frame, or the last word on the label
+        self._attended_s = time.monotonic()  # the last live frame, or the last word from an operator
 
     @property
     def clients(self) -> int:
@@ -79,12 +79,14 @@ class Feed:
 
     def publish(self, record: Mapping[str, Any], views: Sequence[Frame] = (), latency_s: float = 0.0) -> None:
         now_s = time.monotonic()
-        if now_s - self._attended_s > self.long_pause_s:
-            self._case = self._case.in_doubt()
+        in_use = self._case.label or (self._anatomy and self._anatomy["branches"])
+        if in_use and now_s - self._attended_s > self.long_pause_s:
+            self._case = replace(self._case, confirmed=False)
         match record["type"]:
             case "overlay":
                 self._instant = Instant(cast(Overlay, record), views, self._anatomy, now_s - latency_s, latency_s)
-                self._attended_s = now_s
+                if record["live"]:  # a frame grabber repeats its last image all through a pause
+                    self._attended_s = now_s
             case "anatomy":
                 self._take_anatomy(cast(Anatomy, record))
             case "status":
@@ -94,6 +96,7 @@ class Feed:
     def forget_patient(self) -> None:
         """Pages drop the label, the target and every picture."""
         self._case, self._instant = self._case.for_next_patient(), None
+        self._attended_s = time.monotonic()
         self._wake()
 
     def describe(self, **case: Any) -> None:

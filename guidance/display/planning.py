@@ -19,7 +19,7 @@ def view_map_response(anatomy: Anatomy | None, query: dict[str, str]) -> web.Res
     )
     try:
         rated = view_map(Tree(branches), int(query["branch"]), float(query["from_mm"]), float(query["to_mm"]))
-    except (LookupError, ValueError):
+    except (KeyError, ValueError):
         return web.Response(status=400, text="branch, from_mm and to_mm must name a stretch of the anatomy")
     answer = asdict(rated) | {"foreshortening": rated.foreshortening.round(3), "overlap": rated.overlap.round(3)}
     return web.Response(body=to_json(answer), content_type="application/json")

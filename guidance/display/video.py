@@ -18,7 +18,7 @@ TICKS_PER_S = 90_000
 def video_writer(path: Path) -> Iterator[Write]:
     sheet = Sheet()
     with av.open(str(path), "w", format="mp4", options={"movflags": "+faststart"}) as container:
-        stream = container.add_stream("libx264", rate=15, options={"preset": "superfast", "crf": "21", "bf": "0"})
+        stream = container.add_stream("libx264", rate=15, options={"preset": "ultrafast", "crf": "24"})
         stream.codec_context.time_base = Fraction(1, TICKS_PER_S)
         stream.codec_context.colorspace = 6  # BT.601, as OpenCV converts; players guess another for large pictures
         last_tick = -1

@@ -71,7 +71,7 @@ export class CaseBar {
     this.#label = label;
     write(find("#label"), label || "Label this case");
     find("#label").dataset.kind = !label ? "missing" : confirmed ? "confirmed" : "doubtful";
-    write(find("#doubted"), label);
+    write(find("#doubted"), label || "the same patient");
     find("#confirmation").hidden = confirmed;
     find("#simulated").hidden = !simulated;
     write(find("#narration"), narration);

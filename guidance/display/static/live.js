@@ -42,6 +42,8 @@ stage.onTap = (view, point_px, place) => {
 
 /** @param {Anatomy | null} anatomy */
 function setAnatomy(anatomy) {
+  stage.suit(anatomy);
+  planningButton.disabled = anatomy?.source === "bone";
   planning.setAnatomy(anatomy);
   planning.setTarget(anatomy && (current?.target ?? null));
   caseBar.setAnatomy(anatomy);

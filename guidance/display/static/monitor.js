@@ -146,10 +146,10 @@ export class Monitor {
       [kind, text] = ["frozen", `Frozen, not live${back ? ` · ${back} back` : ""}`];
       this.#readout.hold("Frozen", this.#frozen.frames[this.#frozen.at].overlay);
     } else if (!this.#connected) {
-      [kind, text] = ["offline", this.#history.length ? "Overlay withdrawn: no connection" : "No connection"];
+      [kind, text] = ["offline", this.stage.hasPicture ? "Overlay withdrawn: no connection" : "No connection"];
       this.#readout.say("offline", "Offline", "The server does not answer. Reconnecting…");
     } else if (!this.#shown) {
-      [kind, text] = ["idle", this.#history.length ? "Overlay withdrawn: no live image" : "Waiting for images"];
+      [kind, text] = ["idle", this.stage.hasPicture ? "Overlay withdrawn: no live image" : "Waiting for images"];
       // Never "no X-ray": the beam may well be on.
       this.#readout.say("idle", "No image", "No current frames are arriving");
     } else if (this.#repeated) {

@@ -61,7 +61,6 @@ export class Readout {
     const isBone = anatomy?.source === "bone";
     const reason = overlay.reason ?? (tone === "doubtful" ? "Low reliability" : isBone ? "" : MEANINGS[overlay.state]);
     this.say(tone, WORDS[overlay.state], reason, overlay);
-    document.body.dataset.source = anatomy?.source ?? "none";
   }
 
   /**

@@ -48,6 +48,7 @@ async function show(index) {
   const { overlay, pictures } = unpack(await inflate(packets[shown]).arrayBuffer());
   const instant = { overlay, pictures, anatomy: anatomies[overlay.anatomy ?? ""] ?? null };
   stage.show(instant, await decode(instant));
+  stage.suit(instant.anatomy);
   readout.show(instant);
   movePlayhead(shown);
   write(find("#time"), `${times_s[shown].toFixed(2)} s${overlay.live ? "" : " · not live"}`);

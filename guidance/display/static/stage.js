@@ -1,6 +1,6 @@
 // The planes side by side, with the buttons and keys that change how they look. The report uses it too.
 
-import { find, press } from "./dom.js";
+import { find, press, write } from "./dom.js";
 import { Viewport } from "./viewport.js";
 
 const PAN_PX = 60;
@@ -71,10 +71,23 @@ export class Stage {
     if (bitmaps.length !== this.#viewports.length) this.#lay(bitmaps.length);
     [this.#instant, this.#withdrawn] = [instant, false];
     this.#viewports.forEach((viewport, index) => viewport.setPicture(instant, bitmaps[index]));
-    const branches = instant.anatomy?.branches ?? [];
+    this.#draw();
+  }
+
+  /**
+   * Offer the layers, and the parts of the page, that this anatomy has a use for.
+   * @param {Anatomy | null} anatomy
+   */
+  suit(anatomy) {
+    const branches = anatomy?.branches ?? [];
+    document.body.dataset.source = anatomy?.source ?? "none";
+    write(find("span", this.layerButtons[0]), anatomy?.source === "bone" ? "Contour" : "Centreline");
     this.layerButtons[1].disabled = !branches.some(({ radius_mm }) => radius_mm);
     this.layerButtons[3].disabled = !branches.some(({ calcium }) => calcium);
-    this.#draw();
+  }
+
+  get hasPicture() {
+    return this.#instant !== null;
   }
 
   /** Take the lines away, and leave the last picture dimmed. */
