@@ -8,11 +8,13 @@ from scipy.spatial.transform import Rotation
 
 from guidance import Refusal
 from guidance.coronary.population.cycle import PHASES, HeartCycle
-from guidance.coronary.population.landmarks import fuse
+from guidance.coronary.population.landmarks import Atlas, find_landmarks, fuse
 from guidance.coronary.population.motion import KINDS, best_fit_error, leave_one_out, motion_model
 from guidance.coronary.population.priors import own_prior, population_prior, static_prior
+from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import best_fit, transform
 from guidance.geometry.tree import Tree
+from guidance.geometry.volume import Volume
 from simulators.hearts import BeatingHeart
 from tests.models.conftest import cycle_of
 
@@ -133,3 +135,26 @@ def test_fusion_ignores_an_atlas_that_failed_and_reports_the_scatter():
     fused, covariances = fuse(votes)
     assert rms(fused) < 0.8
     assert covariances[:25, 0, 0].min() > 50 > 5 > covariances[25:].max()
+
+
+@pytest.mark.parametrize(
+    ("shifts_mm", "matches", "cause"),
+    [
+        ([0, 1, 2, 0], [0.2, 0.3, 0.9, 0.9], "no heart"),
+        ([-15, 0, 15, 0], [0.9] * 4, "no heart"),
+        ([50, 50, 51, 0], [0.9] * 4, "off the edge"),
+        ([0, 1, 30, 0], [0.9, 0.9, 0.1, 0.3], "phase number 2"),  # one failed atlas is outvoted
+    ],
+)
+def test_registrations_that_went_wrong_give_no_landmarks(monkeypatch, shifts_mm, matches, cause):
+    outcomes = zip(shifts_mm, matches, strict=True)
+
+    def carry(points_mm, *volumes, same_scan):
+        shift_mm, match = next(outcomes)
+        return points_mm + shift_mm, match
+
+    monkeypatch.setattr("guidance.coronary.population.landmarks.carry", carry)
+    cycle, volume = cycle_of(0), Volume(np.zeros((40, 40, 40)), np.diag([5.0, 5, 5, 1]))
+    atlas = Atlas("atlas", volume, Mesh(cycle.points_mm[0] + 100, cycle.faces))
+    with pytest.raises(Refusal, match=cause):
+        find_landmarks([volume] * 2, [atlas] * 3)

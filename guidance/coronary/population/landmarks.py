@@ -6,6 +6,7 @@ drift either, and holds only two volumes in memory.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from guidance.geometry.volume import Volume
 
 MIN_ATLASES = 3
 BANDWIDTH_MM = 5.0
-DISAGREEMENT_MM = 8.0  # from the fused landmark to the median atlas's, at the median landmark
+DISAGREEMENT_MM = 10.0  # between two atlases, at the median landmark
+ATLAS_MATCH, PHASE_MATCH = 0.5, 0.7  # the least correlation after registration
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +32,7 @@ class Atlas:
     mesh: Mesh
 
     def __post_init__(self) -> None:
-        voxels = self.volume.voxels(self.mesh.vertices_mm)
-        if ((voxels > -1) & (voxels < self.volume.values.shape)).all(axis=1).mean() < 0.9:
+        if _share_inside(self.mesh.vertices_mm, self.volume, margin_voxels=-1) < 0.9:
             raise Refusal(f"{self.name}: the mesh lies outside its CT; are both in LPS millimetres?")
 
 
@@ -48,7 +49,7 @@ def _in_correspondence(atlases: Sequence[Atlas]) -> list[Atlas]:
         if np.array_equal(atlas.mesh.faces, first.mesh.faces):
             matched.append(atlas)
         else:
-            near_mm = carry(first.mesh.vertices_mm, first.volume, atlas.volume, same_scan=False)
+            near_mm, _ = carry(first.mesh.vertices_mm, first.volume, atlas.volume, same_scan=False)
             matched.append(replace(atlas, mesh=Mesh(Surface(atlas.mesh).nearest(near_mm)[0], first.mesh.faces)))
     return matched
 
@@ -58,18 +59,30 @@ def find_landmarks(
 ) -> Landmarks:
     """The first atlas's landmarks. `progress` is called for each atlas, and for each phase after the first."""
     volumes = iter(phases)
-    first, votes = next(volumes), []
+    first, carried = next(volumes), []
     for atlas in _in_correspondence(atlases):
-        votes.append(carry(atlas.mesh.vertices_mm, atlas.volume, first, same_scan=False))
+        carried.append(carry(atlas.mesh.vertices_mm, atlas.volume, first, same_scan=False))
         progress()
-    fused_mm, covariances = fuse(np.array(votes))
-    if (gap_mm := np.median(np.linalg.norm(votes - fused_mm, axis=2))) > DISAGREEMENT_MM:
-        raise NoHeart(f"the atlases disagree by {gap_mm:.0f} mm, so no heart was found; is it a CT with contrast?")
+    votes, matches = map(np.array, zip(*carried, strict=True))
+    fused_mm, covariances = fuse(votes)
+    gaps_mm = [np.median(np.linalg.norm(a - b, axis=1)) for a, b in combinations(votes, 2)]
+    if np.median(matches) < ATLAS_MATCH or np.quantile(gaps_mm, 1 / 3, method="lower") > DISAGREEMENT_MM:
+        raise NoHeart("the atlases find no heart in it; it must be a CT with contrast, in Hounsfield units")
+    if _share_inside(fused_mm, first, margin_voxels=1) < 0.97:
+        raise NoHeart("the heart runs off the edge of the scan")
     cycle = [fused_mm]
-    for volume in volumes:
-        cycle.append(carry(fused_mm, first, volume, same_scan=True))
+    for number, volume in enumerate(volumes, 2):
+        points_mm, match = carry(fused_mm, first, volume, same_scan=True)
+        if match < PHASE_MATCH:
+            raise NoHeart(f"phase number {number} does not match the first; are both of one scan?")
+        cycle.append(points_mm)
         progress()
     return Landmarks(np.array(cycle), covariances)
+
+
+def _share_inside(points_mm: Floats, volume: Volume, margin_voxels: float) -> float:
+    voxels, last = volume.voxels(points_mm), np.array(volume.values.shape) - 1
+    return float(((voxels >= margin_voxels) & (voxels <= last - margin_voxels)).all(axis=1).mean())
 
 
 def fuse(votes_mm: Floats) -> tuple[Floats, Floats]:

@@ -14,6 +14,7 @@ MARGIN_MM = 15.0
 SOFT_TISSUE_HU = (-200, 700)  # lung, bone and metal would otherwise outweigh the heart's own edges
 GRID_MM, STIFFNESS = 24.0, 20
 ITERATIONS, SAMPLES = 150, 1500
+PROBES, PROBE_REACH_MM = 2000, 5.0
 
 
 class NoHeart(Refusal):
@@ -25,8 +26,11 @@ def require_elastix() -> None:
         raise Refusal("4D CT needs elastix: install guidance[ct4d]")
 
 
-def carry(points_mm: Floats, source: Volume, target: Volume, same_scan: bool) -> Floats:
-    """Where points of the source lie in the target. Another person's scan is first aligned by an affine map."""
+def carry(points_mm: Floats, source: Volume, target: Volume, same_scan: bool) -> tuple[Floats, float]:
+    """Where points of the source lie in the target, and the correlation of the two scans around them.
+
+    Another person's scan is first aligned by an affine map.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # SWIG's, which crash the interpreter if they are errors
         import itk
@@ -41,7 +45,11 @@ def carry(points_mm: Floats, source: Volume, target: Volume, same_scan: bool) ->
     except RuntimeError as error:
         raise NoHeart("registration failed; each scan must show the whole heart") from error
     target_from_source = method.GetCombinationTransform()
-    return np.array([tuple(target_from_source.TransformPoint(point)) for point in points_mm.tolist()])
+    random = np.random.default_rng(0)
+    probes_mm = random.choice(points_mm, PROBES) + random.normal(0, PROBE_REACH_MM, (PROBES, 3))
+    carried = np.array([tuple(target_from_source.TransformPoint(at)) for at in np.r_[probes_mm, points_mm].tolist()])
+    here, there = source.sample(probes_mm).clip(*SOFT_TISSUE_HU), target.sample(carried[:PROBES]).clip(*SOFT_TISSUE_HU)
+    return carried[PROBES:], float(np.corrcoef(here, there)[0, 1]) if np.ptp(here) and np.ptp(there) else 0.0
 
 
 def _stage(defaults: Any, name: str, same_scan: bool) -> Any:
