@@ -18,8 +18,8 @@ CREST_MM, JUDGE_MM = 0.7, 0.4  # the tolerance for a crest: to be pulled by it, 
 THOROUGH, QUICK = ((1, 0.6), (0, 0.3)), ((0, 0.3),)
 DETAIL_MM = 0.2  # error that neighbouring nodes share
 # Against the tree's usual contrast: a fainter line under a node is some smaller vessel, and a darker one a tool.
-FAINTEST, DARKEST = 0.15, 2.5
-ROBUST, UNSURE, KNOT, FORE = 3.0, 0.6, 1.0, 0.3
+DARKEST = 2.5
+ROBUST, UNSURE, FORE, MEM, ALIKE, VETO = 3.0, 0.6, 0.3, 0.7, 1.0, 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,39 +90,41 @@ def _polish(
     match = matching.match(candidates, pull.moved_mm(coefficients), JUDGE_MM, shape.clear, crowded, part, flow)
 
     # Contrast that is seen downstream has come through the knots that crests cannot resolve.
-    say = np.maximum(match.confirmed, UNSURE * (1 - match.refuted))
-    drawn = say * np.maximum(match.filled, 0.8 * match.confirmed * crowded)
-    inside, odds, filled = (shape.clear > 0) & ~part.inferred, match.odds, match.filled
+    filled = np.maximum(
+        match.filled * (1 - match.refuted), np.maximum(0.8 * match.confirmed * crowded, MEM * flow.present)
+    )
+    inside = (shape.clear > 0) & ~part.inferred
     for index, tolerance_mm in passes:
         shape = Shape(projection, part, coefficients)
-        offset_mm, variance, strength = likeness.compare(evidence.levels[index], shape, drawn * inside)
-        if index == passes[0][0] and tolerance_mm == passes[0][1]:
-            sure = (filled > 0.9) * match.voice * (strength > 0) + 1e-9
-            usual = np.exp(sure @ np.log(strength + 1e-4) / sure.sum())
-            faint = np.minimum(np.maximum(2 - strength / (FAINTEST * usual), 0), 1) * (drawn > 0.05)
-            odds = odds - faint * np.maximum(odds + 0.5 * match.voice, 0)
-            odds += (
-                (inside - match.voice)
-                * (drawn > 0.05)
-                * (KNOT * match.confirmed * (variance < 0.3) * (1 - faint) - faint)
-            )
-            filled = matching.filled(odds + match.voice * flow.bias, part.parent, flow.may_start)[0]
-            drawn = say * filled
-            belief = (
-                drawn * inside * (FORE + (1 - FORE) * shape.clear) * (0.2 + 0.8 * match.novelty) * (1 - 0.9 * faint)
-            )
-            belief /= 1 + (strength / (DARKEST * usual)) ** 4
+        offset_mm, variance, strength, strength_variance = likeness.compare(
+            evidence.levels[index], shape, filled * inside
+        )
+        sure = (match.filled > 0.9) * match.voice * (strength > 0) + 1e-9
+        usual = np.exp(sure @ np.log(np.maximum(strength, 1e-4)) / sure.sum())
+        alike = inside * likeness.odds_of_contrast(strength, strength_variance, usual)
+        alike = np.minimum(alike, ALIKE * alike * match.novelty)
+        odds = np.where(
+            alike > 0,
+            np.maximum(match.odds, alike),
+            np.minimum(match.odds, np.maximum(match.odds + VETO * alike, alike)),
+        )
+        filled = matching.filled(odds + match.voice * flow.bias, part.parent, flow.may_start)[0]
+        say = np.maximum(
+            match.confirmed, UNSURE * (1 - matching.upstream_of((1 - filled) * inside * (odds < -0.5), part.parent))
+        )
+        belief = say * filled * inside * (FORE + (1 - FORE) * shape.clear) * (0.2 + 0.8 * match.novelty)
+        belief /= (1 + (strength / (DARKEST * usual)) ** 4) * (1 + np.minimum(alike, 0) ** 2)
         variance = 2 * variance + DETAIL_MM**2 + (index * 0.3) ** 2
         precision = belief / variance / (1 + offset_mm**2 / (ROBUST * (variance + tolerance_mm**2)))
         pull = Pull(shape, offset_mm, precision)
         coefficients = pull.solve(expected)
 
-    resolved = np.maximum(match.share, np.maximum(crowded, 1 - shape.clear) * (variance < 0.3))
+    resolved = np.maximum(match.share, np.maximum(alike > 1, np.maximum(crowded, 1 - shape.clear)) * (variance < 0.3))
     return Fit(
         expected=expected,
         pull=pull,
         shape=Shape(projection, part, coefficients),
-        filled=filled * np.maximum(say, 1 - match.refuted),
+        filled=filled * np.minimum(say / UNSURE, 1),
         matched=say * filled * resolved * shape.clear * inside,
         crowded=crowded,
         residual_mm=offset_mm - pull.moved_mm(coefficients),

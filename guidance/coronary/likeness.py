@@ -5,6 +5,8 @@ inside of the bend, by the same amount in every beat. A picture rendered from th
 so the shift between the two is free of them.
 """
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -17,23 +19,34 @@ SAMPLE_PX = 0.9
 FLANK_SIGMAS = 2.8  # of background on each side of the vessel
 
 
-def compare(level: Level, shape: Shape, filled: Floats) -> tuple[Floats, Floats, Floats]:
-    """For each filled node: its offset, the variance of that, and the attenuation for each millimetre of blood.
+class Likeness(NamedTuple):
+    """For each node. Variances are infinite where nothing could be measured."""
 
-    The variance is infinite where the image does not resemble the picture.
-    """
+    offset_mm: Floats
+    offset_variance: Floats
+    strength: Floats  # of the contrast in the node's own vessel: attenuation for each millimetre of blood
+    strength_variance: Floats  # large under another vessel, from which it cannot be told
+
+
+def compare(level: Level, shape: Shape, filled: Floats) -> Likeness:
+    """`filled` says how strongly each node is to be drawn as a neighbour of the others."""
     seen, part = shape.projection.of(shape.part), shape.part
     depth_mm = picture(level, shape.points_mm, seen.radius_mm, seen.length_mm * part.to_points(filled))
-    return _compare(
-        level.smooth,
-        level.texture,
-        level.sigma_px,
-        level.pixel_mm,
-        depth_mm,
-        shape.at_mm,
-        shape.normal,
-        part.radius_mm,
-        filled,
+    chord_mm = np.hypot(*(shape.points_mm[part.after] - shape.points_mm[part.before]).T)
+    area_mm2 = np.pi * part.radius_mm**2 * np.minimum(part.chord_mm / (chord_mm + 1e-9), 2.5)
+    return Likeness(
+        *_compare(
+            level.smooth,
+            level.texture,
+            level.sigma_px,
+            level.pixel_mm,
+            depth_mm,
+            shape.at_mm,
+            shape.normal,
+            part.radius_mm,
+            area_mm2,
+            filled,
+        )
     )
 
 
@@ -66,42 +79,84 @@ def _compare(
     at_mm: Floats,
     normal: Floats,
     radius_mm: Floats,
-    wanted: Floats,
-) -> tuple[Floats, Floats, Floats]:
-    """Across each node, fit the image as a sloping background plus a scaled and shifted copy of the picture."""
-    count, step = len(wanted), SAMPLE_PX
-    offset_mm, variance_mm2, strength = np.zeros(count), np.full(count, np.inf), np.zeros(count)
-    rows, drawn = np.empty((3, 32)), np.empty(34)
-    for node in range(count):
+    area_mm2: Floats,
+    filled: Floats,
+) -> Floats:
+    """Across each node, fit the image as a sloping background, the picture, its shift, and more of the node's tube."""
+    found = np.zeros((4, len(filled)))
+    found[1] = found[3] = np.inf
+    rows, drawn, moments, step_mm = np.empty((4, 32)), np.empty(34), np.empty((4, 4)), SAMPLE_PX * pixel_mm
+    for node in range(len(filled)):
         x, y, nx, ny = at_mm[node, 0] / pixel_mm, at_mm[node, 1] / pixel_mm, normal[node, 0], normal[node, 1]
-        if wanted[node] < 0.05 or not (1 <= x < smooth.shape[1] - 2 and 1 <= y < smooth.shape[0] - 2):
+        if not (1 <= x < smooth.shape[1] - 2 and 1 <= y < smooth.shape[0] - 2):
             continue
-        half = min(round((radius_mm[node] / pixel_mm + FLANK_SIGMAS * sigma_px) / step), 15)
+        half = min(round((radius_mm[node] / pixel_mm + FLANK_SIGMAS * sigma_px) / SAMPLE_PX), 15)
         size, ax, ay = 2 * half + 1, -0.5 * ny / pixel_mm, 0.5 * nx / pixel_mm
+        spread_mm2 = radius_mm[node] ** 2 / 3.5 + (sigma_px * pixel_mm) ** 2  # a blurred tube is nearly a Gaussian
+        peak_mm = area_mm2[node] / np.sqrt(2 * np.pi * spread_mm2)
         for k in range(size + 2):
-            u, v = x + (k - half - 1) * step * nx, y + (k - half - 1) * step * ny
-            drawn[k] = (bilinear(depth_mm, u - ax, v - ay) + bilinear(depth_mm, u + ax, v + ay)) / 2
+            u, v = x + (k - half - 1) * SAMPLE_PX * nx, y + (k - half - 1) * SAMPLE_PX * ny
+            tube = peak_mm * max(1 - ((k - half - 1) * step_mm) ** 2 / (10 * spread_mm2), 0.0) ** 4
+            drawn[k] = bilinear(depth_mm, u, v) + (1 - filled[node]) * tube
             if 0 < k <= size:
-                rows[0, k - 1] = (bilinear(smooth, u - ax, v - ay) + bilinear(smooth, u + ax, v + ay)) / 2
+                rows[0, k - 1], rows[3, k - 1] = (
+                    (bilinear(smooth, u - ax, v - ay) + bilinear(smooth, u + ax, v + ay)) / 2,
+                    tube,
+                )
         for k in range(size):
-            rows[1, k], rows[2, k] = drawn[k + 1], (drawn[k] - drawn[k + 2]) / (2 * step * pixel_mm)
-        for row in rows:  # take out the background's level and slope
+            rows[1, k], rows[2, k] = drawn[k + 1], (drawn[k] - drawn[k + 2]) / (2 * step_mm)
+        for i in range(4):  # take out the background's level and slope
             level = slope = 0.0
             for k in range(size):
-                level, slope = level + row[k] / size, slope + row[k] * (k - half) * 3 / (half * (half + 1) * size)
+                level, slope = level + rows[i, k], slope + rows[i, k] * (k - half)
+            level, slope = level / size, slope * 3 / (half * (half + 1) * size)
             for k in range(size):
-                row[k] -= level + slope * (k - half)
-        ii = ip = ig = pp = pg = gg = 0.0
-        for k in range(size):
-            seen, shape, gradient = rows[0, k], rows[1, k], rows[2, k]
-            ii, ip, ig = ii + seen * seen, ip + seen * shape, ig + seen * gradient
-            pp, pg, gg = pp + shape * shape, pg + shape * gradient, gg + gradient * gradient
-        determinant = pp * gg - pg * pg + 1e-12
-        scale, moved = (gg * ip - pg * ig) / determinant, (pp * ig - pg * ip) / determinant
-        if scale > 0:
-            # Smoothing leaves about one independent value in three.
-            noise = (1.5 * texture[int(y) // TEXTURE_BLOCK, int(x) // TEXTURE_BLOCK]) ** 2
-            scatter = 3 * (noise + max(ii - scale * ip - moved * ig, 0.0) / (size - 4))
-            offset_mm[node], strength[node] = min(max(moved / scale, -2 * pixel_mm), 2 * pixel_mm), scale
-            variance_mm2[node] = scatter * (pp + (moved / scale) ** 2 * gg) / (determinant * scale**2)
-    return offset_mm, variance_mm2, strength
+                rows[i, k] -= level + slope * (k - half)
+            for j in range(i + 1):
+                total = 0.0
+                for k in range(size):
+                    total += rows[i, k] * rows[j, k]
+                moments[i, j] = total
+        noise = (1.5 * texture[int(y) // TEXTURE_BLOCK, int(x) // TEXTURE_BLOCK]) ** 2
+        found[0, node], found[1, node], found[2, node], found[3, node] = _regress(moments, size, noise, 2 * pixel_mm)
+    return found
+
+
+@kernel
+def _regress(moments: Floats, size: int, noise: float, reach_mm: float) -> tuple[float, float, float, float]:
+    """From the lower triangle of products of: the image, the picture, its gradient, and the node's own tube."""
+    ii, ip, ig, it = moments[0, 0], moments[1, 0], moments[2, 0], moments[3, 0]
+    pp, pg, pt, gg, gt, tt = moments[1, 1], moments[2, 1], moments[3, 1], moments[2, 2], moments[3, 2], moments[3, 3]
+    determinant = pp * gg - pg * pg + 1e-12
+    scale, moved = (gg * ip - pg * ig) / determinant, (pp * ig - pg * ip) / determinant
+    # Smoothing leaves about one independent value in three.
+    scatter = 3 * (noise + max(ii - scale * ip - moved * ig, 0.0) / (size - 4))
+    # The tube against its neighbours (the picture less the tube), which a weak prior ties to the common scale.
+    oo, ot, io = pp - 2 * pt + tt + 0.02 * tt, pt - tt, ip - it - moved * (pg - gt) + 0.02 * tt * scale
+    own = tt - ot * ot / oo + 1e-12
+    strength, strength_variance = (
+        (it - moved * gt - ot * io / oo) / own,
+        scatter / own + (0.3 * scale * ot) ** 2 / (oo * own),
+    )
+    if scale <= 0:
+        return 0.0, np.inf, strength, strength_variance
+    offset_mm = moved / scale
+    variance = scatter * (pp + offset_mm**2 * gg) / (determinant * scale**2)
+    return min(max(offset_mm, -reach_mm), reach_mm), variance, strength, strength_variance
+
+
+@kernel
+def odds_of_contrast(strength: Floats, variance: Floats, usual: float) -> Floats:
+    """Log odds that a vessel holds contrast like the rest of the tree, or some of it, and not none."""
+    odds = np.zeros(len(strength))
+    for node in range(len(odds)):
+        value, noise = strength[node] / usual, variance[node] / usual**2
+        if noise < 1e3:
+            full = 0.7 * _bell(value - 1, noise + 0.4**2) + 0.3 * _bell(value - 0.45, noise + 0.15**2)
+            odds[node] = min(max(np.log((full + 0.01) / (_bell(value, noise + 0.17**2) + 0.01)), -2.0), 2.5)
+    return odds
+
+
+@kernel
+def _bell(miss: float, variance: float) -> float:
+    return np.exp(-0.5 * miss * miss / variance) / np.sqrt(variance)

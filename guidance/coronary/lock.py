@@ -26,6 +26,7 @@ LOW = 0.4
 LEAST_SCORE = 12.0
 THOROUGH_EVERY = 4  # frames; the others look only near the prediction, for as long as that does as well as usual
 AS_GOOD, FAR_LEAD = 0.85, 5.0
+FADE_S, AFRESH = 0, 0
 REST_MEMORY_S = 0.1
 SECOND_TREE_MM, SECOND_TREE_SCORE = 40.0, 55.0
 
@@ -47,9 +48,16 @@ class View:
 
 class Lock:
     def __init__(
-        self, vessels: Vessels, model: MotionModel, window: Window, beat: state.Beat, views: Sequence[View]
+        self,
+        vessels: Vessels,
+        model: MotionModel,
+        window: Window,
+        origin: Window,
+        beat: state.Beat,
+        views: Sequence[View],
     ) -> None:
         self.vessels, self.model, self.window, self.beat, self.views = vessels, model, window, beat, views
+        self._origin = origin
         self.lit: frozenset[int] = frozenset()  # the groups that contrast has shown
         self.drawn: frozenset[int] = frozenset()
         self.possible = frozenset(range(len(vessels.group_names)))
@@ -57,7 +65,7 @@ class Lock:
         self.age_s = self.dry_s = self.unsupported_s = 0.0
         self.liveliness = 2.0  # how much more this heart departs from its usual beat than the prior says
         self._frames = self._probes = self._next_probe = 0
-        self._thorough, self._unjudged_s = True, 0.0
+        self._thorough, self._unjudged_s, self._unfaded_s = True, 0.0, 0.0
 
     @property
     def tracking(self) -> bool:
@@ -83,6 +91,10 @@ class Lock:
             guess = prediction.state + fit.expected.with_state @ (
                 fit.expected.information @ (fit.shape.coefficients - fit.expected.mean)
             )
+        self._unfaded_s += step_s * any(seen)
+        if self._unfaded_s > 0.2 and FADE_S:
+            self.window.fade(1 - np.exp(-self._unfaded_s / FADE_S), self._origin)
+            self._unfaded_s = 0.0
         prediction.commit([*measurements, *filter(None, seen)], guess)
 
         self._frames, self.age_s = self._frames + 1, self.age_s + step_s
@@ -112,6 +124,22 @@ class Lock:
         fit = fit_near(expected, shape, evidence, view.filling)
         if self._thorough or not view.fit or fit.score < AS_GOOD * view.usual_score:
             self._thorough = True
+            if (
+                AFRESH
+                and view.fit
+                and fit.score >= AS_GOOD * view.usual_score
+                and self._frames % (AFRESH * THOROUGH_EVERY) == 0
+            ):
+                plain = view.projection.predict(
+                    self._origin.shared, np.r_[guess[:1], np.clip(guess[1], 0, 1), guess[2:]], self.beat, 0
+                )[0]
+                part = self.vessels.part(self.lit)
+                basis = view.projection.of(part).node_basis
+                gap = basis @ (fit.shape.coefficients - plain).reshape(-1, 2)
+                plain[:8] += np.linalg.solve(
+                    basis[:, :4].T @ basis[:, :4] + 1e-2 * np.eye(4), basis[:, :4].T @ gap
+                ).ravel()
+                shape = Shape(view.projection, part, plain)
             far = fit_far(expected, shape, evidence, view.filling)
             fit = far if far.score > fit.score + FAR_LEAD else fit
         return fit if fit.matched_mm >= (KEEP_MM if view.fit else REGAIN_MM) and fit.score >= LEAST_SCORE else None

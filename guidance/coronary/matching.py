@@ -92,7 +92,7 @@ def _conclude(
     matched = chance * share * usable
     confirmed = np.maximum(alone, upstream_of(matched * novelty * alone, parent))
     refuted = upstream_of((1 - chance) * usable * alone, parent) * (1 - confirmed)
-    precision = confirmed * matched / (variance_mm2 + 0.3 * tolerance_mm**2)
+    precision = confirmed * matched * (1 - 0.9 * crowded) / (variance_mm2 + 0.3 * tolerance_mm**2)
     return offset_mm, precision, share, novelty, voice, voice * odds, chance, confirmed, refuted
 
 

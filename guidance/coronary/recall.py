@@ -41,9 +41,9 @@ class Bearing:
         guides = [view.guide for view in lock.views]
         return cls(lock.lit, lock.identity, shapes, tables_mm, guides, lock.views[0].projection.anchor_mm)
 
-    def resume(self, window: Window, model: MotionModel, projections: Sequence[Projection]) -> Lock:
+    def resume(self, learnt: Window, model: MotionModel, projections: Sequence[Projection]) -> Lock:
         """Put the remembered shapes into an empty window, as if a frame had shown them GAP_S ago."""
-        transition = state.start(_AT_REST)
+        window, transition = learnt.past(), state.start(_AT_REST)
         transition.noise[state.BREATH, state.BREATH] = 1e-6
         rest_variance = model.rest_variance
         sure = np.diag(1 / rest_variance)
@@ -56,6 +56,6 @@ class Bearing:
         for projection, guide, table_mm in zip(projections, self.guides, self.tables_mm, strict=True):
             guide.origin_mm = guide.origin_mm + window.newest[projection.table][:2] - table_mm
             views.append(View(projection, Filling(vessels), guide))
-        lock = Lock(vessels, model, window, _AT_REST, views)
+        lock = Lock(vessels, model, window, learnt, _AT_REST, views)
         lock.lit, lock.identity = self.lit, self.identity
         return lock

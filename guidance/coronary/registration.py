@@ -72,13 +72,13 @@ class Registration:
         pans_mm, slack_mm = np.array([s.pan_mm for s in sights]), np.array([s.slack_mm for s in sights])
         bearing, self._bearing = self._bearing, None
         if bearing and np.isfinite(slack_mm).all():
-            self.lock, self.recalled = bearing.resume(self.memory.learnt().past(), self.model, self._projections), True
+            self.lock, self.recalled = bearing.resume(self.memory.learnt(), self.model, self._projections), True
             self._adopt(self.lock, bearing.lit)
         if lock := self.lock:
             transition = state.advance(GAP_S if bearing else step_s, lock.beat, beat, pans_mm, slack_mm)
             prediction = Prediction(lock.window, transition, beat, self.model, lock.liveliness)
             lock.step(prediction, sights, step_s)
-            self.rhythm.observe(*prediction.shown_contraction(), learn=lock.views[0].full)
+            self.rhythm.observe(*prediction.shown_contraction(), step_s * lock.views[0].full)
             self.recalled &= not lock.tracking
             if lock.identity.log_odds < DROP:
                 self.lock = None
@@ -174,7 +174,7 @@ class Registration:
         prediction.window = window.past()
         views = [View(projection, Filling(self.vessels)) for projection in self._projections]
         self.lock, self.recalled, self.was_found = (
-            Lock(self.vessels, self.model, prediction.window, beat, views),
+            Lock(self.vessels, self.model, prediction.window, window, beat, views),
             False,
             True,
         )

@@ -28,6 +28,7 @@ IRREGULARITY = np.array([0.03, 0.1, 0.25])  # the rate's change from beat to bea
 _JUMP = np.exp(-0.5 * (np.log(RATES_BPM[:, None] / RATES_BPM) / IRREGULARITY[:, None, None]) ** 2) * USUAL_RATE**0.5
 _JUMP /= _JUMP.sum(axis=2, keepdims=True)
 JUMP = 0.93 * _JUMP + 0.07 * _JUMP[-1]  # any heart may throw an ectopic beat
+MEMORY_S, TEMPER = 4.0, 2.0
 ECG_TIMEOUT_S = 2.5
 _CIRCLE, _HARMONICS = np.exp(2j * np.pi * PHASES * np.array([[1], [2]])), harmonics(PHASES)
 _USUAL = waveform(PHASES)
@@ -36,8 +37,9 @@ _NEAR = np.exp(-0.5 * (((PHASES[:, None] - PHASES + 0.5) % 1 - 0.5) / 0.03) ** 2
 
 class Rhythm:
     def __init__(self) -> None:
-        self._sum, self._weight = 1.5 * _USUAL, np.full(len(PHASES), 1.5)
-        self._scatter = 0.2**2  # of the measured contraction about the learnt waveform
+        self._sum, self._weight = 1.5 * (_USUAL - _USUAL.mean()) / _USUAL.std(), np.full(len(PHASES), 1.5)
+        self._moments = 0.5 * np.array([1, _USUAL.mean(), np.mean(_USUAL**2)])  # as if from half a second
+        self._scatter = 0.55**2  # of the contraction about the learnt waveform, relative to its size
         self.belief = np.ones((len(IRREGULARITY), *SPEED.shape)) * USUAL_RATE[:, None]
         self.belief *= np.array([0.6, 0.25, 0.15])[:, None, None]
         self._last_r_s = -np.inf
@@ -46,9 +48,15 @@ class Rhythm:
     @property
     def waveform(self) -> Floats:
         """This patient's contraction at each of PHASES."""
-        # Only its product with the systolic field is seen, so its level and size are held to the usual ones.
+        level, size = self._level_and_size
         shape = self._sum / self._weight
-        return (shape - shape.mean()) * (_USUAL.std() / (shape.std() + 1e-6)) + _USUAL.mean()
+        return level + (shape - shape.mean()) * (size / (shape.std() + 1e-6))
+
+    @property
+    def _level_and_size(self) -> tuple[float, float]:
+        """The window fixes the contraction's zero and unit as it pleases; they are read off without needing a phase."""
+        weight, total, squares = self._moments
+        return total / weight, np.sqrt(max(squares / weight - (total / weight) ** 2, 0.2**2))
 
     def restart(self) -> None:
         """After a gap the phase is unknown, and the rate is probably much as it was."""
@@ -75,18 +83,21 @@ class Rhythm:
             self.belief *= np.where(PHASES / SPEED < since_s - 0.25, np.where(PHASES < END_SYSTOLE, 0.3, 1.0), 1.0)
         self.belief /= self.belief.sum()
 
-    def observe(self, contraction: float, variance: float, learn: bool) -> None:
-        """Take the contraction that one frame showed."""
-        miss = contraction - self.waveform
+    def observe(self, contraction: float, variance: float, learn_s: float) -> None:
+        """Take the contraction that one frame showed. `learn_s` is the frame's duration if it may be learnt from."""
+        if learn_s:
+            self._moments = self._moments * np.exp(-learn_s / MEMORY_S) + learn_s * contraction ** np.arange(3)
+        level, size = self._level_and_size
+        miss = (contraction - self.waveform) / size
         # Neighbouring frames err alike, so each counts for less than its variance says.
-        likelihood = (1 + miss**2 / (5 * (2 * self._scatter + variance))) ** -3
-        self.belief *= likelihood
+        self.belief *= (1 + miss**2 / (5 * (TEMPER * self._scatter + variance / size**2))) ** -3
         self.belief /= self.belief.sum()
         phases = self.belief.sum(axis=(0, 1))
-        if learn and abs(_CIRCLE[0] @ phases) > 0.85:
-            near = _NEAR @ phases
-            self._sum, self._weight = 0.998 * self._sum + near * contraction, 0.998 * self._weight + near
-            self._scatter += 0.08 * (np.clip(phases @ miss**2, 0.05**2, 0.25**2) - self._scatter)
+        if learn_s and abs(_CIRCLE[0] @ phases) > 0.85:
+            near, keep = _NEAR @ phases, np.exp(-learn_s / (5 * MEMORY_S))
+            self._sum = keep * self._sum + near * (contraction - level) / size
+            self._weight = keep * self._weight + near
+            self._scatter += min(learn_s, 0.2) * (min(max(phases @ miss**2, 0.15**2), 0.75**2) - self._scatter)
 
     def expect(self, ahead_s: float = 0.0) -> Beat:
         belief = _advance(self.belief, SPEED, JUMP, ahead_s, 1.0) if ahead_s else self.belief
@@ -95,7 +106,7 @@ class Rhythm:
         moments = _CIRCLE @ phases
         phase = np.angle(moments[0]) / (2 * np.pi)
         spread = np.array([(PHASES - phase + 0.5) % 1 - 0.5, shape - phases @ shape])
-        covariance = (spread * phases) @ spread.T + np.diag([0.01**2, self._scatter])
+        covariance = (spread * phases) @ spread.T + np.diag([0.01**2, self._scatter * self._level_and_size[1] ** 2])
         speed = (by_rate * SPEED).sum(axis=0)
         slope = (np.roll(shape, -1) - np.roll(shape, 1)) * len(PHASES) / 2
         certainty = np.repeat(np.clip((np.abs(moments) - 0.4) / 0.45, 0, 1), 2)
