@@ -8,7 +8,7 @@ from guidance.geometry.tree import Tree, TreeMotion
 
 FORMS = {
     "static": ("",),
-    "own": ("PHASES",),
+    "own": ("HEART_CYCLE",),
     "mean": ("MODEL", "MODEL,HEART"),
     "predicted": ("MODEL,HEART",),
     "statistical": ("MODEL", "MODEL,HEART"),
