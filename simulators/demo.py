@@ -52,9 +52,12 @@ class OcclusionCase:
     def ct(self) -> Tree:
         """With calcium in the blockage, as is usual."""
         tree, past_mm = self._scenario.ct, self._scenario.past_occlusion_mm
-        calcium = 0.7 * (((past_mm >= 3) & (past_mm < 9)) | ((past_mm >= 14) & (past_mm < 18)))
-        split = np.split(calcium, np.cumsum([len(branch.points_mm) for branch in tree.branches])[:-1])
-        return Tree(tuple(replace(branch, calcium=own) for branch, own in zip(tree.branches, split, strict=True)))
+        branches = list(tree.branches)
+        ends = np.cumsum([len(branch.points_mm) for branch in branches])
+        blocked = int(np.searchsorted(ends, (past_mm >= 0).argmax(), "right"))
+        own_mm = np.split(past_mm, ends[:-1])[blocked]
+        branches[blocked] = replace(branches[blocked], calcium=0.7 * ((abs(own_mm - 9) < 3) | (abs(own_mm - 18) < 2)))
+        return Tree(tuple(branches))
 
     @property
     def target_mm(self) -> Floats:

@@ -4,7 +4,7 @@ import { Surface } from "./dom.js";
 import { watchGestures } from "./gestures.js";
 import { COLOURS } from "./look.js";
 
-const MARGIN = 22;
+const MARGIN = 25;
 const BANDS = /** @type {const} */ ([
   [0.05, "#bfe9e0"],
   [0.1, "#6fbfba"],
@@ -98,10 +98,10 @@ export class AngleMap {
       fillStyle: COLOURS.quiet,
     });
     const gap = 10 / this.#perDegree;
-    context.fillText("RAO", ...this.#place(-across - 1.8 * gap, 0));
-    context.fillText("LAO", ...this.#place(across + 1.8 * gap, 0));
-    context.fillText("Cranial", ...this.#place(0, down + gap));
-    context.fillText("Caudal", ...this.#place(0, -down - gap));
+    context.fillText("RAO", ...this.#place(-across - 2.3 * gap, 0));
+    context.fillText("LAO", ...this.#place(across + 2.3 * gap, 0));
+    context.fillText("Cranial", ...this.#place(0, down + 1.7 * gap));
+    context.fillText("Caudal", ...this.#place(0, -down - 1.7 * gap));
 
     /** @type {(at: Geometry, fill: string, ink: string, text: string) => void} */
     const pin = ({ primary_deg, secondary_deg }, fill, ink, text) => {

@@ -23,8 +23,9 @@ const fixed = (digits) => (value) => value.toFixed(digits);
 export function plotAll(panel, frames, times_s, seek) {
   /** @type {(of: Line["of"], digits: number) => Line[]} */
   const plain = (of, digits) => [{ of, colour: COLOURS.searching, say: fixed(digits) }];
-  // The first frame also loads the compiled code, and would flatten all the others.
-  const ceiling_ms = 1.1 * frames.slice(1).reduce((most, { solve_ms }) => Math.max(most, solve_ms), 1);
+  // A frame that also loads compiled code runs off the top, or it would flatten all the others.
+  const solves_ms = frames.map(({ solve_ms }) => solve_ms).sort((a, b) => a - b);
+  const ceiling_ms = 1.1 * Math.min(solves_ms[frames.length - 1], 6 * solves_ms[frames.length >> 1]);
   const runStarts = frames.flatMap(({ run }, index) => (index && run !== frames[index - 1].run ? index : []));
   /** @type {(plot: any, line: number, first: number, last: number, unknown: number[][]) => number[][]} */
   const gaps = (plot, _line, _first, _last, unknown) => {

@@ -37,7 +37,7 @@ export class Tree3D {
   onPick = () => {};
   onTurn = () => {};
   /** @type {Required<Geometry>} */
-  eye = { primary_deg: 20, secondary_deg: 15 };
+  eye = { primary_deg: -15, secondary_deg: 5 };
   /** @type {Place | null} */
   target = null;
   /** @type {Stretch | null} */

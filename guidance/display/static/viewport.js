@@ -153,7 +153,7 @@ export class Viewport {
     const perMm = this.#scale / view.pixel_mm;
     const pen = Math.max(Math.min(this.#lines.width, this.#lines.height) / 280, 2.5);
     drawVessels(context, this.#scene, view, toScreen, perMm, pen);
-    ruler.style.width = `${Math.round(RULER_MM * perMm)}px`;
+    ruler.style.setProperty("--length", `${Math.round(RULER_MM * perMm)}px`);
     write(ruler, `${this.#scene.overlay.assumed_geometry?.length ? "about " : ""}${RULER_MM} mm`);
   }
 }
