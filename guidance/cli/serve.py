@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -55,6 +56,7 @@ def serve(
     from guidance.server.signals import exit_at_once_on_signal
 
     exit_at_once_on_signal()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # reaches a BLAS that is loaded late too, and starts no idle threads
 
     from guidance.server.config import anchored, configure, read_rooms
     from guidance.server.logs import logging_for

@@ -8,8 +8,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from guidance.coronary.naming import named
 from guidance.errors import Refusal
+from guidance.formats.centrelines import read_centrelines
+from guidance.formats.centrelines.checks import in_lps_mm, without_jumps
+from guidance.formats.centrelines.lines import Lines
 from guidance.formats.recording import topic_of
+from guidance.geometry.merging import merge_lines
 from guidance.geometry.tree import Tree
 from guidance.messages import ChooseTree, Command, LoadPatient, Reset, Restore, StartAt
 from guidance.server.checkpoint import SAME_CASE_S, Checkpoint, Interrupted
@@ -55,9 +60,9 @@ class Case:
     def obey(self, request: Request) -> None:
         match request:
             case PatientFile():
-                self._load(_read(request), request.label)
+                self._load(*_read(request), request.label)
             case PatientLines():
-                self._load(_merge(request), "")
+                self._load(*_merge(request), "")
             case TreeChoice():
                 self.apply(ChooseTree(request.side))
             case StartPoint():
@@ -127,12 +132,14 @@ class Case:
             self.label, self.offer = interrupted.label, None
             log.info("resumed the case that was interrupted %.0f s ago", interrupted.age_s)
 
-    def _load(self, tree: Tree, label: str) -> None:
+    def _load(self, tree: Tree, notes: list[str], label: str) -> None:
         if not self._coronary:
             raise Refusal("this room tracks bones, and cannot take centrelines")
         # A --motion-prior is fitted to the heart that the room was started with, so it is not carried over.
         self._replace(LoadPatient(tree))
         self.label = label
+        if notes:
+            self._complain("; ".join(notes))
 
     def _replace(self, patient: Command) -> None:
         self._forget()
@@ -180,25 +187,24 @@ def _without_identity(request: Request) -> dict[str, Any]:
     )
 
 
-def _read(upload: PatientFile) -> Tree:
+def _read(upload: PatientFile) -> tuple[Tree, list[str]]:
     """Under a neutral name, because refusals are logged and a file's own name may be the patient's."""
-    from guidance.formats.centrelines import read_centrelines
-
     suffix = re.search(r"(\.mrk)?\.[a-z]{1,5}$", upload.name.lower())
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"patient{suffix[0] if suffix else ''}")
         path.write_bytes(upload.content)
+        notes: list[str] = []
         try:
-            return read_centrelines(path, units=upload.units, axes=upload.axes, report=lambda note: None)
+            tree = read_centrelines(path, units=upload.units, axes=upload.axes, report=notes.append)
         except Refusal as refusal:
             raise Refusal(str(refusal).replace(f"{folder}/", "")) from None
+    return tree, [note.replace(f"{folder}/", "") for note in notes]
 
 
-def _merge(model: PatientLines) -> Tree:
-    from guidance.coronary.naming import named
-    from guidance.geometry.merging import merge_lines
-
-    tree = merge_lines(model.lines)
+def _merge(model: PatientLines) -> tuple[Tree, list[str]]:
+    notes: list[str] = []
+    lines = in_lps_mm(Lines(model.lines, units="mm", axes="ras"), None, None, notes.append)
+    tree = merge_lines(without_jumps(lines, notes.append))
     if not tree.branches:
-        raise Refusal("the patient's lines have no length")
-    return named(tree)
+        raise Refusal("its lines have no length")
+    return named(tree), notes

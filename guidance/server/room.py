@@ -191,7 +191,7 @@ class Room:
         log.info("%s", note.replace(str(self.config.patient), "the patient's file") if self.config.patient else note)
 
     def _complain(self, cause: str) -> None:
-        log.error("%s", cause)
+        log.warning("%s", cause)
         self._broadcast.note_problem(cause)
 
     def _in_turn(self, work: Callable[[], None], name: str) -> "asyncio.Future[str | None]":

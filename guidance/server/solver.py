@@ -10,8 +10,8 @@ from typing import Protocol, TypeVar
 from guidance.errors import Refusal
 from guidance.formats.recording import topic_of
 from guidance.messages import Frame, Message, NewRun, Reset, Signal
-from guidance.pipeline.offline import one_thread
 from guidance.pipeline.session import Session
+from guidance.pipeline.threads import one_thread
 from guidance.server.inbox import Inbox, Instant, Skipped
 from guidance.server.recorder import Recorder
 from guidance.wire.records import Encoded

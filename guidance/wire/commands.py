@@ -28,7 +28,7 @@ class PatientFile(_Map):
     content: Annotated[bytes, Field(max_length=MAX_PATIENT_BYTES, repr=False)]
     label: LabelText = ""
     units: Literal["mm", "cm", "m"] | None = None
-    axes: Literal["LPS", "RAS"] | None = None
+    axes: Literal["LPS", "RAS", "lps", "ras"] | None = None
 
 
 class GeometryChoice(_Map):
@@ -57,7 +57,7 @@ class Label(_Map):
 class PatientLines:
     """Centrelines that came as a model and not as a file."""
 
-    lines: list[Branch]
+    lines: list[Branch]  # in RAS, and not yet checked
     command: str = "load_patient"
 
 

@@ -133,6 +133,8 @@ async def test_slicer_can_send_the_patient_as_a_model():
                 Packet("POLYDATA", "Patient", contents.polydata(points_ras, [60, 60], {"Radius": np.ones(120)}))
             )
             assert (await slicer.first("STATUS", "Command")).content[:2] == b"\0\1"
+            slicer.send(Packet("POLYDATA", "Patient", contents.polydata(points_ras * 1e9, [60, 60], {})))
+            await eventually(lambda: "more than a patient" in (room.status()["problem"] or ""))
         anatomy = (await eventually(lambda: heard.of("anatomy")))[-1]
     np.testing.assert_allclose(anatomy["branches"][0]["points_mm"][0], branches[0].points_mm[0], atol=0.5)
 

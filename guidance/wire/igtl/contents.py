@@ -22,6 +22,7 @@ SCALARS = {2: "i1", 3: "u1", 4: "i2", 5: "u2", 6: "i4", 7: "u4", 10: "f4", 11: "
 SCALAR_CODES = {name: code for code, name in SCALARS.items()}
 BYTE_ORDERS = {1: ">", 2: "<"}
 LITTLE_ENDIAN, RAS = 2, 1
+MAX_LINES = 2000
 RAS_FROM_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # and its own inverse
 
 
@@ -89,6 +90,8 @@ def read_polydata(content: Bytes) -> Lines:
         line = cells[at + 1 : at + 1 + cells[at]]
         if not 0 < len(line) == cells[at] or line.max() >= points:
             raise Refusal("a line refers to points that are not there")
+        if len(lines) == MAX_LINES:
+            raise Refusal(f"it has over {MAX_LINES} lines")
         lines.append(line)
         at += 1 + len(line)
     return Lines(points_mm, lines, _point_scalars(content[attributes_at:], attributes, points))

@@ -10,7 +10,6 @@ from pydantic import BaseModel, ValidationError
 from guidance.arrays import Pixels
 from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
-from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Branch
 from guidance.messages import Frame, Signal
 from guidance.wire.commands import PatientLines, Request, first_fault, parse_command
@@ -21,8 +20,6 @@ from guidance.wire.pixels import MAX_MESSAGE_BYTES, Levels
 COMMAND_LIMITS_BYTES = {"STRING": 2**18, "POLYDATA": 2**23}
 SOURCE_LIMITS_BYTES = COMMAND_LIMITS_BYTES | {"IMAGE": MAX_MESSAGE_BYTES, "SENSOR": 2**18}
 SAME_INSTANT_S = 0.05
-MAX_PATIENT_POINTS = 200_000
-MAX_PATIENT_MM = 50_000
 
 
 class _Place(BaseModel):
@@ -175,18 +172,8 @@ def _parse_field(name: str, text: str) -> dict[str, Any]:
 
 
 def _patient(model: contents.Lines) -> PatientLines:
-    if not 0 < sum(map(len, model.lines)) <= MAX_PATIENT_POINTS or not np.isfinite(model.points_mm).all():
-        raise Refusal(f"a patient is lines of finite points, {MAX_PATIENT_POINTS} at most")
-    points_mm = model.points_mm @ contents.RAS_FROM_LPS[:3, :3]
-    if sum(arc_length(points_mm[line])[-1] for line in model.lines) > MAX_PATIENT_MM:
-        raise Refusal(f"the patient's lines are over {MAX_PATIENT_MM} mm long")
-    radius_mm = next((values for name, values in model.scalars.items() if "radius" in name.lower()), None)
-    if radius_mm is not None and not ((radius_mm >= 0) & (radius_mm < 100)).all():
-        raise Refusal("the patient's radii are not between 0 and 100 mm")
+    radius = next((values.astype(float) for name, values in model.scalars.items() if "radius" in name.lower()), None)
+    points = model.points_mm.astype(float)
     return PatientLines(
-        [
-            Branch("", points_mm[line], radius_mm=None if radius_mm is None else radius_mm[line].astype(float))
-            for line in model.lines
-            if len(line) > 1
-        ]
+        [Branch("", points[line], radius_mm=None if radius is None else radius[line]) for line in model.lines]
     )
