@@ -94,7 +94,7 @@ def run(shared: Path | None, cases: int | None = USUAL_CASES) -> None:
     results = defaultdict(list)
     for *_, folder in chosen:
         case = Case.read(folder, errors)
-        for name, reported, records, ms in (_live(case), *_thesis(case, population)):
+        for name, reported, records, ms in (*_live(case), *_thesis(case, population)):
             results[name, reported].append((case.error_mm(records), ms))
     medians = {key: np.median(values, axis=0) for key, values in results.items()}
     live = medians[LIVE, ""]
@@ -105,14 +105,17 @@ def run(shared: Path | None, cases: int | None = USUAL_CASES) -> None:
     )
 
 
-def _live(case: Case) -> tuple[str, str, list[Any], float]:
-    """Its time is the mean over all frames up to the end of the beat, so the search for lock-on is included."""
+def _live(case: Case) -> Iterator[tuple[str, Any, list[Any], float]]:
+    """Timed on the beat's frames, and on all up to its end, which includes the search that the thesis is spared."""
     for _ in range(2):  # the first pass loads the compiled kernels
         session = Session()
-        records = session.handle(LoadPatient(case.tree))
-        start = time.process_time()
-        records += [record for frame in case.frames[: case.beat[-1] + 1] for record in session.handle(frame)]
-    return LIVE, "", records, 1000 * (time.process_time() - start) / (case.beat[-1] + 1)
+        records, clock_s = session.handle(LoadPatient(case.tree)), [time.process_time()]
+        for frame in case.frames[: case.beat[-1] + 1]:
+            records += session.handle(frame)
+            clock_s.append(time.process_time())
+    ms = 1000 * np.diff(clock_s)
+    yield LIVE, "", records, ms[case.beat].mean()
+    yield f"{LIVE}, with its search", "", records, ms.mean()
 
 
 def _thesis(case: Case, population: Population) -> Iterator[tuple[str, Any, list[Any], float]]:
