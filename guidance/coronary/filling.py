@@ -60,16 +60,23 @@ class Filling:
         """From 0 to 1: how sure it is that contrast does not reach each node."""
         return self._starved
 
-    def hidden(self) -> Mask:
-        """The first HIDDEN_MM past each occlusion."""
-        vessels = self._vessels
-        return _past_occlusions(self.seen, self.starved, vessels.parent, vessels.radius_mm, vessels.step_mm)
+
+def past_occlusions(vessels: Vessels, seen: Mask, starved: Floats) -> Floats:
+    """For each node that contrast has not shown, how far it lies past an occlusion; infinite for the others.
+
+    An occlusion is a gap on the CT, or the start of a long stretch that stays empty and is too wide to be missed.
+    """
+    return _past_occlusions(
+        seen, starved, vessels.inferred[vessels.nodes], vessels.parent, vessels.radius_mm, vessels.step_mm
+    )
 
 
 @kernel
-def _past_occlusions(seen: Mask, starved: Floats, parent: Ints, radius_mm: Floats, step_mm: float) -> Mask:
+def _past_occlusions(
+    seen: Mask, starved: Floats, inferred: Mask, parent: Ints, radius_mm: Floats, step_mm: float
+) -> Floats:
     count = len(parent)
-    empty_mm, calibre_mm = np.zeros(count), np.zeros(count)  # the longest starved stretch from each node on
+    empty_mm, calibre_mm = np.zeros(count), radius_mm.copy()  # of the longest starved stretch from each node on
     for node in range(count - 1, -1, -1):
         empty_mm[node] = 0 if seen[node] else empty_mm[node] + step_mm * (starved[node] > 0.5)
         calibre_mm[node] = 0.75 * calibre_mm[node] + 0.25 * radius_mm[node]
@@ -77,9 +84,9 @@ def _past_occlusions(seen: Mask, starved: Floats, parent: Ints, radius_mm: Float
             empty_mm[parent[node]], calibre_mm[parent[node]] = empty_mm[node], calibre_mm[node]
     past_mm = np.full(count, np.inf)
     for node in range(count):
-        if not seen[node]:
-            if parent[node] >= 0 and not seen[parent[node]]:
-                past_mm[node] = past_mm[parent[node]] + step_mm
-            elif empty_mm[node] >= LEAST_OCCLUSION_MM and calibre_mm[node] >= LEAST_OCCLUDED_RADIUS_MM:
-                past_mm[node] = 0
-    return past_mm <= HIDDEN_MM
+        blocked = empty_mm[node] >= LEAST_OCCLUSION_MM and calibre_mm[node] >= LEAST_OCCLUDED_RADIUS_MM
+        if not seen[node] and parent[node] >= 0 and past_mm[parent[node]] < np.inf:
+            past_mm[node] = past_mm[parent[node]] + step_mm
+        elif not seen[node] and (inferred[node] or (blocked and (parent[node] < 0 or seen[parent[node]]))):
+            past_mm[node] = 0
+    return past_mm

@@ -57,7 +57,7 @@ class Lock:
         views: Sequence[View],
     ) -> None:
         self.vessels, self.model, self.window, self.beat, self.views = vessels, model, window, beat, views
-        self._origin = origin
+        self.origin = origin  # what was known before this lock
         self.lit: frozenset[int] = frozenset()  # the groups that contrast has shown
         self.drawn: frozenset[int] = frozenset()
         self.possible = frozenset(range(len(vessels.group_names)))
@@ -93,7 +93,7 @@ class Lock:
             )
         self._unfaded_s += step_s * any(seen)
         if self._unfaded_s > 0.2 and FADE_S:
-            self.window.fade(1 - np.exp(-self._unfaded_s / FADE_S), self._origin)
+            self.window.fade(1 - np.exp(-self._unfaded_s / FADE_S), self.origin)
             self._unfaded_s = 0.0
         prediction.commit([*measurements, *filter(None, seen)], guess)
 
@@ -131,7 +131,7 @@ class Lock:
                 and self._frames % (AFRESH * THOROUGH_EVERY) == 0
             ):
                 plain = view.projection.predict(
-                    self._origin.shared, np.r_[guess[:1], np.clip(guess[1], 0, 1), guess[2:]], self.beat, 0
+                    self.origin.shared, np.r_[guess[:1], np.clip(guess[1], 0, 1), guess[2:]], self.beat, 0
                 )[0]
                 part = self.vessels.part(self.lit)
                 basis = view.projection.of(part).node_basis

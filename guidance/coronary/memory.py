@@ -34,7 +34,8 @@ class Memory:
         """A solved, empty window for a search to start from."""
         if self._trusted:
             self._learnt, self._trusted = self._trusted, None
-            self._learnt.loosen(np.arange(len(self._model.mean)), FORGETTING * self._model.drift_variance)
+            drifting = np.flatnonzero(self._model.drift_variance > 0.05)
+            self._learnt.loosen(drifting, FORGETTING * self._model.drift_variance[drifting])
             self._learnt.solve()
         return self._learnt
 

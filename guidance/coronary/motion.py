@@ -18,7 +18,7 @@ from guidance.geometry.tree import TreeMotion
 
 # The shared block, field by field, and how many of the smoothest basis functions each may use.
 MISMATCH, SYSTOLE, HARMONICS, BREATHING = 0, 1, slice(2, 6), 6
-FIELD_MODES = (52, 26, 10, 10, 6, 6, 4)
+FIELD_MODES = (46, 22, 7, 7, 4, 4, 4)
 
 # Gaussian kernels, as {length in mm: standard deviation in mm along each axis}.
 KERNELS_MM = {
@@ -39,12 +39,6 @@ BREATH_DIRECTION = np.array([0, -0.25, -1.0])  # 4.9 mm down and 1.3 mm forward 
 CAPTURED_AT = {"ct": (0.2, 0.25), "angiogram": (0.4, 0.35)}
 
 
-def harmonics(phase: float | Floats) -> Floats:
-    """The weights of the harmonic fields, on the last axis."""
-    angle = 2 * np.pi * np.asarray(phase)[..., None] * np.array([1, 1, 2, 2])
-    return np.cos(angle - np.array([0, 0.5, 0, 0.5]) * np.pi)
-
-
 class MotionModel:
     def __init__(self, vessels: Vessels, trained: TreeMotion | None = None) -> None:
         self._at = vessels.points_mm[vessels.nodes] - vessels.points_mm.mean(axis=0)
@@ -63,6 +57,7 @@ class MotionModel:
         self.modes = self.basis.shape[1]
         self.sizes = 3 * np.minimum(FIELD_MODES, self.modes)
         self.starts = np.r_[0, np.cumsum(self.sizes)]
+        self._used = np.arange(3 * self.modes) < self.sizes[:, None]
         self.rest_variance = np.repeat(np.diag(self._kernel("rest")), 2) + 1e-5  # of the image coefficients
         self.surprise_variance = np.repeat(np.diag(self._kernel("surprise")), 2)
         self.mean, covariance = self._prior(vessels, trained)
@@ -74,9 +69,8 @@ class MotionModel:
 
     def fields(self, shared: Floats) -> Floats:
         """The shared block as (fields, modes, 3), with zeros for the modes that a field does not use."""
-        fields = np.zeros((len(self.sizes), 3 * self.modes))
-        for field, start, size in zip(fields, self.starts, self.sizes, strict=False):
-            field[:size] = shared[start : start + size]
+        fields = np.zeros(self._used.shape)
+        fields[self._used] = shared
         return fields.reshape(len(fields), -1, 3)
 
     def bent(self, shared: Floats) -> float:
@@ -89,8 +83,7 @@ class MotionModel:
         return self.node_basis.T @ at_nodes / len(self.node_basis)
 
     def _pack(self, fields: Floats) -> Floats:
-        flat = fields.reshape(*fields.shape[:-2], 3 * self.modes)
-        return np.concatenate([flat[..., field, :size] for field, size in enumerate(self.sizes)], axis=-1)
+        return fields.reshape(*fields.shape[:-2], 3 * self.modes)[..., self._used]
 
     def _kernel(self, name: str) -> Floats:
         """The covariance of one axis's coefficients."""
@@ -162,7 +155,8 @@ class MotionModel:
         np.put_along_axis(borrow, nearest, weights / weights.sum(axis=1, keepdims=True), axis=1)
         spatial = self.coefficients(borrow[:, :-1]) @ np.r_[trained.mean_mm[None], trained.modes_mm]
         phases = np.arange(spatial.shape[1]) / spatial.shape[1]
-        design = np.c_[np.ones(len(phases)), waveform(phases), harmonics(phases)]
+        waves = [wave(2 * np.pi * order * phases) for order in (1, 2) for wave in (np.cos, np.sin)]
+        design = np.column_stack([np.ones(len(phases)), waveform(phases), *waves])
         # The harmonics overlap the waveform; a penalty leaves them only what it cannot express.
         penalty = 0.1 * len(phases) * np.diag([0, 1e-6, 1, 1, 1, 1])
         fields = np.einsum("ft,stkc->sfkc", np.linalg.solve(design.T @ design + penalty, design.T), spatial)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from guidance.arrays import Floats
+from guidance.arrays import Mask
 from guidance.coronary import calibration, state
+from guidance.coronary.filling import HIDDEN_MM, past_occlusions
 from guidance.coronary.lock import Lock, View
 from guidance.coronary.placement import Placement, place
 from guidance.coronary.registration import DIAGNOSE_AFTER_S, Registration
@@ -27,11 +28,9 @@ def estimate(registration: Registration, sights: Sequence[Sight], ahead_s: float
         return nothing_to_draw("lost" if registration.was_found else "searching", _why_not_found(registration, sights))
     placements = _foreseen(registration, lock, sights, ahead_s) if ahead_s else [view.placement for view in lock.views]
     identity = min(lock.identity.chance, 0.2 if registration.diagnosis.cause else 1.0)
-    lit = np.isin(lock.vessels.group, list(lock.lit))
-    hidden = np.any([view.filling.hidden() & ~_seen(lock) for view in lock.views], axis=0)
-    reachable = lit & ~_beyond(lock, hidden)
+    spread_mm, hidden_mm = spreads(lock, placements)
     law = calibration.TRACKING_LAW if lock.tracking and not ahead_s else calibration.COASTING_LAW
-    reliability = identity * within_2mm(_variances(placements, reachable), law)
+    reliability = identity * within_2mm(spread_mm, law) if spread_mm else 0.0
 
     if not lock.tracking:
         if registration.recalled and not registration.was_found and (reliability < RECALLED or lock.unsupported_s):
@@ -40,15 +39,11 @@ def estimate(registration: Registration, sights: Sequence[Sight], ahead_s: float
         if reliability < WITHDRAWN or lock.unsupported_s > UNSUPPORTED_S:
             return nothing_to_draw("lost", "nothing in view supports the overlay: give a puff of contrast")
     registration.was_found = True
-    hidden |= lock.vessels.inferred[lock.vessels.nodes] & ~_seen(lock)
-    hidden_variances = _variances(placements, hidden)
     frame, rate_bpm = lock.window.newest, registration.rhythm.rate_bpm
     result = Estimate(
         state="tracking" if lock.tracking else "coasting",
         reliability=round(reliability, 4),
-        hidden_reliability=round(identity * within_2mm(hidden_variances, calibration.HIDDEN_LAW), 4)
-        if len(hidden_variances)
-        else None,
+        hidden_reliability=hidden_mm and round(identity * within_2mm(hidden_mm, calibration.HIDDEN_LAW), 4),
         cardiac_phase=round(frame[state.PHASE] % 1, 3) % 1 if lock.beat.certainty[0] > 0.7 else None,
         views=[_draw(lock, *each) for each in zip(lock.views, placements, sights, strict=True)],
         reason=None if reliability >= BELIEVED else _why_doubted(registration, lock),
@@ -76,25 +71,22 @@ def _foreseen(registration: Registration, lock: Lock, sights: Sequence[Sight], a
     return placements
 
 
-def _seen(lock: Lock) -> Floats:
-    return np.any([view.filling.seen for view in lock.views], axis=0)
+def spreads(lock: Lock, placements: Sequence[Placement]) -> tuple[float | None, float | None]:
+    """The predicted RMS error where contrast can reach, and just past an occlusion; None where no node is in view."""
+    vessels = lock.vessels
+    seen = np.any([view.filling.seen for view in lock.views], axis=0)
+    starved = np.max([view.filling.starved for view in lock.views], axis=0)
+    past_mm = past_occlusions(vessels, seen, starved)
+    reachable = np.zeros(len(seen), bool)
+    reachable[vessels.part(lock.lit).nodes] = True
 
+    def spread_mm(nodes: Mask) -> float | None:
+        variances = np.concatenate(
+            [each.variance_mm2[nodes[each.shape.part.nodes] & each.in_view] for each in placements]
+        )
+        return float(np.sqrt(variances.mean())) if len(variances) else None
 
-def _beyond(lock: Lock, hidden: Floats) -> Floats:
-    """The hidden stretches, and all that they lead to which contrast has not shown."""
-    beyond = hidden.copy()
-    if hidden.any():
-        seen = _seen(lock)
-        for node, parent in enumerate(lock.vessels.parent.tolist()):
-            if parent >= 0 and beyond[parent] and not seen[node]:
-                beyond[node] = True
-    return beyond
-
-
-def _variances(placements: Sequence[Placement], nodes: Floats) -> Floats:
-    return np.concatenate(
-        [placement.variance_mm2[nodes[placement.shape.part.nodes] & placement.in_view] for placement in placements]
-    )
+    return spread_mm(reachable & np.isinf(past_mm)), spread_mm(past_mm <= HIDDEN_MM)
 
 
 def _draw(lock: Lock, view: View, placement: Placement, sight: Sight) -> DrawnView:

@@ -14,13 +14,11 @@ from scipy.linalg import lapack
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
 from guidance.coronary import state
-from guidance.coronary.motion import BREATHING, HARMONICS, MISMATCH, SYSTOLE, MotionModel, harmonics
+from guidance.coronary.motion import BREATHING, MISMATCH, SYSTOLE, MotionModel
 from guidance.coronary.vessels import Part, Vessels
 from guidance.estimation.window import Normal
 from guidance.geometry.camera import Camera
 from guidance.imaging.attenuation import Attenuation
-
-_HARMONIC_RAD = 2 * np.pi * np.array([1, 1, 2, 2])
 
 
 class Projected(NamedTuple):
@@ -53,7 +51,8 @@ class Projection:
         self.by_table = np.zeros((model.modes, 2, 3))
         self.by_table[0, :, :2] = np.eye(2)
         self.by_table[:, :, 2] = model.coefficients(self.rest_mm[vessels.nodes] - self.centre_mm)
-        self.by_field = np.kron(np.eye(model.modes), self.plane)
+        by_field = _lift(np.eye(2 * model.modes), self.plane).astype(np.float32)
+        self._by_fields = np.hstack([by_field[:, :size] for size in model.sizes])
 
     def of(self, part: Part) -> "Projected":
         if part not in self._parts:
@@ -66,15 +65,11 @@ class Projection:
 
     def predict(self, shared: Floats, frame: Floats, beat: state.Beat, delay_s: float) -> tuple[Floats, Floats, Floats]:
         """Image coefficients, the weight of each field, and the coefficients' derivative by the frame's state."""
-        fields = (self.model.fields(shared) @ self.plane.T).reshape(len(self.model.sizes), -1)
         weights, turning = field_weights(frame, beat, delay_s)
-        by_frame = np.zeros((fields.shape[1], state.SIZE))
-        by_frame[:, state.PHASE] = turning @ fields[HARMONICS]
-        by_frame[:, state.CONTRACTION] = fields[SYSTOLE]
-        by_frame[:, state.BREATH] = fields[BREATHING]
-        by_frame[:, state.BREATH_RATE] = delay_s * fields[BREATHING]
-        by_frame[:, self.table] = self.by_table.reshape(-1, 3)
-        return weights @ fields + by_frame[:, self.table] @ frame[self.table], weights, by_frame
+        mean, by_frame = _predict(
+            shared, frame, weights, turning, delay_s, self.model.starts, self.plane, self.by_table, self.table.start
+        )
+        return mean, weights, by_frame
 
     def responses(self, points: Ints, shared: Floats, zoom: float) -> Floats:
         """(points, fields, 2): where the points lie, less the table's shift, for a unit of each field."""
@@ -84,18 +79,12 @@ class Projection:
 
     def by_shared(self, weights: Floats) -> Floats:
         """The image coefficients' derivative by the shared block."""
-        return np.hstack(
-            [weight * self.by_field[:, :size] for weight, size in zip(weights, self.model.sizes, strict=True)]
-        )
+        return self._by_fields * np.repeat(weights, self.model.sizes).astype(np.float32)
 
 
 def field_weights(frame: Floats, beat: state.Beat, delay_s: float) -> tuple[Floats, Floats]:
     """How much of each field is present `delay_s` after a frame, and the harmonic weights' derivative by phase."""
-    phase, contraction = frame[: state.BREATH] + delay_s * beat.rates
-    waves = harmonics(phase)
-    turning = beat.certainty * _HARMONIC_RAD * waves[[1, 0, 3, 2]] * [-1, 1, -1, 1]
-    breath = frame[state.BREATH] + delay_s * frame[state.BREATH_RATE]
-    return np.array([1.0, contraction, *(beat.certainty * waves), breath]), turning
+    return _field_weights(frame, beat.rates, beat.certainty, delay_s)
 
 
 @dataclass(eq=False)
@@ -113,21 +102,24 @@ class VesselMeasurement:
         # No other frame shares this one's rest, so it is integrated out at once.
         stiffness = 1 / self.rest_variance
         softened = inverse(self.information + np.diag(stiffness))
-        self.information = np.diag(stiffness) - stiffness[:, None] * softened * stiffness
+        self.information = softened * np.outer(-stiffness, stiffness)
+        self.information.flat[:: len(stiffness) + 1] += stiffness
         self.potential = stiffness * (softened @ self.potential)
-        by_field = self.projection.by_field
-        self._in_space = by_field.T @ self.information @ by_field
+        self._in_space = _lift(_lift(self.information, self.projection.plane).T.copy(), self.projection.plane)
 
     def linearise(self, shared: Floats, frame: Floats, normal: Normal) -> None:
         predicted, weights, by_frame = self.projection.predict(shared, frame, self.beat, self.delay_s)
-        pull, coupling = self.potential - self.information @ predicted, by_frame.T @ self.information
-        normal.frame[:] += coupling @ by_frame
-        normal.frame_gradient[:] += by_frame.T @ pull
-        by_field, starts = self.projection.by_field, self.projection.model.starts
+        # The last row is the pull of the image; the others couple it to the frame's state.
+        rows = np.empty((state.SIZE + 1, len(predicted)))
+        rows[:-1], rows[-1] = by_frame.T @ self.information, self.potential - self.information @ predicted
+        on_frame = rows @ by_frame
+        normal.frame[:] += on_frame[:-1]
+        normal.frame_gradient[:] += on_frame[-1]
+        lifted, starts = _lift(rows, self.projection.plane), self.projection.model.starts
         _spread(
             self._in_space,
-            coupling @ by_field,
-            pull @ by_field,
+            lifted[:-1],
+            lifted[-1],
             weights,
             starts,
             normal.shared.T,
@@ -139,6 +131,64 @@ class VesselMeasurement:
 def inverse(positive_definite: Floats) -> Floats:
     root = lapack.dtrtri(lapack.dpotrf(positive_definite, lower=1)[0], lower=1, overwrite_c=1)[0]
     return root.T @ root
+
+
+@kernel
+def _field_weights(frame: Floats, rates: Floats, certainty: Floats, delay_s: float) -> tuple[Floats, Floats]:
+    weights, turning = np.ones(BREATHING + 1), np.empty(len(certainty))
+    weights[SYSTOLE] = frame[state.CONTRACTION] + delay_s * rates[1]
+    weights[BREATHING] = frame[state.BREATH] + delay_s * frame[state.BREATH_RATE]
+    for wave in range(len(certainty)):  # cosine and sine of each harmonic
+        speed = 2 * np.pi * (wave // 2 + 1)
+        angle = speed * (frame[state.PHASE] + delay_s * rates[0]) - wave % 2 * np.pi / 2
+        weights[SYSTOLE + 1 + wave], turning[wave] = (
+            certainty[wave] * np.cos(angle),
+            -certainty[wave] * speed * np.sin(angle),
+        )
+    return weights, turning
+
+
+@kernel
+def _predict(
+    shared: Floats,
+    frame: Floats,
+    weights: Floats,
+    turning: Floats,
+    delay_s: float,
+    starts: Ints,
+    plane: Floats,
+    by_table: Floats,
+    table: int,
+) -> tuple[Floats, Floats]:
+    mean, by_frame = np.zeros(2 * len(by_table)), np.zeros((2 * len(by_table), len(frame)))
+    for field in range(len(weights)):
+        for row in range(2 * (starts[field + 1] - starts[field]) // 3):
+            at, axis = starts[field] + 3 * (row // 2), plane[row % 2]
+            value = axis[0] * shared[at] + axis[1] * shared[at + 1] + axis[2] * shared[at + 2]
+            mean[row] += weights[field] * value
+            if field == SYSTOLE:
+                by_frame[row, state.CONTRACTION] = value
+            elif field == BREATHING:
+                by_frame[row, state.BREATH], by_frame[row, state.BREATH_RATE] = value, delay_s * value
+            elif field != MISMATCH:
+                by_frame[row, state.PHASE] += turning[field - SYSTOLE - 1] * value
+    for row in range(len(mean)):
+        for k in range(3):
+            by_frame[row, table + k] = by_table[row // 2, row % 2, k]
+            mean[row] += by_frame[row, table + k] * frame[table + k]
+    return mean, by_frame
+
+
+@kernel
+def _lift(by_image: Floats, plane: Floats) -> Floats:
+    """Rows of derivatives by the image coefficients, as derivatives by one field's 3D coefficients."""
+    lifted = np.empty((len(by_image), by_image.shape[1] // 2 * 3))
+    for row in range(len(by_image)):
+        for mode in range(by_image.shape[1] // 2):
+            across, down = by_image[row, 2 * mode], by_image[row, 2 * mode + 1]
+            for axis in range(3):
+                lifted[row, 3 * mode + axis] = across * plane[0, axis] + down * plane[1, axis]
+    return lifted
 
 
 @kernel

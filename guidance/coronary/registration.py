@@ -22,7 +22,6 @@ from guidance.coronary.scene import Sight
 from guidance.coronary.search import search
 from guidance.coronary.smoother import Prediction
 from guidance.coronary.vessels import Vessels
-from guidance.estimation.window import Window
 from guidance.geometry.camera import Camera
 from guidance.geometry.tree import TreeMotion
 
@@ -156,7 +155,11 @@ class Registration:
 
     def _search(self, sights: Sequence[Sight], beat: state.Beat, step_s: float) -> None:
         # What was learnt may be what is wrong, if the patient has moved.
-        window: Window = self.memory.innocent if self._searches % 8 == 0 else self.memory.learnt()
+        # A second opinion must not be told what the first has concluded.
+        if self.lock and self.lock.tracking:
+            window = self.lock.origin
+        else:
+            window = self.memory.innocent if self._searches % 8 == 7 else self.memory.learnt()
         prediction = Prediction(window, state.start(beat), beat, self.model)
         sure = self.lock and self.lock.tracking and self.lock.identity.log_odds > SURE
         log_odds, found = self._best(

@@ -30,6 +30,9 @@ class Signs(NamedTuple):
     patchiness: float  # log of how unevenly dark the lines are, once the CT's radii are allowed for
 
 
+SIGNS_FAVOUR = np.array([1, 1, 1, -1, -1, -1, -1])  # whether more of each speaks for a fit or against it
+
+
 def read_signs(fit: Fit, evidence: Evidence, bent: float) -> Signs:
     """`bent` is the squared Mahalanobis distance of the patient's learnt shape from the prior."""
     step_mm = fit.shape.projection.vessels.step_mm
@@ -94,11 +97,9 @@ def first_impression(signs: Signs) -> float:
     return identity.log_odds
 
 
-def within_2mm(variance_mm2: Floats, law: Floats) -> float:
-    """The chance of an RMS error under 2 mm, for points with these variances across the vessel."""
-    if not len(variance_mm2):
-        return 0.0
-    return float(expit(law[0] + law[1] * 0.5 * np.log(variance_mm2.mean())))
+def within_2mm(spread_mm: float, law: Floats) -> float:
+    """The chance of an RMS error under 2 mm, given the RMS error that the covariance predicts."""
+    return float(expit(law[0] + law[1] * np.log(spread_mm)))
 
 
 @kernel

@@ -10,7 +10,6 @@ import numpy as np
 from guidance.arrays import Floats
 from guidance.compiled import kernel
 from guidance.coronary.contraction import END_SYSTOLE, systole_s, waveform
-from guidance.coronary.motion import harmonics
 from guidance.coronary.state import Beat
 
 PHASES = (np.arange(50) + 0.5) / 50
@@ -30,7 +29,7 @@ _JUMP /= _JUMP.sum(axis=2, keepdims=True)
 JUMP = 0.93 * _JUMP + 0.07 * _JUMP[-1]  # any heart may throw an ectopic beat
 MEMORY_S, TEMPER = 4.0, 2.0
 ECG_TIMEOUT_S = 2.5
-_CIRCLE, _HARMONICS = np.exp(2j * np.pi * PHASES * np.array([[1], [2]])), harmonics(PHASES)
+_CIRCLE = np.exp(2j * np.pi * PHASES)
 _USUAL = waveform(PHASES)
 _NEAR = np.exp(-0.5 * (((PHASES[:, None] - PHASES + 0.5) % 1 - 0.5) / 0.03) ** 2)
 
@@ -43,20 +42,16 @@ class Rhythm:
         self.belief = np.ones((len(IRREGULARITY), *SPEED.shape)) * USUAL_RATE[:, None]
         self.belief *= np.array([0.6, 0.25, 0.15])[:, None, None]
         self._last_r_s = -np.inf
+        self._reshape()
         self.restart()
 
-    @property
-    def waveform(self) -> Floats:
-        """This patient's contraction at each of PHASES."""
-        level, size = self._level_and_size
-        shape = self._sum / self._weight
-        return level + (shape - shape.mean()) * (size / (shape.std() + 1e-6))
-
-    @property
-    def _level_and_size(self) -> tuple[float, float]:
+    def _reshape(self) -> None:
         """The window fixes the contraction's zero and unit as it pleases; they are read off without needing a phase."""
-        weight, total, squares = self._moments
-        return total / weight, np.sqrt(max(squares / weight - (total / weight) ** 2, 0.2**2))
+        weight, total, squares = self._moments.tolist()
+        self._level, self._size = total / weight, max(squares / weight - (total / weight) ** 2, 0.2**2) ** 0.5
+        shape = self._sum / self._weight
+        shape -= shape.sum() / len(shape)
+        self.waveform = self._level + shape * self._size / (np.sqrt(shape @ shape / len(shape)) + 1e-6)
 
     def restart(self) -> None:
         """After a gap the phase is unknown, and the rate is probably much as it was."""
@@ -87,13 +82,14 @@ class Rhythm:
         """Take the contraction that one frame showed. `learn_s` is the frame's duration if it may be learnt from."""
         if learn_s:
             self._moments = self._moments * np.exp(-learn_s / MEMORY_S) + learn_s * contraction ** np.arange(3)
-        level, size = self._level_and_size
+            self._reshape()
+        level, size = self._level, self._size
         miss = (contraction - self.waveform) / size
         # Neighbouring frames err alike, so each counts for less than its variance says.
         self.belief *= (1 + miss**2 / (5 * (TEMPER * self._scatter + variance / size**2))) ** -3
         self.belief /= self.belief.sum()
         phases = self.belief.sum(axis=(0, 1))
-        if learn_s and abs(_CIRCLE[0] @ phases) > 0.85:
+        if learn_s and abs(_CIRCLE @ phases) > 0.85:
             near, keep = _NEAR @ phases, np.exp(-learn_s / (5 * MEMORY_S))
             self._sum = keep * self._sum + near * (contraction - level) / size
             self._weight = keep * self._weight + near
@@ -101,22 +97,32 @@ class Rhythm:
 
     def expect(self, ahead_s: float = 0.0) -> Beat:
         belief = _advance(self.belief, SPEED, JUMP, ahead_s, 1.0) if ahead_s else self.belief
-        by_rate = belief.sum(axis=0) / belief.sum()
-        phases, shape = by_rate.sum(axis=0), self.waveform
-        moments = _CIRCLE @ phases
-        phase = np.angle(moments[0]) / (2 * np.pi)
-        spread = np.array([(PHASES - phase + 0.5) % 1 - 0.5, shape - phases @ shape])
-        covariance = (spread * phases) @ spread.T + np.diag([0.01**2, self._scatter * self._level_and_size[1] ** 2])
-        speed = (by_rate * SPEED).sum(axis=0)
-        slope = (np.roll(shape, -1) - np.roll(shape, 1)) * len(PHASES) / 2
-        certainty = np.repeat(np.clip((np.abs(moments) - 0.4) / 0.45, 0, 1), 2)
-        return Beat(np.array([phase, phases @ shape]), covariance, certainty, np.array([speed.sum(), speed @ slope]))
+        return Beat(*_summarise(belief, SPEED, self.waveform, self._scatter * self._size**2))
 
     @property
     def rate_bpm(self) -> float | None:
         rates = self.belief.sum(axis=(0, 2))
         centre = rates @ np.log(RATES_BPM)
         return float(np.exp(centre)) if rates @ (np.log(RATES_BPM) - centre) ** 2 < 0.19**2 else None
+
+
+@kernel
+def _summarise(belief: Floats, speed: Floats, shape: Floats, scatter: float) -> tuple[Floats, Floats, Floats, Floats]:
+    phases, flow = np.zeros(len(shape)), np.zeros(len(shape))
+    for kind in range(len(belief)):
+        for rate in range(len(speed)):
+            for phase in range(len(shape)):
+                phases[phase] += belief[kind, rate, phase]
+                flow[phase] += belief[kind, rate, phase] * speed[rate, phase]
+    phases, flow = phases / phases.sum(), flow / phases.sum()
+    first, second = np.sum(_CIRCLE * phases), np.sum(_CIRCLE**2 * phases)
+    mean = np.array([np.angle(first) / (2 * np.pi), np.sum(phases * shape)])
+    lead, depth = (PHASES - mean[0] + 0.5) % 1 - 0.5, shape - mean[1]
+    both = np.sum(phases * lead * depth)
+    covariance = np.array([[np.sum(phases * lead**2) + 0.01**2, both], [both, np.sum(phases * depth**2) + scatter]])
+    certainty = np.clip((np.array([abs(first), abs(first), abs(second), abs(second)]) - 0.4) / 0.45, 0.0, 1.0)
+    slope = (np.roll(shape, -1) - np.roll(shape, 1)) * len(shape) / 2
+    return mean, covariance, certainty, np.array([flow.sum(), np.sum(flow * slope)])
 
 
 @kernel

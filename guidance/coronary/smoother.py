@@ -30,16 +30,16 @@ class Prediction:
     def expect(self, projection: Projection, delay_s: float) -> Expectation:
         window, model = self.window, self._model
         mean, weights, by_frame = projection.predict(window.shared, self.state, self.beat, delay_s)
-        root = window.root(projection.by_shared(weights), by_frame @ self.transition.matrix)
         with_state = self.transition.noise @ by_frame.T
-        covariance = root.T @ root + by_frame @ with_state
+        covariance = window.rough_covariance(projection.by_shared(weights), by_frame @ self.transition.matrix)
+        covariance += by_frame @ with_state
         # While the phase is unknown the harmonics cannot be placed, and count as this frame's own.
         fields = model.fields(window.shared)[HARMONICS] ** 2
         unplaced = (1 - self.beat.certainty**2) / 2 @ (fields.mean(axis=2) + model.field_variance[HARMONICS])
         rest_variance = self._liveliness * model.rest_variance + np.repeat(unplaced, 2)
         # The product of two unknowns, which a first-order prediction leaves out, matters until a beat has been seen.
         product = np.repeat(model.field_variance[SYSTOLE], 2) * self.covariance[state.CONTRACTION, state.CONTRACTION]
-        covariance[np.diag_indices_from(covariance)] += rest_variance + 0.5 * product
+        covariance.flat[:: len(mean) + 1] += rest_variance + 0.5 * product
         return Expectation(projection, mean, covariance, rest_variance, with_state)
 
     def vessels(self, fit: Fit, delay_s: float) -> VesselMeasurement:

@@ -103,6 +103,13 @@ class Window:
         jacobian[: self._n], jacobian[start : start + self._m] = by_shared.T, by_frame.T
         return blas.dtrsm(1.0, self._factor, jacobian, lower=1, overwrite_b=1)
 
+    def rough_covariance(self, by_shared: Floats, by_frame: Floats) -> Floats:
+        """The covariance that `root` gives for the newest frame, in single precision and half the time."""
+        jacobian = np.zeros((len(self._factor), len(by_shared)), np.float32, order="F")
+        jacobian[: self._n], jacobian[-self._m :] = by_shared.T, by_frame.T
+        root = blas.strsm(1.0, self._factor.astype(np.float32), jacobian, lower=1, overwrite_b=1)
+        return (root.T @ root).astype(float)
+
     def covariance(self, slot: int = -1) -> Floats:
         """The joint covariance of the shared block and one frame's state, in that order, as of the last solve."""
         identity = np.eye(self._n + self._m)
@@ -111,7 +118,8 @@ class Window:
 
     def frame_covariance(self) -> Floats:
         """The covariance of the newest state alone, as of the last solve."""
-        inverse = lapack.dtrtri(np.tril(self._factor[-self._m :, -self._m :]), lower=1)[0]
+        corner = self._factor[-self._m :, -self._m :]
+        inverse = blas.dtrsm(1.0, corner, np.eye(self._m), lower=1)
         return inverse.T @ inverse
 
     def retire(self) -> None:
@@ -133,10 +141,11 @@ class Window:
 
     def loosen(self, indices: Ints, variances: Floats) -> None:
         """Let some shared unknowns take an independent random step, so that old evidence does not rule for ever."""
-        columns = (np.tril(self._information) + np.tril(self._information, -1).T)[:, indices]
-        gain = np.linalg.solve(columns[indices] + np.diag(1 / variances), columns.T).T
-        self._potential = self._potential - gain @ self._potential[indices]
-        self._information = np.asfortranarray(self._information - gain @ columns.T)
+        columns = np.where(np.arange(len(self._potential))[:, None] < indices, self._information[indices].T, self._information[:, indices])
+        whiten = lapack.dtrtri(np.linalg.cholesky(columns[indices] + np.diag(1 / variances)), lower=1)[0]
+        tie = columns @ whiten.T
+        self._potential = self._potential - tie @ (whiten @ self._potential[indices])
+        self._information = blas.dsyrk(-1.0, tie, 1.0, self._information, lower=1)
 
     def fade(self, share: float, towards: "Window") -> None:
         """Forget a share of what has been learnt since an earlier state of the window.
@@ -178,7 +187,7 @@ class Window:
         information[: n + m, : n + m] = self._information
         at_estimate = blas.dsymv(1.0, self._information, np.r_[self.shared, self._departed], lower=1)
         gradient[: n + m] = self._potential - at_estimate
-        previous = self._departed
+        shared, previous = np.zeros((n, n), order="F"), self._departed  # contiguous, for compiled measurements
         for place, slot in enumerate(slots):
             before, own = slice(n + place * m, n + place * m + m), slice(n + place * m + m, n + place * m + 2 * m)
             matrix = slot.transition.matrix
@@ -190,11 +199,12 @@ class Window:
             gradient[before] -= matrix.T @ pull
             gradient[own] += pull
             normal = Normal(
-                information[:n, :n], information[own, :n], information[own, own], gradient[:n], gradient[own]
+                shared, information[own, :n], information[own, own], gradient[:n], gradient[own]
             )
             for measurement in slot.measurements:
                 measurement.linearise(self.shared, slot.state, normal)
             previous = slot.state
+        information[:n, :n] += shared
         return information, gradient
 
 

@@ -42,19 +42,24 @@ def common_shift(before: Floats, after: Floats, reach_px: int) -> tuple[Floats, 
     edge = max(reach_px, round(1.5 * MARGIN * min(before.shape)))
     if min(before.shape) < 2 * edge + 8:
         return np.zeros(2), 0.0
-    piece, rim = before[edge:-edge, edge:-edge], edge - reach_px
-    whole = after[rim : after.shape[0] - rim, rim : after.shape[1] - rim]
-    scores = _correlations(whole, piece - piece.mean())
-    row, column = np.unravel_index(scores.argmax(), scores.shape)
-    if not (0 < row < 2 * reach_px and 0 < column < 2 * reach_px):
+    piece = before[edge:-edge, edge:-edge]
+    centred = piece - cv2.mean(piece)[0]
+    for reach in (1, reach_px):  # the table is nearly always still
+        rim = edge - reach
+        scores = _correlations(after[rim : after.shape[0] - rim, rim : after.shape[1] - rim].copy(), centred)
+        row, column = divmod(int(scores.argmax()), 2 * reach + 1)
+        inside = 0 < row < 2 * reach and 0 < column < 2 * reach
+        if inside and scores[row, column] > 0.5:
+            break
+    if not inside:
         return np.zeros(2), 0.0
-    shift_px = np.array([column, row]) + _summit(scores, row, column)[0] - reach_px
+    shift_px = np.array([column, row]) + _summit(scores, row, column)[0] - reach
     if np.hypot(*shift_px) > 0.2:
         # The heart moves a part of the picture, and the table all of it.
         moved = cv2.getRectSubPix(after, piece.shape[::-1], tuple((np.array(after.shape[::-1]) - 1) / 2 + shift_px))
         gain = np.square(after[edge:-edge, edge:-edge] - piece) - np.square(moved - piece)
         if np.mean(cv2.resize(gain, (4, 4), interpolation=cv2.INTER_AREA) > 0.25 * gain.mean()) < 0.75:
-            return np.zeros(2), float(scores[reach_px, reach_px])
+            return np.zeros(2), float(scores[reach, reach])
     return shift_px, float(scores[row, column])
 
 
@@ -67,6 +72,7 @@ class Patches:
         self._at_px = np.zeros((GRID * GRID, 2))
         self._pictures = np.zeros((GRID * GRID, 2 * HALF_PX + 1, 2 * HALF_PX + 1), np.float32)
         self.generation = np.zeros(GRID * GRID, int)  # rises when a patch is replaced; 0 before its first picture
+        self._likeness = np.ones(GRID * GRID)
         self.unseen_s = np.full(GRID * GRID, np.inf)
 
     def renew(self, band: Floats, which: Mask) -> None:
@@ -90,7 +96,9 @@ class Patches:
         self._at_px += pan_mm / self.pixel_mm
 
     def read(self, band: Floats, step_s: float) -> Readings:
-        information = _follow(band, self._pictures, self._at_px, self.home_px, SEARCH_PX + 3 * (step_s > 0.1))
+        information = _follow(
+            band, self._pictures, self._at_px, self.home_px, self._likeness, SEARCH_PX + 3 * (step_s > 0.1)
+        )
         self.unseen_s = np.where(information[:, 0, 0] > 0, 0, self.unseen_s + step_s)
         return Readings(self._at_px * self.pixel_mm, information / self.pixel_mm**2)
 
@@ -107,7 +115,7 @@ def _correlations(whole: Floats, piece: Floats) -> Floats:
     height, width = piece.shape
     stride, rows, columns = whole.shape[1], whole.shape[0] - height + 1, whole.shape[1] - width + 1
     # Laid out at the stride of the whole, the piece makes each place one long product, which vectorises well.
-    padded, flat = np.zeros(height * stride, np.float32), whole.flatten()
+    padded, flat = np.zeros(height * stride, np.float32), whole.ravel()
     for y in range(height):
         padded[y * stride : y * stride + width] = piece[y]
     length, energy = (height - 1) * stride + width, np.sum(piece * piece)
@@ -146,29 +154,38 @@ def _summit(scores: Floats, y: int, x: int) -> tuple[Floats, Floats]:
 
 
 @kernel
-def _follow(band: Floats, pictures: Floats, at_px: Floats, home_px: Floats, reach: int) -> Floats:
-    """Moves `at_px` to where each picture is now, and returns the information in that."""
+def _follow(band: Floats, pictures: Floats, at_px: Floats, home_px: Floats, likeness: Floats, reach: int) -> Floats:
+    """Updates `at_px` and `likeness` to where each picture is now and how well it fits; returns the information."""
     information = np.zeros((len(pictures), 2, 2))
     for index in range(len(pictures)):
-        x, y = round(at_px[index, 0]), round(at_px[index, 1])
-        left, top = max(x - HALF_PX - reach, 0), max(y - HALF_PX - reach, 0)
-        whole = band[top : max(y + HALF_PX + reach + 1, 0), left : max(x + HALF_PX + reach + 1, 0)]
-        best, row, column = -np.inf, 0, 0
-        if min(whole.shape) >= 2 * HALF_PX + 3:
-            scores = _correlations(whole, pictures[index])
-            for j in range(scores.shape[0]):
-                for i in range(scores.shape[1]):
-                    # Along an edge every place is as good as the next; the pull of home keeps the patch from wandering.
-                    away = (left + i + HALF_PX - home_px[index, 0]) ** 2 + (top + j + HALF_PX - home_px[index, 1]) ** 2
-                    if scores[j, i] - 6e-4 * away > best:
-                        best, row, column = scores[j, i] - 6e-4 * away, j, i
-            score = scores[row, column]
-            if score >= LEAST_CORRELATION and 0 < row < scores.shape[0] - 1 and 0 < column < scores.shape[1] - 1:
-                offset, curvature = _summit(scores, row, column)
-                at_px[index, 0], at_px[index, 1] = left + column + HALF_PX + offset[0], top + row + HALF_PX + offset[1]
-                information[index] = (
-                    12 * score * curvature / (1.02 - score**2)
-                )  # a patch holds a dozen independent values
-                continue
-        at_px[index] += 0.5 * (home_px[index] - at_px[index])
+        score, place, curvature = _find(band, pictures[index], at_px[index], home_px[index], 2)
+        if score < max(likeness[index] - 0.04, LEAST_CORRELATION):  # most patches hardly move
+            score, place, curvature = _find(band, pictures[index], at_px[index], home_px[index], reach)
+        likeness[index] += 0.3 * (max(score, 0.0) - likeness[index])
+        if score >= LEAST_CORRELATION:
+            at_px[index] = place
+            information[index] = 12 * score * curvature / (1.02 - score**2)  # a patch holds a dozen independent values
+        else:
+            at_px[index] += 0.5 * (home_px[index] - at_px[index])
     return information
+
+
+@kernel
+def _find(band: Floats, picture: Floats, at_px: Floats, home_px: Floats, reach: int) -> tuple[float, Floats, Floats]:
+    """The best correlation within reach, its place and its curvature; -1 if there is no peak."""
+    x, y = round(at_px[0]), round(at_px[1])
+    left, top = max(x - HALF_PX - reach, 0), max(y - HALF_PX - reach, 0)
+    whole = band[top : max(y + HALF_PX + reach + 1, 0), left : max(x + HALF_PX + reach + 1, 0)].copy()
+    if min(whole.shape) < 2 * HALF_PX + 3:
+        return -1.0, at_px, np.zeros((2, 2))
+    scores, best, row, column = _correlations(whole, picture), -np.inf, 0, 0
+    for j in range(scores.shape[0]):
+        for i in range(scores.shape[1]):
+            # Along an edge every place is as good as the next; the pull of home keeps the patch from wandering.
+            away = (left + i + HALF_PX - home_px[0]) ** 2 + (top + j + HALF_PX - home_px[1]) ** 2
+            if scores[j, i] - 6e-4 * away > best:
+                best, row, column = scores[j, i] - 6e-4 * away, j, i
+    if not (0 < row < scores.shape[0] - 1 and 0 < column < scores.shape[1] - 1):
+        return -1.0, at_px, np.zeros((2, 2))
+    offset, curvature = _summit(scores, row, column)
+    return scores[row, column], offset + np.array([left + column + HALF_PX, top + row + HALF_PX]), curvature

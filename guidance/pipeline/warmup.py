@@ -1,5 +1,48 @@
-"""Gets compilation out of the way before the first real frame."""
+"""Gets compilation out of the way before the first real frame, by tracking a small drawn injection."""
+
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from guidance.geometry.carm import Geometry
+from guidance.geometry.tree import Branch, Tree
+from guidance.messages import Frame, LoadPatient, Signal
+from guidance.pipeline.session import Session
+
+SIDE_PX = 192
+GEOMETRY = Geometry(
+    primary_deg=0, secondary_deg=0, source_detector_mm=1000, source_isocentre_mm=750, pixel_mm=(0.62, 0.62)
+)
 
 
 def warm_up() -> None:
-    """Load or compile every kernel on the coronary frame path."""
+    """Load or compile every kernel on the coronary frame path, with a CT and without."""
+    tree = _tree()
+    frames = list(_frames(tree))
+    for patient in (tree, None):
+        session = Session()
+        session.handle(LoadPatient(patient))
+        session.handle(Signal("ecg", np.arange(-100, 0) / 500, np.zeros(100)))
+        for frame in frames:
+            session.handle(frame)
+
+
+def _tree() -> Tree:
+    along = np.linspace(0, 1, 60)[:, None]
+    trunk = [-25, 0, 30] + along * [45, 0, -60] + np.sin(6 * along) * [5, 8, 0]
+    ends = ([-12, 0, -45], [42, 9, 0])
+    twigs = [
+        trunk[start] + along * end + np.sin(9 * along) * [2, 0, 2] for start, end in zip((15, 8), ends, strict=True)
+    ]
+    return Tree(tuple(Branch("LAD", line, -1 if line is trunk else 0, np.full(60, 1.2)) for line in (trunk, *twigs)))
+
+
+def _frames(tree: Tree) -> Iterator[Frame]:
+    rng, camera = np.random.default_rng(0), GEOMETRY.camera(SIDE_PX, SIDE_PX)
+    lines = [camera.project(branch.points_mm).astype(np.int32) for branch in tree.branches]
+    chest = 150 + 60 * cv2.GaussianBlur(rng.normal(size=(SIDE_PX, SIDE_PX)), (0, 0), 6)
+    for index in range(12):
+        vessels = cv2.polylines(np.zeros_like(chest), lines, False, (40.0 * (2 <= index < 10),), 4)
+        pixels = chest - cv2.GaussianBlur(vessels, (0, 0), 1) + rng.normal(0, 2, chest.shape)
+        yield Frame(index, index / 7.5, pixels.astype(np.uint8), GEOMETRY, r_wave=index == 4)

@@ -1,15 +1,16 @@
 """Decides when to take a roadmap from the images, and when a fuller one should replace it."""
 
-from collections.abc import Iterator, Sequence
-from copy import deepcopy
-from dataclasses import replace
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
 from guidance.arrays import Pixels
 from guidance.coronary.injection import FIRST_LOOK_S
+from guidance.coronary.overlay import estimate
 from guidance.coronary.registration import Registration
 from guidance.coronary.roadmap.extraction import Vessel, extract_vessels
+from guidance.coronary.roadmap.trial import Moment, Trial, lessons, matched_mm
 from guidance.coronary.roadmap.trimming import Trimmer
 from guidance.coronary.scene import Sight
 from guidance.coronary.vessels import Vessels
@@ -19,10 +20,11 @@ from guidance.messages import Frame
 from guidance.records import Anatomy, Estimate
 
 SHORTEST_MM = 50.0
-GAIN = ((1.2, 2.4), (1.05, 1.35))  # by the seconds of contrast so far: the later, the fewer beats are left
-FULL, WASHING_OUT = 0.85, 0.6  # of the injection's peak
+GAIN = ((0.5, 3.0), (1.07, 1.4))  # by how many seconds longer the present roadmap has been learning
+FULL, WASHED_OUT = 0.8, 0.5  # of the injection's peak
 FILLING_S, INJECTION_OVER_S = 0.75, 1.0
-PATIENCE_S, ASTRAY_S = 0.18, 0.8  # for a new roadmap to be found, and for the old one to be found again
+ASTRAY_S = 0.8  # for the present roadmap to be found again
+HISTORY = 32  # frames, at about 1.3 MB each
 USUAL_FIELD_MM = 160.0  # across the detector, as cardiologists magnify it
 
 
@@ -50,21 +52,11 @@ class Mapper:
     def anatomy(self) -> Anatomy | None:
         return self._trimmer.anatomy if self._trimmer else None
 
-    def trimmed(self, result: Estimate, sight: Sight, step_s: float) -> Estimate:
-        """An estimate of the whole roadmap, cut down to `anatomy`."""
-        if self._trimmer and result["views"]:
-            view = result["views"][0]
-            if result["state"] == "tracking":
-                self._trimmer.hear(np.vstack([line["points_px"] for line in view["branches"]]), sight.evidence, step_s)
-            view["branches"] = self._trimmer.cut(view["branches"])
-            if "tree" in result:
-                result["tree"] = self._trimmer.cut(result["tree"])
-        return result
-
     def begin(self) -> None:
-        """Start on a run."""
-        self._job: Iterator[Registration | None] | None = None
-        self._candidate: Registration | None = None
+        """Start on a run, and let go of the last one's frames."""
+        self._job: Iterator[None] | None = None
+        self._history: deque[Moment] = deque(maxlen=HISTORY)
+        self._lessons: deque[Moment] = deque()
         self._before: Pixels | None = None
         self._run_s = self._wet_s = self._dry_s = self._astray_s = self._peak = self._taken_rise = 0.0
         self._taken_s = -np.inf
@@ -72,14 +64,28 @@ class Mapper:
     def watch(self, sight: Sight, step_s: float, r_wave: tuple[float, float] | None) -> None:
         """Take a frame that the present roadmap, if any, has already been tracked on."""
         self._keep_time(sight, step_s)
-        if self._candidate:
-            self._try(self._candidate, sight, step_s, r_wave)
-        elif not self._job and self._due(sight):
-            self._job = self._make(sight, self._before if sight.contrast else None)
-            self._taken_s, self._taken_rise = self._run_s, sight.rise
-        # Slow frame rates leave time for more slices and have fewer frames to spare, as does having nothing to track.
-        for _ in range(int(np.clip(step_s / 0.03, 1, 4)) + (not self.registration)):
-            self._candidate = next(self._job, None) if self._job else self._candidate
+        due = not self._job and self._due(sight)
+        if not (sight.contrast or self._job or due):
+            self._history.clear()
+            return
+        self._history.append(Moment.of(sight, step_s, r_wave, matched_mm(self.registration)))
+        if due:
+            self._lessons, self._taken_s, self._taken_rise = lessons(self._history), self._run_s, sight.rise
+            # Slow frame rates leave time for more slices and have fewer frames to spare, as does having no roadmap.
+            self._job = self._make(sight, slices=int(np.clip(step_s / 0.03, 1, 4)) + (not self.registration))
+        elif self._job:
+            self._lessons.append(self._history[-1])
+        if self._job and next(self._job, True):
+            self._job, self._lessons = None, deque()
+
+    def trimmed(self, result: Estimate, sight: Sight, step_s: float) -> Estimate:
+        """An estimate of the whole roadmap, cut down to `anatomy`."""
+        if self._trimmer and result["views"]:
+            self._trimmer.hear(result, sight, step_s)
+            result["views"][0]["branches"] = self._trimmer.cut(result["views"][0]["branches"])
+            if "tree" in result:
+                result["tree"] = self._trimmer.cut(result["tree"])
+        return result
 
     def _keep_time(self, sight: Sight, step_s: float) -> None:
         self._run_s += step_s
@@ -104,26 +110,40 @@ class Mapper:
             return not self.registration and not self._wet_s and 0.3 < self._run_s < FIRST_LOOK_S and waited_s > 0.8
         if not self.registration:
             return waited_s > 0.15
-        # A tree takes about a second to fill; after that only slow flow or a pan shows more.
-        pause_s = np.clip(self._wet_s / 3, 0.3, 1.5) if self._followed else 0.3
-        filled = self._wet_s > FILLING_S or sight.rise > 2 * self._taken_rise > 0
+        # A tree takes about a second to fill; after that only slow flow, another phase or a pan shows more.
+        pause_s = np.clip(self._wet_s / 5, 0.3, 1.5) if self._followed else 0.3
+        filled = self._wet_s > FILLING_S or sight.rise > 1.6 * self._taken_rise > 0
         return filled and waited_s > pause_s and sight.rise > FULL * self._peak
 
-    def _make(self, sight: Sight, before: Pixels | None) -> Iterator[Registration | None]:
-        image = sight.evidence.image
-        found = yield from extract_vessels(sight.frame.pixels, image.pixel_mm / image.binning, before)
+    def _make(self, sight: Sight, slices: int) -> Iterator[None]:
+        """Yields once for each frame."""
+        image, before = sight.evidence.image, self._before if sight.contrast else None
+        pixel_mm = image.pixel_mm / image.binning
+        extraction = extract_vessels(sight.frame.pixels, pixel_mm, before, self._shown(sight, pixel_mm))
+        found = yield from _grouped(extraction, slices)
         tree = _on_isocentre_plane(found, sight)
-        if tree.length_mm > max(SHORTEST_MM, self._length_to_beat_mm()):
-            yield None
-            vessels = Vessels(tree, "angiogram")
-            self._job = None
-            yield Registration(vessels)
-        self._job = None
+        if tree.length_mm < max(SHORTEST_MM, self._length_to_beat_mm()):
+            return
+        trial = Trial(Vessels(tree, "angiogram"), self._lessons, self.registration)
+        while not trial.over:
+            yield
+            if self.registration and self._history[-1].sight.rise < WASHED_OUT * self._peak:
+                return
+            trial.work()
+        if trial.caught_up and trial.gain > self._least_gain(trial.learnt_s):
+            self.registration, self._trimmer, self._learnt_s = trial.registration, trial.trimmer, trial.learnt_s
 
-    @property
-    def _gain(self) -> float:
-        """How much fuller a new roadmap must be, since it has to learn the heartbeat afresh."""
-        return float(np.interp(max(self._wet_s, self._learnt_s + FILLING_S), *GAIN))
+    def _shown(self, sight: Sight, pixel_mm: float) -> list[Vessel]:
+        """The present roadmap as it lies on this frame, if it is followed."""
+        if not (self.registration and self._trimmer and self._followed):
+            return []
+        drawn = self._trimmer.cut(estimate(self.registration, [sight], 0.0, False)["views"][0]["branches"])
+        pairs = zip(drawn, self._trimmer.anatomy["branches"], strict=True)
+        return [Vessel(line["points_px"], branch["radius_mm"] / pixel_mm, branch["parent"]) for line, branch in pairs]
+
+    def _least_gain(self, learnt_s: float) -> float:
+        """How much fuller a new roadmap must be that has learnt the heartbeat for this long."""
+        return float(np.interp(self._learnt_s - learnt_s, *GAIN))
 
     def _length_to_beat_mm(self) -> float:
         if not self.registration or self._astray_s > ASTRAY_S:
@@ -131,27 +151,18 @@ class Mapper:
         lock, length_mm = self.registration.lock, self.registration.vessels.tree.length_mm
         if not (lock and self._followed):
             return 0.7 * length_mm  # a puff that is slow to be recognised must not cost the whole roadmap
-        return self._gain * length_mm * float(lock.views[0].placement.in_view.mean())
-
-    def _try(self, candidate: Registration, sight: Sight, step_s: float, r_wave: tuple[float, float] | None) -> None:
-        """The heart has moved on since the picture was taken, so a new roadmap has to be found before it is used."""
-        if self.registration and candidate.unsure_s == 0:
-            candidate.rhythm = deepcopy(self.registration.rhythm)
-        seen = sight if sight.contrast else replace(sight, contrast=True, evidence=sight.evidence.naive())
-        candidate.track([seen], step_s, r_wave)
-        if self.registration and sight.rise < WASHING_OUT * self._peak:
-            self._candidate = None
-        elif candidate.lock and candidate.lock.identity.chance > 0.7:
-            self._candidate = None
-            if not self._followed or _matched_mm(candidate) > self._gain * _matched_mm(self.registration):
-                self.registration, self._trimmer, self._learnt_s = candidate, Trimmer(candidate.vessels), 0.0
-        elif candidate.unsure_s > PATIENCE_S:
-            self._candidate = None
+        in_view = float(lock.views[0].placement.in_view.mean())
+        return self._least_gain(sum(moment.step_s for moment in self._lessons)) * length_mm * in_view
 
 
-def _matched_mm(registration: Registration | None) -> float:
-    fit = registration and registration.lock and registration.lock.views[0].fit
-    return fit.matched_mm if fit else 0.0
+def _grouped(extraction: Generator[None, None, list[Vessel]], slices: int) -> Generator[None, None, list[Vessel]]:
+    try:
+        while True:
+            for _ in range(slices):
+                next(extraction)
+            yield
+    except StopIteration as end:
+        return end.value
 
 
 def _on_isocentre_plane(found: Sequence[Vessel], sight: Sight) -> Tree:

@@ -1,0 +1,163 @@
+"""Checks the reliabilities and corridors on widely randomised phantoms, or with --fit fits them there.
+
+The check uses other seeds than the fit. Neither reads any real data.
+"""
+
+import argparse
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from benchmarks.common import table
+from benchmarks.phantom import scored
+from guidance.archive.workers import executor
+from guidance.arrays import Floats
+from guidance.coronary import calibration
+from guidance.coronary.overlay import spreads
+from guidance.coronary.reliability import SIGNS_FAVOUR
+from guidance.coronary.tracker import CoronaryTracker
+from guidance.geometry.tree import Tree
+from guidance.pipeline.session import Session
+from simulators.coronary import Scenario, scenario
+
+KINDS = (
+    "plain", "stranger", "occlusion", "fade", "rough", "stranger", "occlusion", "irregular",
+    "mirrored", "dual", "fade", "stranger", "occlusion", "pan", "rough", "biplane",
+)  # fmt: skip
+FIT_SEEDS, CHECK_SEEDS = range(1000, 1240), range(5000, 5096)
+BINS = (0, 0.1, 0.5, 0.8, 0.9, 0.97, 1.001)
+Samples = dict[str, Floats]
+
+
+def _scenario(seed: int) -> Scenario:
+    kind = KINDS[seed % len(KINDS)]
+    made = scenario(seed, "plain" if kind == "mirrored" else kind, wide=True, fps=15 if kind == "fade" else None)
+    if kind == "mirrored":
+        mirrored = (replace(branch, points_mm=branch.points_mm * [-1, 1, 1]) for branch in made.ct.branches)
+        return replace(made, ct=Tree(tuple(mirrored)))
+    return made
+
+
+def observe(seed: int) -> Samples:
+    """Rows of (what the tracker knew..., what was true), by the law that they bear on."""
+    made, rows = _scenario(seed), defaultdict(list)
+    tracker = CoronaryTracker(made.ct, None, 0, False)
+    for overlay, truth, score in scored(made, Session(tracker=tracker)):
+        lock = tracker.registration and tracker.registration.lock
+        if not lock or not overlay["views"]:
+            continue
+        rows["published"].append([overlay["reliability"], score.centreline_mm < 2])
+        if overlay["hidden_reliability"] is not None and np.isfinite(score.hidden_mm):
+            rows["published hidden"].append([overlay["hidden_reliability"], score.hidden_mm < 2])
+        filled = truth.in_view & truth.reachable & (truth.contrast > 0.5)
+        if lock.tracking:
+            right = filled.any() and np.sqrt(np.mean(np.minimum(score.across_mm[filled], 8) ** 2)) < 2
+            rows["identity"].append([*lock.identity.features, right])
+        if made.stranger or lock.identity.chance < 0.8:
+            continue
+        state, (spread_mm, hidden_mm) = overlay["state"], spreads(lock, [view.placement for view in lock.views])
+        if spread_mm:
+            rows[state].append([np.log(spread_mm), score.centreline_mm < 2])
+        if hidden_mm and np.isfinite(score.hidden_mm):
+            rows["hidden"].append([np.log(hidden_mm), score.hidden_mm < 2])
+        judged = (
+            truth.in_view
+            & np.isfinite(score.error95_mm)
+            & (truth.reachable | (abs(truth.past_occlusion_mm - 15) <= 15))
+        )
+        rows[f"{state} corridor"] += np.c_[score.error95_mm[judged], score.across_mm[judged]][::10].tolist()
+    return {name: np.array(values, float) for name, values in rows.items()}
+
+
+def gather(seeds: range) -> dict[str, list[Floats]]:
+    by_name = defaultdict(list)
+    with executor() as pool:
+        for samples in pool.map(observe, seeds):
+            for name, rows in samples.items():
+                by_name[name].append(rows)
+    return by_name
+
+
+def logistic(cases: list[Floats], favour: Floats, shrinkage: float) -> Floats:
+    """Each weight is held to the sign that its feature should have, which keeps the law sane on unlike images."""
+    rows = np.vstack(cases)
+    weight = np.concatenate([np.full(len(case), 1 / max(len(case), 30)) for case in cases])  # one vote for each case
+    design, truth = np.c_[np.ones(len(rows)), rows[:, :-1]], rows[:, -1]
+    penalty = shrinkage * np.r_[0, design[:, 1:].var(axis=0)]
+
+    def loss(law: Floats) -> tuple[float, Floats]:
+        odds = design @ law
+        value = weight @ (np.logaddexp(0, odds) - truth * odds) + penalty @ law**2 / 2
+        return value, design.T @ (weight * (expit(odds) - truth)) + penalty * law
+
+    bounds = [(None, None), *((0, None) if sign > 0 else (None, 0) for sign in favour)]
+    return minimize(loss, np.zeros(design.shape[1]), jac=True, bounds=bounds).x
+
+
+def corridor(cases: list[Floats], law: Floats) -> Floats:
+    """The power law in the predicted deviation that is the 95% quantile of the error."""
+    rows = np.vstack(cases)
+    deviation_mm = (rows[:, 0] / law[0]) ** (1 / law[1])
+
+    def pinball(new: Floats) -> float:
+        excess = np.log(np.maximum(rows[:, 1], 1e-3)) - np.log(abs(new[0]) * deviation_mm ** new[1])
+        return np.maximum(0.955 * excess, -0.045 * excess).mean()
+
+    return minimize(pinball, law, method="Nelder-Mead").x
+
+
+def fit(samples: dict[str, list[Floats]]) -> None:
+    """Rewrites the tracker's calibration. The laws steer lock-on too, so a large change deserves a second round."""
+    laws = {"IDENTITY": logistic(samples["identity"], np.r_[SIGNS_FAVOUR, SIGNS_FAVOUR, 1], 0.3)}
+    for name in ("tracking", "coasting", "hidden"):
+        laws[f"{name.upper()}_LAW"] = logistic(samples[name], -np.ones(1), 0.01)
+    for name in ("tracking", "coasting"):
+        constant = f"{name.upper()}_CORRIDOR"
+        laws[constant] = corridor(samples[f"{name} corridor"], getattr(calibration, constant))
+    path = Path(calibration.__file__)
+    lines = path.read_text().splitlines()
+    for index, line in enumerate(lines):
+        if (name := line.split(" = ")[0]) in laws:
+            lines[index] = f"{name} = np.array({laws[name].round(2).tolist()})"
+    path.write_text("\n".join(lines) + "\n")
+
+
+def _binned(cases: list[Floats]) -> list[tuple[float, float, int]]:
+    rows = np.vstack(cases)
+    groups = [rows[np.digitize(rows[:, 0], BINS) == index] for index in range(1, len(BINS))]
+    return [(float(group[:, 0].mean()), float(group[:, 1].mean()), len(group)) for group in groups if len(group)]
+
+
+def run(shared: Path | None, diagram: Path | None = None) -> None:
+    samples = gather(CHECK_SEEDS)
+    curves = {"reliability": _binned(samples["published"]), "hidden_reliability": _binned(samples["published hidden"])}
+    for name, rows in curves.items():
+        table(f"{name}, on {len(CHECK_SEEDS)} phantoms", ("mean published", "share within 2 mm", "frames"), rows)
+    corridors = {state: np.vstack(samples[f"{state} corridor"]) for state in ("tracking", "coasting")}
+    rows = [(state, float(np.mean(c[:, 1] <= c[:, 0])), float(np.median(c[:, 0]))) for state, c in corridors.items()]
+    table("error95_mm", ("state", "covered", "median corridor, mm"), rows)
+    if diagram:
+        from matplotlib.figure import Figure
+
+        figure = Figure((4.6, 4.2), layout="constrained")
+        axes = figure.add_subplot(xlabel="published", ylabel="share of frames within 2 mm", aspect=1)
+        axes.plot((0, 1), (0, 1), color="0.75")
+        for name, curve in curves.items():
+            axes.plot(*np.array(curve)[:, :2].T, "o-", label=name)
+        axes.legend()
+        figure.savefig(diagram, dpi=100)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--fit", action="store_true")
+    parser.add_argument("--diagram", type=Path, help="a picture to write")
+    arguments = parser.parse_args()
+    if arguments.fit:
+        fit(gather(FIT_SEEDS))
+    else:
+        run(None, arguments.diagram)
