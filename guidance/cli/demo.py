@@ -58,6 +58,7 @@ async def _perform(case: Case, publish: list[str], seconds: float | None, browse
 
     script = KneeCase() if case is Case.KNEE else OcclusionCase()
     opening, tracker = ([LoadPatient(script.ct)], None) if isinstance(script, OcclusionCase) else ([], _knee(script))
+    next(message for message in script.messages() if isinstance(message, Frame))  # compiles the renderer
     config = configure({"source": "zmq://127.0.0.1:0", "publish": publish, "moving_tree": True})
     async with Room(config, opening, tracker) as room:
         loop, stop = asyncio.get_running_loop(), threading.Event()

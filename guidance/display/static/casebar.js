@@ -87,6 +87,7 @@ export class CaseBar {
       none: "No CT",
     };
     write(find("#source"), sources[anatomy?.source ?? "none"]);
+    find(".legend .bridged").hidden = !anatomy?.branches.some(({ inferred }) => inferred?.includes(true));
     find(".legend .calcium").hidden = !anatomy?.branches.some(({ calcium }) => calcium);
   }
 

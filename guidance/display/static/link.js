@@ -56,7 +56,8 @@ export class Link {
       if (typeof data === "string") {
         const message = JSON.parse(data);
         if (message.type === "anatomy") anatomy = message;
-        if (message.type === "timing") arrived_ms = message.arrived_ms;
+        if (message.type === "timing")
+          arrived_ms = Math.min(message.arrived_ms, performance.now()); // clocks drift
         else this.listener.message(message);
         return;
       }

@@ -49,6 +49,11 @@ function setAnatomy(anatomy) {
   caseBar.setAnatomy(anatomy);
 }
 
+// Nobody touches a display while they are scrubbed in, and it must not go to sleep.
+const stayAwake = () => navigator.wakeLock?.request().catch(() => {});
+document.addEventListener("visibilitychange", stayAwake);
+stayAwake();
+
 const link = new Link({
   connection(connected) {
     monitor.setConnected(connected);

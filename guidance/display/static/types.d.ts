@@ -8,6 +8,7 @@ interface AnatomyBranch {
   points_mm: Point3[];
   parent?: number;
   radius_mm?: number[];
+  inferred?: boolean[];
   calcium?: number[];
 }
 

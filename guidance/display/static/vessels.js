@@ -27,21 +27,21 @@ const CALCIUM_THRESHOLD = 0.1;
 export function drawVessels(context, { overlay, anatomy, layers, target, stretch }, view, toScreen, perMm, pen) {
   const colour = COLOURS[toneOf(overlay)];
   const isBone = anatomy?.source === "bone";
-  const kinds = [isBone ? colour : COLOURS.unseen, colour].map((style, seen) => ({
-    style,
-    dashes: seen ? [] : [3 * pen, 2 * pen],
-    centre: new Path2D(),
-    wall: new Path2D(),
-    corridor: new Path2D(),
-  }));
+  const [seenKind, unseenKind, bridgedKind] = [
+    { style: colour, dashes: [] },
+    { style: isBone ? colour : COLOURS.unseen, dashes: [3 * pen, 2 * pen] },
+    { style: COLOURS.unseen, dashes: [pen, 1.5 * pen] },
+  ].map((kind) => ({ ...kind, centre: new Path2D(), wall: new Path2D(), corridor: new Path2D() }));
+  const kinds = [bridgedKind, unseenKind, seenKind];
   const [calcium, picked] = [new Path2D(), new Path2D()];
 
   for (const { branch, points_px, error95_mm, seen } of view.branches) {
     const points = points_px.map(toScreen);
     const known = isBone ? undefined : anatomy?.branches[branch];
     const radius = (/** @type {number} */ at) => (known?.radius_mm?.[at] ?? 1) * perMm;
-    for (const piece of pieces(points, (at) => seen[at] && seen[at + 1])) {
-      const kind = kinds[Number(piece.flag)];
+    const kindOf = (/** @type {number} */ at) =>
+      seen[at] && seen[at + 1] ? seenKind : known?.inferred?.[at] ? bridgedKind : unseenKind;
+    for (const { flag: kind, ...piece } of pieces(points, kindOf)) {
       if (layers.centreline) line(kind.centre, piece);
       if (layers.outline && known?.radius_mm) ribbon(kind.wall, piece, radius);
       if (layers.corridor) ribbon(kind.corridor, piece, (at) => error95_mm[at] * perMm);
@@ -108,8 +108,9 @@ function stroke(context, path, style, width, dashes = []) {
 
 /**
  * Cuts a line wherever `flagOf` changes from one segment to the next.
+ * @template Flag
  * @param {Point2[]} points
- * @param {(segment: number) => boolean} flagOf
+ * @param {(segment: number) => Flag} flagOf
  */
 function* pieces(points, flagOf) {
   for (let first = 0, last = 1; last < points.length; last++) {
