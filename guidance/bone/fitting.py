@@ -61,17 +61,23 @@ def fit(
     world_from_bone: Floats,
     coefficients: Floats,
     spreads_mm: Sequence[float],
+    released_mm: Floats | None = None,
 ) -> Fit:
-    """Match and solve once for each spread. `coefficients` are a first guess at the leading modes."""
+    """Match and solve once for each spread. `coefficients` are a first guess at the leading modes.
+
+    The part round `released_mm` takes no edges in the first round.
+    """
     window = Window(*shared_prior(bone), STATE_SIZE, length=1)
     coefficients = coefficients[: bone.mode_count]
     window.shared[: len(coefficients)] = coefficients
     outlines = Outlines(bone, world_from_bone[:3, :3])
     window.push(fresh_start(outlines.state(world_from_bone))).measurements.append(outlines)
-    for spread_mm in spreads_mm:
+    for turn, spread_mm in enumerate(spreads_mm):
+        outlines.released_mm = released_mm if turn == 0 else None
         outlines.match(views, window.shared, window.newest, spread_mm)
         window.solve(2)
     outlines.match(views, window.shared, window.newest, spreads_mm[-1])
+    window.solve()
     shape = window.shared[: bone.mode_count]
     return Fit(window, outlines, EVIDENCE_WEIGHT * outlines.evidence - float(shape @ shape) / 2)
 

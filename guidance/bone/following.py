@@ -39,7 +39,7 @@ class Follower:
         self.verdict = UNPLACED
         self.outlines: Outlines | None = None  # of this instant, unless it was skipped
         self.window = Window(*shared_prior(self.bone), STATE_SIZE, WINDOW_FRAMES)
-        self.covariance = np.zeros((0, 0))
+        self.covariance: Floats = np.zeros((0, 0))
         self.reliable_frames = 0
         self._shakes, self._hint = shakes, start
         self._misses, self._doubt, self._support, self._surprise_mm = 0, 0.0, 0.0, np.inf
@@ -198,7 +198,7 @@ def constant_velocity(frames_on: int, acceleration_sd: Floats) -> Transition:
     """Over some frames, with a white acceleration whose size for one frame is given for each of the six freedoms."""
     t = float(frames_on)
     noise = np.kron([[t**3 / 3, t**2 / 2], [t**2 / 2, t]], np.diag(acceleration_sd**2))
-    return Transition(np.kron([[1, t], [0, 1]], np.eye(6)), np.zeros(STATE_SIZE), noise)
+    return Transition(np.eye(STATE_SIZE) + t * np.eye(STATE_SIZE, k=6), np.zeros(STATE_SIZE), noise)
 
 
 def settle_together(followers: Sequence[Follower], views: Sequence[View]) -> None:

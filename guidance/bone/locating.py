@@ -48,14 +48,11 @@ class Locator:
         best = [max(found.score for found in fits) for fits in by_side]
         fits = by_side[-1] if best[-1] > best[0] + OTHER_SIDE_MARGIN * max(best[0], 60) else by_side[0]
 
-        # One part may have settled on a neighbour's edge. Restarts from a shaken shape let it go.
+        # One part may have settled on a neighbour's edge. Restarts let go of a strained part, or shake the whole.
         for turn in range(shakes if self.bone.mode_count else 0):
             leaders = _distinct(fits, 3)
-            parent = leaders[(0, 1, 0, 2)[turn % 4] % len(leaders)]
-            shape = 0.6 * parent.coefficients
-            shape[:SHAKEN_MODES] += 0.7 * random.normal(size=len(shape[:SHAKEN_MODES]))
-            nudge = rigid(random.normal(0, 0.04, 3), random.normal(0, 1.0, 3), parent.window.newest[:3])
-            fits.append(fit(parent.outlines.bone, views, nudge @ parent.world_from_bone, shape, FINE_MM[turn % 2 :]))
+            parent = leaders[(0, 0, 1, 0, 2)[turn % 5] % len(leaders)]
+            fits.append((_shaken if turn % 2 else _released)(parent, views, random))
             yield
         return sorted(fits, key=lambda found: -found.score)
 
@@ -71,6 +68,22 @@ def _refine(
         fits.append(fit(bone, views, found.world_from_bone, found.coefficients, FINE_MM))
         yield
     return fits
+
+
+def _released(parent: Fit, views: Sequence[View], random: np.random.Generator) -> Fit:
+    bone = parent.outlines.bone
+    vertices = np.concatenate([outline.silhouette.ends[:, 0] for outline in parent.outlines.seen] + [[0]])
+    unusual = bone.modes[vertices, :, 1:] @ parent.coefficients[1:]  # all but size
+    strain = (unusual * bone.mesh.normals[vertices]).sum(axis=1) ** 2 + 1e-9
+    place_mm = bone.mesh.vertices_mm[random.choice(vertices, p=strain / strain.sum())]
+    return fit(bone, views, parent.world_from_bone, parent.coefficients, (0.7, 1.5, 1, 1, 0.7), place_mm)
+
+
+def _shaken(parent: Fit, views: Sequence[View], random: np.random.Generator) -> Fit:
+    shape = 0.6 * parent.coefficients
+    shape[:SHAKEN_MODES] += 0.7 * random.normal(size=len(shape[:SHAKEN_MODES]))
+    nudge = rigid(random.normal(0, 0.04, 3), random.normal(0, 1.0, 3), parent.window.newest[:3])
+    return fit(parent.outlines.bone, views, nudge @ parent.world_from_bone, shape, FINE_MM[random.integers(2) :])
 
 
 def _distinct(fits: Sequence[Fit], count: int) -> list[Fit]:

@@ -175,7 +175,7 @@ def _follow(
 
 
 @kernel
-def outbid(edges_mm: Floats, normals: Floats, places_mm: Floats, bids: Floats, first: int) -> Mask:
+def outbid(first: int, edges_mm: Floats, normals: Floats, places_mm: Floats, bids: Floats) -> Mask:
     """Which of the `first` points lose their edge to a higher bid from another part of a bone, or another bone.
 
     `edges_mm` are the matched positions in the picture, and `places_mm` the points in space.

@@ -21,7 +21,7 @@ from guidance.geometry.pose import compose, cross_matrix, rotation_matrix, rotat
 from guidance.imaging.edges import Edges, find_edges
 
 STATE_SIZE, MOST_VIEWS = 12, 4
-STEP_MM = 2.0
+STEP_MM, RELEASED_MM = 2.0, 24.0
 CLEAR_EDGE = 1.2  # in units of the noise
 LEAST_POINTS = 25  # a shorter outline than this proves little
 # Thickness grows as a square root from a grazing ray, so a blurred edge is steepest a little inside the bone.
@@ -66,6 +66,7 @@ class Outlines:
     def __init__(self, bone: Bone, anchor: Floats) -> None:
         self.bone, self.anchor = bone, anchor
         self.seen: list[Outline] = []
+        self.released_mm: Floats | None = None  # the bone near this point takes no edges, and is left to the prior
         self.shadows: dict[int, Shadow] = {}  # by view
         self._sums: tuple[Floats, Floats] | None = None  # of the last linearisation, and where it was
         # Frames from one direction repeat each other's errors, so each may count for less in the shape alone.
@@ -105,6 +106,8 @@ class Outlines:
             if number not in self.shadows or not self.shadows[number].still_serves(solid, camera):
                 self.shadows[number] = Shadow(solid, camera)
             visible = self.shadows[number].visibility(silhouette)
+            if self.released_mm is not None:
+                visible[((silhouette.points_mm - self.released_mm) ** 2).sum(axis=1) < RELEASED_MM**2] = 0
             found = match(silhouette, view.edges, pixel_mm, visible, spread_mm)
             claims = (
                 silhouette.points_px * pixel_mm + silhouette.normals_px * found.offsets_mm[:, None],
@@ -115,7 +118,7 @@ class Outlines:
             self.seen.append(Outline(silhouette, found, visible, pixel_mm, claims))
             others = [rival.seen[number].claims for rival in rivals if rival.seen]
             everyone = (np.concatenate(values) for values in zip(claims, *others, strict=True))
-            lost = outbid(*everyone, len(visible))
+            lost = outbid(len(visible), *everyone)
             found.beliefs[lost], found.evidence[lost] = 0, np.minimum(found.evidence[lost], 0)
 
             used = np.flatnonzero(found.beliefs > 0.1)
@@ -137,6 +140,12 @@ class Outlines:
         """(6, 6), were the shared block exact."""
         assert self._sums
         return self._sums[0][:6, :6]
+
+    @property
+    def state_by_edge_shift(self) -> Floats:
+        """(6,): how far the pose would move if all edges lay a millimetre further out. In one view, far along the beam."""
+        assert self._sums
+        return np.linalg.solve(self.pose_information + 1e-3 * np.eye(6), self._sums[0][:6, 6 + self.bone.mode_count])
 
     def linearise(self, shared: Floats, frame: Floats, normal: Normal) -> None:
         at = np.concatenate([frame[:6], shared])

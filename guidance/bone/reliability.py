@@ -14,10 +14,11 @@ from guidance.geometry.pose import transform
 
 TOLERANCE_MM = 2.0
 CALIBRATION_MM = 0.2  # what the cameras' own error adds to every point
+EDGE_BIAS_MM = 0.15  # an error common to all edges, which no number of them averages away
 SAMPLES = 150
 SCATTER = 0.36  # the standard deviation of the logarithm of the real RMS error over the predicted one
-# Right fits have 0.8 to 1 of their outline on edges. The best wrong ones reach 0.85, but under strain.
-AGREEMENT_IF_FLEXIBLE, AGREEMENT_IF_RIGID = 0.77, 0.69  # at which right and wrong are equally likely
+# Right fits have 0.75 to 1 of their outline on edges. The best wrong ones reach 0.85, but under strain.
+AGREEMENT_IF_FLEXIBLE, AGREEMENT_IF_RIGID = 0.73, 0.69  # at which right and wrong are equally likely
 AGREEMENT_WIDTH, STRAIN_COST = 0.022, 0.002
 LOST_BELOW = 0.55
 
@@ -38,7 +39,13 @@ def error_sd_mm(outlines: Outlines, state: Floats, covariance: Floats, vertices:
     rows = np.concatenate([by_shape, by_state(arms, normals @ rotation.T, state)], axis=1, dtype=np.float32)
     unused = np.r_[bone.mode_count : len(covariance) - len(state), -6:0]
     kept = np.delete(np.delete(covariance.astype(np.float32), unused, axis=0), unused, axis=1)
-    return np.sqrt(np.einsum("vk,vk->v", rows @ kept, rows) + bone.residual_mm[vertices] ** 2 + CALIBRATION_MM**2)
+    systematic_mm = EDGE_BIAS_MM * rows[:, -6:] @ outlines.state_by_edge_shift
+    return np.sqrt(
+        systematic_mm**2
+        + np.einsum("vk,vk->v", rows @ kept, rows)
+        + bone.residual_mm[vertices] ** 2
+        + CALIBRATION_MM**2
+    )
 
 
 def _in_sight(bone: Bone, world_from_bone: Floats, views: Sequence[View]) -> Ints:
@@ -66,9 +73,10 @@ def judge(
     if len(sighted) < SAMPLES / 10:
         return Verdict(0.0, True, False, f"the {name} is out of view")
     error_mm = np.sqrt(np.mean(error_sd_mm(outlines, state, covariance, sighted) ** 2))
-    # A flexible model can be bent onto another bone's edges, but only by more than its freedom accounts for.
+    # A flexible model can be bent onto another bone's edges, but only with larger coefficients than a real bone needs.
     count = outlines.bone.mode_count
-    strain = max(shared[:count] @ shared[:count] - count + np.trace(covariance[:count, :count]), 0)
+    measured = count - np.trace(covariance[:count, :count])  # how many of its freedoms the edges fix
+    strain = max(shared[:count] @ shared[:count] - measured / 2, 0)
     agreement = 0.7 * support.mean() + 0.3 * support.min() - STRAIN_COST * strain
     needed = AGREEMENT_IF_RIGID if proven or not count else AGREEMENT_IF_FLEXIBLE
     chances = {

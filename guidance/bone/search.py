@@ -59,7 +59,8 @@ class Guesses:
     def distinct(self, scores: Floats, count: int, apart_mm: float, radius_mm: float) -> "Guesses":
         """The best, leaving out any that would put the surface within `apart_mm` of a better one's."""
         places = np.c_[self.centres_mm, self.rotations.reshape(-1, 9) * radius_mm / 2]
-        left, kept = np.argsort(-scores), []
+        left = np.argsort(-scores)
+        kept: list[int] = []
         while len(left) and len(kept) < count:
             kept.append(left[0])
             left = left[((places[left] - places[left[0]]) ** 2).sum(axis=1) > apart_mm**2]
@@ -140,7 +141,7 @@ class Scene:
                 tried = flat[np.full(6 * len(depths_mm), number)].jittered(random, 0.0, 0.04, 0.0)
                 ray = unit(tried.centres_mm[0] - camera.source_mm)
                 tried.centres_mm[:] += np.tile(depths_mm, 6)[:, None] * ray
-                found.append(tried[self.scores(outlook, tried).argmax(keepdims=True)])
+                found.append(tried[self.scores(outlook, tried).argmax(axis=0, keepdims=True)])
                 if number % 20 == 19:
                     yield
         return (yield from self.climb(outlook, sum(found[1:], found[0]), size_sd, count))

@@ -66,7 +66,10 @@ def track_sequence(
     information = np.zeros((len(bones), count, 6, 6))
     for frame in range(count):
         present = [index for index, track in enumerate(tracks) if not track.verdicts[frame].lost]
-        placings = {index: _Placing(tracks[index], frame, *shapes[index], instants(frame)) for index in present}
+        placings = {
+            index: _Placing(tracks[index], frame, *shapes[index], instants(frame), len(present) > 1)
+            for index in present
+        }
         for index, placing in placings.items():
             rivals = [other.outlines for other in placings.values() if other is not placing]
             information[index, frame] = placing.settle(rivals, followers[index])
@@ -154,15 +157,18 @@ def _fit_shape(follower: Follower, track: Track, instants: Instants) -> tuple[Fl
 class _Placing:
     """The finished shape in one frame, on that frame's evidence alone."""
 
-    def __init__(self, track: Track, frame: int, shared: Floats, information: Floats, views: Sequence[View]) -> None:
+    def __init__(
+        self, track: Track, frame: int, shared: Floats, information: Floats, views: Sequence[View], crowded: bool
+    ) -> None:
         self._track, self._frame, self._views = track, frame, views
         self._window = window = Window(shared, information, STATE_SIZE, 1)
         self.outlines = Outlines(track.bone, track.poses[frame, :3, :3])
         self.outlines.shape_weight = 0.0
         window.push(fresh_start(self.outlines.state(track.poses[frame]))).measurements.append(self.outlines)
-        if track.bone.mode_count:
+        if track.bone.mode_count:  # the shape has changed since the frame was followed
             self._match(1.5, ())
-        self._match(1.0, ())
+        elif crowded:  # only so that the other bones can see its claims
+            self._match(1.0, ())
 
     def settle(self, rivals: Sequence[Outlines], follower: Follower) -> Floats:
         """Writes the frame into the track. Returns the information on its pose, were the shape exact."""

@@ -86,8 +86,6 @@ class BoneTracker:
         self._reset()
 
     def track(self, views: Sequence[Frame]) -> Estimate:
-        if self._last and not any(view.live for view in views):
-            return self._last
         cameras, near_mm = self._aimed(views)
         instant = _Instant(
             views[0].index, [self._undistort(view.view, view.pixels) for view in views], cameras, near_mm
@@ -102,13 +100,12 @@ class BoneTracker:
                 drawings = draw(follower.outlines, follower.window.newest, follower.covariance, instant.views)
                 self._ever_found = True
             placed.append(Placed(follower.bone.name, follower.world_from_bone, verdict, drawings))
-        self._last = estimate_of(placed, views, self._ever_found)
-        return self._last
+        return estimate_of(placed, views, self._ever_found)
 
     def notice(self, message: NewRun | Signal | Reset | ChooseTree | StartAt | Restore) -> None:
         match message:
             case NewRun():
-                self._ever_found, self._last = False, None
+                self._ever_found = False
                 for lane in self._lanes:
                     lane.restart()
             case Reset():
@@ -133,7 +130,6 @@ class BoneTracker:
     def _reset(self) -> None:
         self._lanes = [_Lane(Follower(*bone, SHAKES)) for bone in zip(self._locators, self._starts, strict=True)]
         self._ever_found = False
-        self._last: Estimate | None = None
         self._rig: tuple[object, list[Camera], Floats] | None = None
 
     def _aimed(self, views: Sequence[Frame]) -> tuple[list[Camera], Floats]:

@@ -8,7 +8,7 @@ from guidance.geometry.camera import Camera
 from guidance.geometry.mesh import Mesh, unit
 from guidance.geometry.thickness import thickness_map
 
-OUTER, INNER, GROOVE = 0.9, 0.7, 0.5  # the chance that a point of each kind shows
+OUTER, INNER, GROOVE = 0.9, 0.8, 0.65  # the chance that a point of each kind shows
 CELL_MM, MOST_CELLS = 1.0, 800
 REACH_MM = 1.5  # how far to each side of a line the thickness is compared
 SAME_VIEW_RAD, SAME_SHAPE_MM = np.radians(1.0), 0.7

@@ -44,8 +44,7 @@ class Body:
 class Limb:
     """Flesh round a line segment."""
 
-    start_mm: Floats
-    end_mm: Floats
+    ends_mm: Floats  # (2, 3)
     radius_mm: float
 
 
@@ -81,14 +80,14 @@ def radiograph(
     return np.clip(255 * signal * (x**2 + y**2 < 0.98), 0, 255).astype(np.uint8)
 
 
-def _flesh_mm(camera: Camera, limbs: Sequence[Limb]) -> Floats:
+def _flesh_mm(camera: Camera, limbs: Sequence[Limb]) -> Pixels:
     pixels = np.stack(np.meshgrid(np.arange(camera.columns), np.arange(camera.rows)), axis=-1).reshape(-1, 2)
     chords = np.zeros(len(pixels))
     for limb in limbs:
-        start, end = camera.project(np.array([limb.start_mm, limb.end_mm]))
+        start, end = camera.project(limb.ends_mm)
         along = np.clip((pixels - start) @ unit(end - start), 0, np.linalg.norm(end - start))
         away_mm = np.linalg.norm(pixels - start - along[:, None] * unit(end - start), axis=1) * camera.pixel_mm(
-            limb.start_mm
+            limb.ends_mm[0]
         )
         chords += (2 * np.sqrt(np.maximum(limb.radius_mm**2 - away_mm**2, 0))) ** 4
     return cv2.GaussianBlur((chords**0.25).reshape(camera.rows, camera.columns).astype(np.float32), (0, 0), 1.0)

@@ -68,13 +68,13 @@ class Knee:
         kneecap = femur @ rigid(np.radians([0.6 * self.flexion_deg(frame), 0, 0]), np.zeros(3))
         bodies = list(zip(self._bodies, (femur, tibia, tibia, kneecap), strict=True))
         limbs = [
-            Limb(*transform(femur, np.array([[0, -6, 10], [-15, -5, 300]])), 68),
-            Limb(*transform(tibia, np.array([[0, 4, -30], [0, 15, -300]])), 58),
+            Limb(transform(femur, np.array([[0, -6, 10], [-15, -5, 300]])), 68),
+            Limb(transform(tibia, np.array([[0, 4, -30], [0, 15, -300]])), 58),
         ]
         if self.other_leg:
             aside = rigid(np.array([0.15, 0, 0]), np.array([130.0, 15 + frame % self.period, 10]))
             bodies += [(body, aside @ pose) for body, pose in bodies]
-            limbs += [Limb(transform(aside, limb.start_mm), transform(aside, limb.end_mm), 60) for limb in limbs]
+            limbs += [Limb(transform(aside, limb.ends_mm), 60) for limb in limbs]
         random = np.random.default_rng([self.seed, frame])
         return [radiograph(camera, bodies, limbs, random, self.noise) for camera in self.cameras]
 
@@ -123,8 +123,8 @@ class Hip:
         socket = anatomy.pelvis(round(float(np.percentile(np.linalg.norm(head, axis=1), 90))))
         centre = femur[:3, 3]
         limbs = [
-            Limb(*transform(femur, np.array([[-20, 5, -30], [-5, 0, -300]])), 90),
-            Limb(centre + np.array([70, 5, 10]), centre + np.array([70, 5, 300]), 135),
+            Limb(transform(femur, np.array([[-20, 5, -30], [-5, 0, -300]])), 90),
+            Limb(centre + np.array([[70, 5, 10], [70, 5, 300]]), 135),
         ]
         bodies = [(Body.continued(mesh, -1), femur), (Body(socket), rigid(np.zeros(3), centre))]
         random = np.random.default_rng([self.seed, frame])

@@ -57,7 +57,12 @@ class Outputs:
                 write_mesh(partial(folder / "surface.ply"), *_known_surface(track, self._trial.setup.given[bone.name]))
             matrix = {f"m{i}{j}": track.poses[:, i, j] for i in range(3) for j in range(4)}
             _write_table(partial(folder / "poses.csv"), {"frame": frames, "reliability": track.reliabilities, **matrix})
-            facts = {"version": 1, "part": measures.part, "side": measures.side, "mirrored": bone.is_mirrored}
+            facts: dict[str, object] = {
+                "version": 1,
+                "part": measures.part,
+                "side": measures.side,
+                "mirrored": bone.is_mirrored,
+            }
             facts |= {"bone_from_anatomy": measures.bone_from_anatomy.tolist(), **measures.values}
             partial(folder / "measures.json").write_text(json.dumps(facts, indent=1))
         series = kinematics(measured)
@@ -70,7 +75,8 @@ class Outputs:
 def kinematics(measured: list[tuple[Track, Measures]]) -> dict[str, Floats]:
     """Each bone on the one above it; a lone bone against where it was first seen. Not a number where one is lost."""
     ordered = sorted(measured, key=lambda pair: TOP_DOWN.index(pair[1].part))
-    (upper, above), series = ordered[0], {}
+    upper, above = ordered[0]
+    series: dict[str, Floats] = {}
     side = above.side or ("left" if upper.bone.is_mirrored else None)
     for lower, below in ordered[1:] or ordered:
         alone = lower is upper
