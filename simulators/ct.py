@@ -39,7 +39,7 @@ class Scanner:
 
 
 def label_mask(tree: Tree, spacing_mm: Triple = (0.4, 0.4, 0.6), gaps: tuple[Stretch, ...] = ()) -> Volume:
-    grid = _grid(tree, spacing_mm, 6.0)
+    grid = _grid(tree, spacing_mm, 3 + _tube(tree, (), within=False)[1].max())
     return replace(grid, values=(_outside_mm(grid, *_tube(tree, gaps, within=False)) < 0).astype(np.uint8))
 
 
@@ -59,7 +59,7 @@ def contrast_ct(
         values[...] += np.clip(0.5 - outside_mm / min(scanner.spacing_mm), 0, 1) * (value - values)
 
     def ball(centre_mm: Floats, radius_mm: float) -> Floats:
-        return _distances(grid, centre_mm, tuple(slice(0, size) for size in values.shape)) - radius_mm
+        return _distances(grid, centre_mm, tuple(slice(0, size) for size in grid.values.shape)) - radius_mm
 
     points = tree.points_mm
     middle = (points.min(axis=0) + points.max(axis=0)) / 2
@@ -97,7 +97,7 @@ def _tube(tree: Tree, stretches: tuple[Stretch, ...], within: bool) -> tuple[Flo
         for index, branch in enumerate(tree.branches)
     ]
     chosen = np.concatenate(marked) == within
-    return tree.points_mm[chosen], np.concatenate([branch.radius_mm for branch in tree.branches])[chosen]  # type: ignore[misc]
+    return tree.points_mm[chosen], np.concatenate([branch.radius_mm for branch in tree.branches])[chosen]
 
 
 def _distances(grid: Volume, centre_mm: Floats, box: tuple[slice, ...]) -> Floats:
@@ -110,6 +110,7 @@ def _outside_mm(grid: Volume, centres_mm: Floats, radii_mm: Floats) -> Floats:
     outside = np.full(grid.values.shape, FAR_MM, np.float32)
     for centre, voxel, radius in zip(centres_mm, grid.voxels(centres_mm), radii_mm, strict=True):
         reach = (radius + 1) / grid.spacing_mm
-        box = tuple(slice(max(int(at - by), 0), int(at + by) + 2) for at, by in zip(voxel, reach, strict=True))
+        low, high = np.clip([voxel - reach, voxel + reach + 2], 0, outside.shape).astype(int)
+        box = tuple(map(slice, low, high))
         np.minimum(outside[box], _distances(grid, centre, box) - radius, out=outside[box])
     return outside

@@ -56,7 +56,8 @@ def named(tree: Tree) -> Tree:
 
     The left main belongs to whichever of the LAD and the circumflex is longer.
     """
-    paths, guesses = _paths(tree), {}
+    paths = _paths(tree)
+    guesses: dict[int, str] = {}
     for root, side in recognised(tree).items():
         guesses |= _left_names(tree, paths, root) if side == "left" else {root: "RCA"}
     taken = {branch.name for branch in tree.branches}

@@ -140,11 +140,7 @@ class DicomFile:
     def frames(self) -> Iterator[Pixels]:
         """Stored values, one frame at a time: (rows, columns), or (rows, columns, 3) in RGB."""
         if not self.syntax.is_encapsulated:
-            whole = self.syntax.is_deflated or self.header.preamble is None or self.header.BitsAllocated == 1
-            if whole:
-                dataset = pydicom.dcmread(self.path, force=True)
-                dataset.file_meta.TransferSyntaxUID = self.syntax
-            yield from iter_pixels(dataset if whole else self.path)
+            yield from self._native_frames()
             return
         with self.path.open("rb") as file:
             for spans in self._frame_spans(file):
@@ -153,6 +149,22 @@ class DicomFile:
                     file.seek(at)
                     fragments.append(file.read(length))
                 yield self._decoded(b"".join(fragments))
+
+    def _native_frames(self) -> Iterator[Pixels]:
+        header = self.header
+        if not self.syntax.is_deflated and header.preamble is not None and header.BitsAllocated > 1:
+            yield from iter_pixels(self.path)
+            return
+        dataset = pydicom.dcmread(self.path, force=True)
+        dataset.file_meta.TransferSyntaxUID = self.syntax
+        if header.BitsAllocated > 1:
+            yield from iter_pixels(dataset)
+            return
+        # Frames of single bits are not padded to whole bytes, which pydicom 3.0 assumes when it reads one at a time.
+        packed, size = np.frombuffer(dataset.PixelData, np.uint8), header.Rows * header.Columns
+        for start in range(0, self.count * size, size):
+            bits = np.unpackbits(packed[start // 8 : (start + size) // 8 + 1], bitorder="little")
+            yield bits[start % 8 :][:size].reshape(header.Rows, header.Columns)
 
     def _decoded(self, data: bytes) -> Pixels:
         import imagecodecs

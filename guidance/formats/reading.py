@@ -47,7 +47,7 @@ def read_text(path: Path) -> str:
     text = read_bytes(path).decode("utf-8-sig", errors="replace")
     if "\0" in text:
         raise Refusal(f"{path}: it is not UTF-8 text; save it as UTF-8")
-    return text
+    return "\n".join(text.splitlines())
 
 
 def read_json(path: Path) -> Any:

@@ -15,10 +15,12 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 from scipy.spatial import KDTree
 
 from guidance.arrays import Floats, Ints
+from guidance.errors import Refusal
 from guidance.geometry.curves import arc_length, sample
 from guidance.geometry.nodes import POINT_VALUES, Nodes
 from guidance.geometry.tree import Branch, Tree
 
+MAX_VESSELS = 500
 MAX_STEP_MM = 1.0  # so that a junction always has a point near it
 SAME_MM = 0.1  # closer than this is one place
 BESIDE_MM = 1.0  # two traces of one vessel stay closer than this, or than its radius
@@ -31,7 +33,10 @@ def merge_lines(lines: Sequence[Branch]) -> Tree:
     usable = [_subdivided(line) for line in lines if arc_length(line.points_mm)[-1] > 0]
     if not usable:
         return Tree(())
-    nodes, edges = _graph(_chained(usable))
+    chains = _chained(usable)
+    if len(chains) > MAX_VESSELS:
+        raise Refusal(f"its lines make {len(chains):,} separate stretches; the limit is {MAX_VESSELS}")
+    nodes, edges = _graph(chains)
     roots = _roots(nodes, edges)
     edges, roots = _attached(nodes, edges, roots)
     return replace(nodes, parent=parents_from(len(nodes.points_mm), edges, roots)).tree()
@@ -127,12 +132,14 @@ def _new_stretch(nodes: Nodes, edges: Ints, own: Ints) -> Ints:
             return ends
         if gap_mm.max() < max(0.5 * arc_length(points)[-1], BESIDE_MM):
             return own[:0]
-        apart = gap_mm.argmax(keepdims=True)
+        apart = np.array([gap_mm.argmax()])
 
     def last_shared(at: int, step: int) -> int | None:
         """Back from where the line is clear of the others to where it began to part from them."""
-        clear = at
-        while 0 <= at + step < len(own) and gap_mm[at] > SAME_MM and gap_mm[at + step] < gap_mm[at]:
+        clear, shared = at, slice(None, at) if step < 0 else slice(at + 1, None)
+        long_mm = arc_length(points[shared])[-1]
+        usual_mm = max(SAME_MM, float(np.median(gap_mm[shared])) if long_mm > 2 * SHARED_MM else 0)
+        while 0 <= at + step < len(own) and gap_mm[at] > usual_mm and gap_mm[at + step] < gap_mm[at]:
             at += step
         return None if at == clear else at
 
@@ -178,7 +185,7 @@ def parents_from(count: int, edges: Ints, roots: list[int]) -> Ints:
 
 
 def _roots(nodes: Nodes, edges: Ints) -> list[int]:
-    """The ostium of each connected part: where all its lines lead from, or to, or else its widest end."""
+    """The ostium of each connected part: where all its lines lead from, or to, unless another end is clearly wider."""
     count = len(nodes.points_mm)
     part = _components(count, edges)
     outgoing, incoming = (np.bincount(column, minlength=count) for column in edges.T)
@@ -186,15 +193,10 @@ def _roots(nodes: Nodes, edges: Ints) -> list[int]:
     for label in np.unique(part[edges[:, 0]]):
         sources = np.flatnonzero((part == label) & (incoming == 0))
         sinks = np.flatnonzero((part == label) & (outgoing == 0))
-        if len(sources) == len(sinks) == 1:
-            width = _end_radius_mm(nodes, part == label, np.r_[sources, sinks])
-            roots.append(sinks[0] if width[1] > 1.3 * width[0] else sources[0])
-        elif 1 in (len(sources), len(sinks)):
-            roots.append(min(sources, sinks, key=len)[0])
-        else:
-            ends = np.r_[sources, sinks]
-            ends = ends[(outgoing + incoming)[ends] == 1]
-            roots.append(ends[_end_radius_mm(nodes, part == label, ends).argmax()])
+        ends = np.flatnonzero((part == label) & (outgoing + incoming == 1))
+        stated = sources[0] if len(sources) == 1 else sinks[0] if len(sinks) == 1 else None
+        width = _end_radius_mm(nodes, part == label, np.r_[ends, ends[0] if stated is None else stated])
+        roots.append(ends[width[:-1].argmax()] if stated is None or width.max() > 1.3 * width[-1] else stated)
     return [int(root) for root in roots]
 
 

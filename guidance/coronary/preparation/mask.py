@@ -58,7 +58,7 @@ def cropped(mask: Volume) -> Volume:
     stored = mask.values.transpose(order)
     if not len(flat := np.flatnonzero(stored.any(axis=(1, 2)))):
         raise Refusal("the mask is empty")
-    footprint = stored[flat[0] : flat[-1] + 1].any(axis=0)
+    footprint = np.asarray(stored[flat[0] : flat[-1] + 1].any(axis=0))
     used = flat, np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0))
     box = [slice(used[axis][0], used[axis][-1] + 1) for axis in np.argsort(order)]
     mask = mask.sliced(*box).upright()

@@ -7,7 +7,7 @@ from pathlib import Path
 from guidance.coronary.naming import looks_turned_round, named
 from guidance.errors import Refusal
 from guidance.formats.centrelines.checks import in_lps_mm, without_jumps
-from guidance.formats.centrelines.lines import Lines
+from guidance.formats.centrelines.lines import MAX_LINES, Lines
 from guidance.formats.centrelines.markups import read_simvascular, read_slicer, splined
 from guidance.formats.centrelines.table import read_table
 from guidance.formats.centrelines.vmtk import read_vmtk, write_vmtk
@@ -49,6 +49,8 @@ def read_centrelines(
         lines = [line for found in files for line in in_lps_mm(found, units, axes, notes.append)]
         if path.suffix.lower() == ".json" or any(path.glob("*.json")):
             lines = [splined(line) for line in lines]
+        if len(lines) > MAX_LINES:
+            raise Refusal(f"it has {len(lines):,} lines; the limit is {MAX_LINES:,}")
         whole = len(files) == 1 and files[0].is_tree
         tree = Tree(tuple(lines)) if whole else merge_lines(without_jumps(lines, notes.append))
         if not tree.branches:

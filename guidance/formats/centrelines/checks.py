@@ -1,5 +1,6 @@
 """What goes wrong with centrelines on their way here: units, axes, and jumps that are not vessel."""
 
+import unicodedata
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,9 @@ from guidance.geometry.curves import arc_length
 from guidance.geometry.merging import line_at, line_part
 from guidance.geometry.tree import Branch
 
-SMALL_MM, MAX_SPAN_MM, MAX_LENGTH_MM = 30.0, 2000.0, 200_000.0
+SMALL_MM, LARGE_MM = 30.0, 500.0
+MAX_SPAN_MM, MAX_LENGTH_MM = 2000.0, 200_000.0
+OSTIA_MM = 50.0  # the most that the left and right ostia are apart
 JUMP_MM, JUMP_STEPS = 5.0, 6.0  # a jump is longer than this, and than this many usual steps
 
 
@@ -33,12 +36,23 @@ def in_lps_mm(found: Lines, units: str | None, axes: str | None, report: Report)
     if not (units or found.units) and 0 < span < 2 * SMALL_MM:
         _question_units(lines, span, report)
     scale = MM_IN[units or found.units or "mm"]
+    if not units and found.units == "cm" and span * scale > LARGE_MM:
+        report(f"taken as centimetres, it spans {span * scale:.0f} mm; if it is in millimetres, give --units mm")
     if span * scale > MAX_SPAN_MM:
         raise Refusal(f"it spans {span * scale:.0f} mm, more than a patient; say what it is in with --units")
     if sum(arc_length(line.points_mm)[-1] for line in lines) * scale > MAX_LENGTH_MM:
         raise Refusal(f"its lines are longer than the limit of {MAX_LENGTH_MM / 1000:.0f} m; are its points in order?")
     signs = np.array([-1, -1, 1] if (axes or found.axes) == "ras" else [1, 1, 1])
-    return [replace(line, points_mm=line.points_mm * signs * scale, radius_mm=_radius(line, scale)) for line in lines]
+    return [
+        replace(
+            line, name=_printable(line.name), points_mm=line.points_mm * signs * scale, radius_mm=_radius(line, scale)
+        )
+        for line in lines
+    ]
+
+
+def _printable(name: str) -> str:
+    return "".join(filter(str.isprintable, unicodedata.normalize("NFC", " ".join(name.split()))))[:64]
 
 
 def _question_units(lines: list[Branch], span: float, report: Report) -> None:
@@ -67,7 +81,7 @@ def _usual_step(lines: list[Branch]) -> float:
 
 
 def without_jumps(lines: list[Branch], report: Report) -> list[Branch]:
-    """A jump back onto a line starts a new one, as in a table with no branch column. Any other is marked inferred."""
+    """A jump back upstream starts a new line, as in a table with no branch column. Any other is marked inferred."""
     usual_mm = _usual_step(lines)
     kept: list[Branch] = []
     for number, line in enumerate(lines, 1):
@@ -77,7 +91,7 @@ def without_jumps(lines: list[Branch], report: Report) -> list[Branch]:
         if len(jumps) > 100:
             raise Refusal(f"line {line.name or number} jumps {len(jumps)} times; are its points in order?")
         start = 0
-        for end in [*(jump + 1 for jump in jumps if _lands_on_line(line, jump)), len(line.points_mm)]:
+        for end in [*(jump + 1 for jump in jumps if _starts_anew(line, jump)), len(line.points_mm)]:
             piece = line_part(line, slice(start, end))
             for jump in reversed([jump for jump in jumps if start <= jump < end - 1]):
                 report(
@@ -90,8 +104,11 @@ def without_jumps(lines: list[Branch], report: Report) -> list[Branch]:
     return kept
 
 
-def _lands_on_line(line: Branch, jump: int) -> bool:
-    return bool(np.linalg.norm(line.points_mm[: jump + 1] - line.points_mm[jump + 1], axis=1).min() < 1.5)
+def _starts_anew(line: Branch, jump: int) -> bool:
+    """Whether it lands on the line so far, as a side branch would, or goes back up to the other tree's ostium."""
+    before, landing = line.points_mm[: jump + 1], line.points_mm[jump + 1]
+    gaps_mm = np.linalg.norm(before - landing, axis=1)
+    return bool(gaps_mm.min() < 1.5 or gaps_mm[0] < min(0.8 * gaps_mm[-1], OSTIA_MM))
 
 
 def _bridged(line: Branch, jump: int) -> Branch:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from guidance.geometry.tree import Branch
 
-MAX_POINTS = 500_000
+MAX_POINTS, MAX_LINES = 500_000, 20_000
 RADIUS_NAMES = ("maximuminscribedsphereradius", "radius", "radii", "misr", "rad")
 
 

@@ -30,7 +30,7 @@ def read_slicer(path: Path) -> Lines:
         placed = [
             (index, point)
             for index, point in enumerate(markup.get("controlPoints", []))
-            if point.get("positionStatus", "defined") == "defined"
+            if point.get("positionStatus") not in ("undefined", "preview", "missing")
         ]
         units, axes = markup.get("coordinateUnits", "mm"), markup.get("coordinateSystem", "LPS").upper()
         units = units if isinstance(units, str) else units[0]  # a coded term: value, scheme and meaning
@@ -38,8 +38,9 @@ def read_slicer(path: Path) -> Lines:
             raise Refusal(f"its coordinates are {axes} in {units}; they must be LPS or RAS, in {', '.join(MM_IN)}")
         points = np.array([point["position"] for _, point in placed], float).reshape(len(placed), 3) * MM_IN[units]
         points[:, :2] *= -1 if axes == "RAS" else 1
-        stems = [label_stem(str(point.get("label", ""))) for _, point in placed]
+        stems = [label_stem(str(point.get("label") or "")) for _, point in placed]
         if markup.get("type") == "Fiducial":
+            stems = stems if len(set(stems)) < len(stems) else [""] * len(stems)  # labels such as "ostium" and "tip"
             lines += [Branch(stem, points[np.array(stems) == stem]) for stem in dict.fromkeys(stems)]
         elif placed:
             radius = _radius(markup)
@@ -79,10 +80,10 @@ def read_simvascular(path: Path) -> Lines:
     """In centimetres, by SimVascular's convention. The file has two root elements, so is wrapped in one."""
     root = ElementTree.fromstring(f"<file>{re.sub(r'<[?]xml[^>]*>', '', read_text(path))}</file>")
     lines = []
-    for element in root.iter("path"):
+    for element in (elements := list(root.iter("path"))):
         first = element.find(".//path_element")  # later ones are other time steps
         source = element if first is None else first
         points = source.findall(".//path_point/pos") or source.findall(".//control_points/point")
         positions = np.array([[point.attrib[axis] for axis in "xyz"] for point in points], float)
-        lines.append(Branch(element.get("name") or path.stem, positions.reshape(-1, 3)))
+        lines.append(Branch(element.get("name") or (path.stem if len(elements) == 1 else ""), positions.reshape(-1, 3)))
     return Lines(lines, "cm")

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,8 @@ from guidance.formats.reading import read_text
 from guidance.geometry.tree import Branch
 
 AXIS_NAMES = {None: "xyz", "lps": "lps", "ras": "ras"}
-BRANCH_NAMES = ("branch", "branchid", "branchname", "vessel", "vesselid", "vesselname", "artery", "line", "lineid")
-BRANCH_NAMES += ("path", "pathid", "centerlineid", "centrelineid", "segment", "segmentid", "name", "label")
+BRANCH_NAMES = ["branch", "branchid", "branchname", "vessel", "vesselid", "vesselname", "artery", "line", "lineid"]
+BRANCH_NAMES += ["path", "pathid", "centerlineid", "centrelineid", "segment", "segmentid", "name", "label"]
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 UNIT = re.compile(r"[\s_(\[/]+(mm|cm|m)[)\]]?$", re.IGNORECASE)
 
@@ -37,9 +38,7 @@ def read_table(path: Path) -> Lines:
 
 def _rows(lines: list[str]) -> list[Row]:
     """Split by the separator that yields the most numbers. A comma comes last, as it may be a decimal mark."""
-    lines = [
-        re.sub(r"^\s*#\s*(columns\s*=)?" if _is_commented_header(line) else r"^\s*#.*", "", line) for line in lines
-    ]
+    lines = list(map(_uncommented, lines))
 
     def split(part: list[str], separator: str) -> list[list[str]]:
         if separator == " ":
@@ -54,8 +53,11 @@ def _rows(lines: list[str]) -> list[Row]:
     return [(number, cells) for number, cells in enumerate(split(lines, separator), 1) if any(cells)]
 
 
-def _is_commented_header(line: str) -> bool:
-    return line.lstrip().startswith("#") and _axes_columns(re.split(r"[\s,;|=#]+", line)) is not None
+def _uncommented(line: str) -> str:
+    """A header may be written as a comment. A spreadsheet's #N/A or #DIV/0! is a bad value, not a comment."""
+    if not re.match(r"\s*#(?!N/A|[A-Z/0]+[!?])", line):
+        return line
+    return re.sub(r"^\s*#\s*(columns\s*=)?", "", line) if _axes_columns(re.split(r"[\s,;|=#]+", line)) else ""
 
 
 def _is_number(cell: str) -> bool:
@@ -81,12 +83,15 @@ def _with_header(header: Row, rows: list[Row]) -> Lines:
     if twice := [titles[column] for column in columns if titles.count(titles[column]) > 1]:
         raise Refusal(f"line {header[0]} has two columns named {twice[0]}")
     body = [row for row in rows if row[0] > header[0] and _titles(row[1]) != titles]
+    stated = [header[1][column] for column in columns]
+    if body and not re.search(r"\d", "".join(body[0][1])):  # a row of units under the names
+        stated += [f" {cell}" for column, cell in enumerate(body.pop(0)[1]) if column in columns]
     body = _without_footer(body, columns)
     if wide := [number for number, cells in body if any(cells[len(titles) :]) and "associatednodeid" not in titles]:
         raise Refusal(f"line {wide[0]} has more values than the header has names; is a comma also the decimal mark?")
 
-    units = {(found[1].lower() if (found := UNIT.search(header[1][column])) else None) for column in columns}
-    if len(units - {None}) > 1:
+    units = {found[1].lower() for found in map(UNIT.search, stated) if found}
+    if len(units) > 1:
         raise Refusal(f"line {header[0]} gives its coordinates in different units")
     points = np.column_stack([_numbers(body, column) for column in columns])
     radius = None
@@ -100,16 +105,20 @@ def _with_header(header: Row, rows: list[Row]) -> Lines:
         for index, (_, cells) in enumerate(body):
             cell = "".join(cells[titles.index(title) :][:1])
             # A spreadsheet may name a branch on its first row alone.
-            names[index] = (label_stem(cell) if title == "label" else cell) if cell else names[index - 1]
-    return Lines(_branches(points, radius, names), next(iter(units - {None}), None), axes)
+            names[index] = (
+                (label_stem(cell) if title == "label" and not cell.isdigit() else cell) if cell else names[index - 1]
+            )
+    return Lines(_branches(points, radius, names), next(iter(units), None), axes)
 
 
 def _without_header(rows: list[Row]) -> Lines:
-    """x, y, z, then the radius. A blank line between rows starts nothing new: lines are told apart by their gaps."""
+    """x, y, z, then the radius. Where one line ends and the next begins shows only as a jump."""
     start = next((index for index, (_, cells) in enumerate(rows) if sum(map(_is_number, cells)) >= 3), None)
     if start is None:
         raise Refusal("it has no rows of x, y and z")
-    if start and len(rows[start - 1][1]) == len(rows[start][1]) and any(map(_is_title, rows[start - 1][1])):
+    if start and len(rows[start - 1][1]) == len(rows[start][1]) and sum(map(_is_number, rows[start - 1][1])) == 2:
+        start -= 1  # a first point with a bad value, not a title
+    elif start and len(rows[start - 1][1]) == len(rows[start][1]) and any(map(_is_title, rows[start - 1][1])):
         raise Refusal(f"its columns are {', '.join(rows[start - 1][1])[:60]}; centrelines need x, y and z")
     body = _without_footer(rows[start:], [0, 1, 2])
     widths = [len(" ".join(cells).split()) for _, cells in body]
@@ -129,9 +138,11 @@ def _is_title(cell: str) -> bool:
 
 
 def _without_footer(body: list[Row], columns: list[int]) -> list[Row]:
-    """Drops remarks, which have no digit where the coordinates belong, or are one cell of words."""
+    """Drops totals, and remarks that have no number where the coordinates belong."""
 
     def is_remark(cells: list[str]) -> bool:
+        if cells[0].lower().rstrip(":") in ("total", "sum", "mean", "average"):
+            return True
         placed = [cells[column] for column in columns if column < len(cells)]
         return not any(map(_is_number, placed)) and sum(map(_is_number, cells)) < 2
 
@@ -157,10 +168,14 @@ def _numbers(body: list[Row], column: int, blank: float | None = None) -> Floats
 
 def _branches(points: Floats, radius: Floats | None, names: list[str]) -> list[Branch]:
     rows: dict[str, list[int]] = {}
+    spellings: dict[str, str] = {}
     for index, name in enumerate(names):
-        rows.setdefault(name, []).append(index)
-    if len(rows) == len(names) > 2:  # the column names points, not branches
+        key = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        rows.setdefault(spellings.setdefault(key, name), []).append(index)
+    if len(rows) == len(names):  # the column names points, not branches
         rows = {"": list(range(len(names)))}
+    if lone := [name for name, index in rows.items() if len(index) == 1]:
+        raise Refusal(f"branch {lone[0]!r} has only one point; is its name misspelt?")
     return [
         Branch("" if _is_number(name) else name, points[index], -1, None if radius is None else radius[index])
         for name, index in rows.items()

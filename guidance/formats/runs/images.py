@@ -56,12 +56,12 @@ def open_tiff(path: Path) -> Run:
         last = tiff.pages[-1]
         if declared > count or last.dataoffsets[-1] + last.databytecounts[-1] > path.stat().st_size:
             raise Refusal(f"it declares {max(declared, count)} frames but does not hold them all; it may be cut short")
-    step_s = imagej.get("finterval") or (1 / imagej["fps"] if imagej.get("fps") else 0)
+    step_s: float = imagej.get("finterval") or (1 / imagej["fps"] if imagej.get("fps") else 0)
 
     def decode() -> Iterator[Pixels]:
         with tifffile.TiffFile(path) as tiff:
             for page in tiff.pages:
-                pixels, key = page.asarray(), page.keyframe
+                pixels, key = page.asarray(), page.aspage()
                 if key.photometric == tifffile.PHOTOMETRIC.PALETTE and key.colormap is not None:
                     pixels = key.colormap[1][pixels]
                 pixels = grey(np.moveaxis(pixels, 0, -1) if key.axes.startswith("S") else pixels)

@@ -93,7 +93,7 @@ def _clock_s(file: DicomFile, event: str) -> float | None:
 
 def _seconds(stamp: object) -> float | None:
     try:
-        return (DT(str(stamp)).replace(tzinfo=None) - datetime(2000, 1, 1)).total_seconds() if stamp else None
+        return -(datetime(2000, 1, 1) - DT(str(stamp)).replace(tzinfo=None)).total_seconds() if stamp else None
     except ValueError:
         return None
 

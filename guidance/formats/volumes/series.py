@@ -97,7 +97,7 @@ def _stacked(files: list[DicomFile], sparse: bool) -> tuple[Floats, Ints]:
         raise Refusal("it has several slices at one position, as a series of many phases does; export one phase")
     if not (steps >= 0.01).any():
         raise Refusal("it has only one slice")
-    usual_mm = np.median(steps[steps >= 0.01])
+    usual_mm = float(np.median(steps[steps >= 0.01]))
     if sparse:
         usual_mm = steps[steps >= 0.01].min()
         between_mm = abs(number(files[0].value("SpacingBetweenSlices", "PixelMeasuresSequence")) or usual_mm)

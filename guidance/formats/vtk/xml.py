@@ -5,7 +5,7 @@ import lzma
 import re
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -38,7 +38,7 @@ class _Document:
             self.appended, self.raw = data[found.end() :], b"raw" in found[1]
             data = data[: found.start()] + b"</VTKFile>"
         self.root = ElementTree.fromstring(data)
-        self.order = ">" if self.root.get("byte_order") == "BigEndian" else "<"
+        self.order: Literal["<", ">"] = ">" if self.root.get("byte_order") == "BigEndian" else "<"
         self.size_type = np.dtype(self.root.get("header_type", "UInt32").lower()).newbyteorder(self.order)
 
     def add_piece(self, piece: Element, found: PolyData) -> None:

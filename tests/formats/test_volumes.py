@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import nibabel
+import nrrd
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from guidance.errors import Refusal
+from guidance.formats.patient_id import matches
+from guidance.formats.volumes import read_volume
+from guidance.formats.volumes.labels import labels_in
+from guidance.geometry.volume import Volume
+from tests.formats.making import meta_image, volume_file
+
+NAMES = ["mask.nii.gz", "mask.nii", "mask.nrrd", "mask.mha", "seg.dcm", "slices"]
+PLACEMENT = np.eye(4)
+PLACEMENT[:3] = np.c_[Rotation.from_rotvec([0.2, -0.1, 0.3]).as_matrix() * [0.4, 0.5, 0.8], [-60, 35, -900]]
+MASK = Volume(np.random.default_rng(0).choice(np.uint8([0, 0, 0, 1, 2]), (9, 7, 6)), PLACEMENT)
+
+
+def stored_another_way(volume):
+    turned = Volume(volume.values.transpose(2, 0, 1), volume.lps_from_voxel[:, [2, 0, 1, 3]])
+    return turned.sliced(slice(None), slice(None, None, -1), slice(None))
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("volume", [MASK, stored_another_way(MASK)], ids=["upright", "turned and flipped"])
+def test_every_format_and_orientation_gives_the_same_patient_coordinates(tmp_path, name, volume):
+    found = read_volume(volume_file(tmp_path / f"é {name}", volume)).upright()
+    assert np.array_equal(found.values, MASK.values)
+    assert found.lps_from_voxel == pytest.approx(PLACEMENT, abs=1e-3)
+    assert labels_in(found) == [1, 2]
+
+
+def test_a_segmentation_may_leave_out_empty_slices(tmp_path):
+    values = MASK.values * np.uint8([1, 0, 1, 0, 0, 1])
+    found = read_volume(volume_file(tmp_path / "seg.dcm", replace(MASK, values=values), PatientID="p7"))
+    assert np.array_equal(found.values, values)
+    assert found.label_names == {1: "part 1", 2: "part 2"}
+    assert matches(found.patient_hash, "P7") and not matches(found.patient_hash, "p8")
+
+
+def test_slicer_layers_keep_the_whole_of_the_chosen_segment(tmp_path):
+    layers = np.stack([MASK.values > 0, MASK.values == 2]).astype(np.uint8)
+    header = {"space": "right-anterior-superior", "space directions": np.r_[np.full((1, 3), np.nan), np.eye(3)]}
+    for index, name in enumerate(("heart", "arteries")):
+        header |= {f"Segment{index}_Name": name, f"Segment{index}_Layer": index, f"Segment{index}_LabelValue": 1}
+    nrrd.write(str(path := tmp_path / "a.seg.nrrd"), layers, header)
+    for label in (1, 2):
+        found = read_volume(path, labels=(label,))
+        assert np.array_equal(found.values == label, layers[label - 1])
+    assert found.lps_from_voxel.diagonal().tolist() == [-1, -1, 1, 1]
+
+
+def test_one_file_chooses_its_series_and_a_missing_slice_is_refused(tmp_path):
+    folder = volume_file(tmp_path / "ct", MASK, SeriesDescription="75%")
+    for file in volume_file(tmp_path / "other", replace(MASK, values=MASK.values + 5)).iterdir():
+        file.rename(folder / f"other {file.name}")
+    with pytest.raises(Refusal, match=r"2 volumes; name any file.*75%"):
+        read_volume(folder)
+    assert np.array_equal(read_volume(folder / "IM0").values, MASK.values)
+    (folder / "IM1").unlink()
+    with pytest.raises(Refusal, match="some are missing"):
+        read_volume(folder / "IM0")
+
+
+@pytest.mark.parametrize("name", NAMES[:-1])
+@pytest.mark.parametrize("share", [0, 0.2, 0.6, 0.95])
+def test_a_file_that_is_cut_short_is_refused(tmp_path, name, share):
+    path = volume_file(tmp_path / name, MASK)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(Refusal, match=name):
+        read_volume(path)
+
+
+def test_a_volume_beyond_the_limit_is_refused_from_its_header(tmp_path):
+    image = nibabel.Nifti1Image(MASK.values, np.eye(4))
+    image.header.set_data_shape((4000, 4000, 4000))
+    (tmp_path / "a.nii").write_bytes(image.header.binaryblock + bytes(100))
+    (tmp_path / "b.nrrd").write_text("NRRD0004\ntype: uchar\ndimension: 3\nsizes: 4000 4000 4000\nencoding: gzip\n\nxx")
+    meta_image(tmp_path / "c.mha", MASK.values, DimSize="4000 4000 4000")
+    for path in tmp_path.iterdir():
+        with pytest.raises(Refusal, match="4000 by 4000 by 4000 voxels; the limit is 1,000,000,000"):
+            read_volume(path)
+
+
+def test_a_volume_with_no_place_or_size_is_refused(tmp_path):
+    nibabel.save(nibabel.Nifti1Image(MASK.values, None), tmp_path / "a.nii")
+    nrrd.write(str(tmp_path / "b.nrrd"), MASK.values)
+    meta_image(tmp_path / "c.mha", MASK.values)
+    for path in tmp_path.iterdir():
+        with pytest.raises(Refusal, match="it does not"):
+            read_volume(path)
