@@ -1,6 +1,6 @@
 """The vessel tree that one frame of an angiogram shows."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import breadth_first_order
 from guidance.arrays import Floats, Ints, Pixels
 from guidance.coronary.roadmap.catheter import find_catheters
 from guidance.coronary.roadmap.field import clearance_mm
+from guidance.coronary.roadmap.known import with_known
 from guidance.coronary.roadmap.linking import Forest, link
 from guidance.coronary.roadmap.novelty import earlier_lines, familiarity
 from guidance.coronary.roadmap.strokes import NODE_STEP_MM, Strokes, trace_strokes
@@ -39,12 +40,12 @@ class Vessel:
 
 
 def extract_vessels(
-    pixels: Pixels, pixel_mm: float, before: Pixels | None = None
+    pixels: Pixels, pixel_mm: float, before: Pixels | None = None, known: Sequence[Vessel] = ()
 ) -> Generator[None, None, list[Vessel]]:
     """Yields between slices of a few milliseconds, and returns the vessels: none if nothing is injected.
 
     `pixel_mm` is the rough size of a pixel at the heart. `before` is a frame of the same size from before the
-    contrast came, and need not be aligned.
+    contrast came, and need not be aligned. `known` are earlier frames' vessels, as they lie in this one.
     """
     if before is not None and before.shape != pixels.shape:
         before = None
@@ -52,16 +53,13 @@ def extract_vessels(
     if image.size_mm.max() > WIDEST_FIELD_MM:
         return []
     levels = scale_space(image)
-    ridges = find_ridges(levels)
-    yield
-    strokes = trace_strokes(ridges)
+    strokes = trace_strokes(find_ridges(levels))
     yield
     clear_mm = clearance_mm(strokes.position_mm, image, levels[-1])
     strokes, clear_mm = strokes.only(clear_mm > 0), clear_mm[clear_mm > 0]
     if not len(strokes.stroke):
         return []
     radius_mm = radii_mm(strokes, levels[0])
-    yield
     familiar: Floats = np.zeros(len(radius_mm))
     if before is not None:
         lines = earlier_lines(find_ridges(scale_space(attenuation(before, pixel_mm))), image.size_mm)
@@ -75,6 +73,10 @@ def extract_vessels(
     strokes, radius_mm, prize = strokes.only(candidates), radius_mm[candidates], prize[candidates]
     if prize.clip(0).sum() < least_worth:
         return []
+    if known:
+        scale = image.pixel_mm / image.binning
+        lines_mm = [np.c_[image.mm_from_px(vessel.points_px), scale * vessel.radius_px] for vessel in known]
+        strokes, radius_mm, prize = with_known(strokes, radius_mm, prize, lines_mm)
     yield
     forest = link(strokes, radius_mm, prize, levels[0])
     yield

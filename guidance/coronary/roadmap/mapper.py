@@ -10,7 +10,7 @@ from guidance.coronary.injection import FIRST_LOOK_S
 from guidance.coronary.overlay import estimate
 from guidance.coronary.registration import Registration
 from guidance.coronary.roadmap.extraction import Vessel, extract_vessels
-from guidance.coronary.roadmap.trial import Moment, Trial, lessons, matched_mm
+from guidance.coronary.roadmap.trial import Moment, Trial, lessons
 from guidance.coronary.roadmap.trimming import Trimmer
 from guidance.coronary.scene import Sight
 from guidance.coronary.vessels import Vessels
@@ -21,6 +21,7 @@ from guidance.records import Anatomy, Estimate
 
 SHORTEST_MM = 50.0
 GAIN = ((0.5, 3.0), (1.07, 1.4))  # by how many seconds longer the present roadmap has been learning
+USUALLY_TRIMMED = 0.06
 FULL, WASHED_OUT = 0.8, 0.5  # of the injection's peak
 FILLING_S, INJECTION_OVER_S = 0.75, 1.0
 ASTRAY_S = 0.8  # for the present roadmap to be found again
@@ -68,7 +69,7 @@ class Mapper:
         if not (sight.contrast or self._job or due):
             self._history.clear()
             return
-        self._history.append(Moment.of(sight, step_s, r_wave, matched_mm(self.registration)))
+        self._history.append(Moment.of(sight, step_s, r_wave))
         if due:
             self._lessons, self._taken_s, self._taken_rise = lessons(self._history), self._run_s, sight.rise
             # Slow frame rates leave time for more slices and have fewer frames to spare, as does having no roadmap.
@@ -119,18 +120,19 @@ class Mapper:
         """Yields once for each frame."""
         image, before = sight.evidence.image, self._before if sight.contrast else None
         pixel_mm = image.pixel_mm / image.binning
-        extraction = extract_vessels(sight.frame.pixels, pixel_mm, before, self._shown(sight, pixel_mm))
-        found = yield from _grouped(extraction, slices)
+        known = self._shown(sight, pixel_mm)
+        to_beat_mm = self._length_to_beat_mm(known, sight.frame)
+        found = yield from _grouped(extract_vessels(sight.frame.pixels, pixel_mm, before, known), slices)
         tree = _on_isocentre_plane(found, sight)
-        if tree.length_mm < max(SHORTEST_MM, self._length_to_beat_mm()):
+        if tree.length_mm < max(SHORTEST_MM, (1 + USUALLY_TRIMMED) * to_beat_mm):
             return
-        trial = Trial(Vessels(tree, "angiogram"), self._lessons, self.registration)
+        trial = Trial(Vessels(tree, "angiogram"), self._lessons, sight.frame.time_s, self.registration)
         while not trial.over:
             yield
             if self.registration and self._history[-1].sight.rise < WASHED_OUT * self._peak:
                 return
             trial.work()
-        if trial.caught_up and trial.gain > self._least_gain(trial.learnt_s):
+        if trial.caught_up and trial.trimmer.length_mm > to_beat_mm:
             self.registration, self._trimmer, self._learnt_s = trial.registration, trial.trimmer, trial.learnt_s
 
     def _shown(self, sight: Sight, pixel_mm: float) -> list[Vessel]:
@@ -141,18 +143,15 @@ class Mapper:
         pairs = zip(drawn, self._trimmer.anatomy["branches"], strict=True)
         return [Vessel(line["points_px"], branch["radius_mm"] / pixel_mm, branch["parent"]) for line, branch in pairs]
 
-    def _least_gain(self, learnt_s: float) -> float:
-        """How much fuller a new roadmap must be that has learnt the heartbeat for this long."""
-        return float(np.interp(self._learnt_s - learnt_s, *GAIN))
-
-    def _length_to_beat_mm(self) -> float:
-        if not self.registration or self._astray_s > ASTRAY_S:
+    def _length_to_beat_mm(self, shown: list[Vessel], frame: Frame) -> float:
+        if not self._trimmer or self._astray_s > ASTRAY_S:
             return 0.0
-        lock, length_mm = self.registration.lock, self.registration.vessels.tree.length_mm
-        if not (lock and self._followed):
-            return 0.7 * length_mm  # a puff that is slow to be recognised must not cost the whole roadmap
-        in_view = float(lock.views[0].placement.in_view.mean())
-        return self._least_gain(sum(moment.step_s for moment in self._lessons)) * length_mm * in_view
+        if not shown:
+            return 0.7 * self._trimmer.length_mm  # a puff that is slow to be recognised must not cost the whole roadmap
+        points_px = np.vstack([vessel.points_px for vessel in shown])
+        in_view = ((points_px > 0) & (points_px < frame.pixels.shape[::-1])).all(1).mean()
+        lead_s = self._learnt_s - sum(moment.step_s for moment in self._lessons)
+        return float(np.interp(lead_s, *GAIN) * in_view * self._trimmer.length_mm)
 
 
 def _grouped(extraction: Generator[None, None, list[Vessel]], slices: int) -> Generator[None, None, list[Vessel]]:
