@@ -13,8 +13,9 @@ from guidance.coronary.viewpoints import view_map
 from guidance.display.packet import pack
 from guidance.display.results import open_results
 from guidance.messages import LoadPatient
-from guidance.pipeline.offline import Step, one_thread, steps
+from guidance.pipeline.offline import Step, steps
 from guidance.pipeline.session import Session
+from guidance.pipeline.threads import one_thread
 from guidance.pipeline.warmup import warm_up
 from simulators.coronary import scenario
 

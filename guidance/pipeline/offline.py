@@ -2,13 +2,9 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import cv2
-from threadpoolctl import threadpool_limits
 
 from guidance.errors import Refusal
 from guidance.formats.geometry import read_geometry
@@ -19,6 +15,7 @@ from guidance.messages import Frame, LoadPatient, Message, NewRun, Restore, SetG
 from guidance.pipeline.choices import Choices
 from guidance.pipeline.session import Session
 from guidance.pipeline.settings import Settings
+from guidance.pipeline.threads import one_thread
 from guidance.records import Record
 
 
@@ -29,18 +26,6 @@ class Step:
     record: Record
     views: tuple[Frame, ...] = ()
     solve_ms: float = 0.0
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """A frame's arrays are too small to share among threads, and the order of their sums would vary."""
-    before = cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        cv2.setNumThreads(before)
 
 
 def steps(session: Session, messages: Iterable[Message]) -> Iterator[Step]:
