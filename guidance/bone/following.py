@@ -26,6 +26,7 @@ ACCELERATION_SD = np.repeat([1.5, 0.02], 3)
 SLIPPED_SHARE, SURELY_HELD = 0.87, 0.82
 ASPECT_RAD = np.radians(5)  # turned by less, a bone shows the same outline again
 SEARCH_AFTER = 10  # frames in a row whose outlines agree poorly with the edges
+LONGEST_PAUSE = 20  # frames between searches for a bone that stays away
 LEARNT_AFTER = 3  # reliable frames, after which the shape outlives the loss of the bone
 UNPLACED = Verdict(0.0, True, False, None)
 
@@ -43,7 +44,7 @@ class Follower:
         self.reliable_frames = 0
         self._shakes, self._hint = shakes, start
         self._misses, self._doubt, self._support, self._surprise_mm = 0, 0.0, 0.0, np.inf
-        self._unconvincing = 0
+        self._unconvincing, self._searches, self._search_at = 0, 0, 0
         self._aspects: Counter[tuple[int, ...]] = Counter()
 
     @property
@@ -67,7 +68,7 @@ class Follower:
 
     def interrupt(self) -> None:
         """The next instant does not follow from the last."""
-        self.verdict, self._misses = UNPLACED, 0
+        self.verdict, self._misses, self._searches, self._search_at = UNPLACED, 0, 0, 0
 
     def advance(self, views: Sequence[View], near_mm: Floats, frames_on: int = 1) -> Generator[None, None, None]:
         """Bring the bone to these views. It yields between the pieces of any search."""
@@ -75,8 +76,10 @@ class Follower:
             self._follow(views, frames_on)
         else:
             self.outlines, self.verdict, self._unconvincing = None, replace(self.verdict, reliability=0.0, lost=True), 0
-            if self._misses < 3 or self._misses % 5 == 0:
+            if self._misses >= self._search_at:
+                self._search_at = self._misses + min(self._misses // 2 + 1, LONGEST_PAUSE)
                 yield from self._find(views, near_mm)
+                self._searches += 1
 
     def settle(self, views: Sequence[View], rivals: Sequence[Outlines] = ()) -> None:
         """Match once more, leaving to other bones the edges that suit them better, and judge the result."""
@@ -92,7 +95,8 @@ class Follower:
         if self.placed or not self.proven:
             self.world_from_bone = pose
         if self.placed:
-            self._hint, self._misses = pose, 0
+            self._hint, self._misses, self._search_at = pose, 0, 0
+            self._searches *= not self.verdict.agreeing
             self._support += 0.3 * (outlines.support.mean() - self._support)
             self._aspects[self._aspect(pose)] += 1
             self.reliable_frames += self.verdict.agreeing
@@ -131,7 +135,8 @@ class Follower:
 
     def _find(self, views: Sequence[View], near_mm: Floats) -> Generator[None, None, None]:
         hints = [] if self._hint is None else [self._hint]
-        unaided = len(views) > 1 and (self._misses % 15 == 0 or (self._misses == 2 and bool(hints)))
+        unaided = len(views) > 1 and (not hints or self._searches % 3 == 0)
+        shakes = self._shakes // (1 + self._searches)
         found: list[Fit] = []
         for hint in [*hints, *[None] * unaided]:
             if self.proven:
@@ -139,7 +144,7 @@ class Follower:
             else:
                 # After a start, a mirror image found elsewhere would be the other leg.
                 either_side = hint is not None or not hints
-                fits = yield from self.locator.locate(views, near_mm, hint, self._shakes, either_side)
+                fits = yield from self.locator.locate(views, near_mm, hint, shakes, either_side)
             # A fit far from the hint may be another bone, so it has to be convincing.
             if fits[0].judged(views).agreeing:
                 found = fits

@@ -46,7 +46,7 @@ def match(silhouette: Silhouette, edges: Edges, pixel_mm: float, visible: Floats
         edges.gradient, edges.field, silhouette.points_px, silhouette.normals_px, visible, offsets, pixel_mm
     )
     plain, own = _responses(profiles, silhouette.line, silhouette.convex, int(PLATE_MM[0] / cell_mm), behind, ahead)
-    found = _follow(plain, own, silhouette.line, visible * inside, offsets[behind:-ahead], spread_mm)
+    found = _follow(plain, own, silhouette.line, visible * inside, offsets[behind:-ahead], float(spread_mm))
     return Matches(*found, inside)
 
 

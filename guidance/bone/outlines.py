@@ -143,7 +143,7 @@ class Outlines:
 
     @property
     def state_by_edge_shift(self) -> Floats:
-        """(6,): how far the pose would move if all edges lay a millimetre further out. In one view, far along the beam."""
+        """(6,): how the pose would move if all edges lay a millimetre further out: in one view, far along the beam."""
         assert self._sums
         return np.linalg.solve(self.pose_information + 1e-3 * np.eye(6), self._sums[0][:6, 6 + self.bone.mode_count])
 

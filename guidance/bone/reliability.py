@@ -71,7 +71,7 @@ def judge(
     sighted = _in_sight(outlines.bone, outlines.pose(state), views)
     name, support = outlines.bone.name, outlines.support
     if len(sighted) < SAMPLES / 10:
-        return Verdict(0.0, True, False, f"the {name} is out of view")
+        return Verdict(0.0, True, False, f"the {name} is outside view {support.argmin() + 1}")
     error_mm = np.sqrt(np.mean(error_sd_mm(outlines, state, covariance, sighted) ** 2))
     # A flexible model can be bent onto another bone's edges, but only with larger coefficients than a real bone needs.
     count = outlines.bone.mode_count
@@ -80,7 +80,9 @@ def judge(
     agreement = 0.7 * support.mean() + 0.3 * support.min() - STRAIN_COST * strain
     needed = AGREEMENT_IF_RIGID if proven or not count else AGREEMENT_IF_FLEXIBLE
     chances = {
-        f"the {name}'s outline does not lie on edges": expit((agreement - needed) / AGREEMENT_WIDTH),
+        f"the {name}'s outline is off the edges in view {support.argmin() + 1}": expit(
+            (agreement - needed) / AGREEMENT_WIDTH
+        ),
         f"these views do not fix the {name}'s place": ndtr(np.log(TOLERANCE_MM / error_mm) / SCATTER),
         f"the {name} fits another way nearly as well": 1 - doubt,
     }

@@ -1,11 +1,19 @@
+import asyncio
+
 import numpy as np
+import pyigtl
 import pytest
 
 from guidance.bone.tracker import BoneTracker
 from guidance.errors import Refusal
+from guidance.formats.meshes import write_mesh
 from guidance.messages import Frame, Reset, Restore
+from guidance.pipeline.bones.choices import BoneChoices
+from guidance.pipeline.bones.live import open_tracker
 from guidance.pipeline.offline import steps
 from guidance.pipeline.session import Session
+from guidance.server.config import configure
+from guidance.server.room import Room
 from guidance.wire.records import to_json
 from tests.bone.support import KNEE, error_mm, images, known, model, rough
 
@@ -48,3 +56,33 @@ def test_a_learnt_shape_survives_a_restart():
 def test_one_view_with_no_start_is_refused():
     with pytest.raises(Refusal, match="--start"):
         Session(tracker=BoneTracker([known()])).handle(Frame(0, 0.0, images(2)[0], KNEE.geometries[0]))
+
+
+def test_serve_publishes_a_transform_for_each_bone(tmp_path):
+    async def scene():
+        config = configure({"source": "zmq://127.0.0.1:0", "publish": "igtl-listen://127.0.0.1:0"})
+        async with Room(config, tracker=open_tracker(choices)) as room:
+            client = pyigtl.OpenIGTLinkClient("127.0.0.1", room.published[0].port)
+            try:
+                for frame in range(40):  # the same moment of each landing, under fresh noise
+                    for view, pixels in enumerate(images(2 + frame * KNEE.period)):
+                        room.submit(Frame(frame, frame / 15, pixels, KNEE.geometries[view], view, 2))
+                    await asyncio.to_thread(client.wait_for_message, "Guidance", 60)
+                    latest = {message.device_name: message for message in client.get_latest_messages()}
+                    if {"femur", "tibia"} <= set(latest):
+                        return latest
+            finally:
+                await asyncio.to_thread(client.stop)
+
+    ras = np.diag([-1, -1, 1, 1])
+    for name, pose in KNEE.poses(2).items():
+        write_mesh(tmp_path / f"{name}.ply", KNEE.meshes[name])
+        np.savetxt(tmp_path / f"{name}.txt", rough(pose))
+    named = {
+        option: [f"{name}={tmp_path / name}.{suffix}" for name in KNEE.meshes]
+        for option, suffix in (("mesh", "ply"), ("start", "txt"))
+    }
+    choices = BoneChoices.parse(named)
+    messages = asyncio.run(scene())
+    for name, pose in KNEE.poses(2).items():
+        assert error_mm(KNEE.meshes[name], pose, KNEE.meshes[name], ras @ messages[name].matrix @ ras) < 0.5

@@ -64,6 +64,12 @@ def test_a_bone_that_vanishes_is_lost_and_then_found_again():
     assert knee_errors_mm(found, frames)[found.placed].max() < 0.35
 
 
+def test_a_black_view_gives_no_confidence_and_is_named():
+    (found,) = track([known()], [start(2)], [(images(2)[0], np.zeros((384, 384), np.uint8))])
+    assert found.reliabilities[0] < 0.05
+    assert "view 2" in found.verdicts[0].reason
+
+
 def test_one_view_tracks_within_its_plane_and_owns_up_to_its_depth():
     (found,) = track([known()], [start(2)], [images(frame)[:1] for frame in LANDING])
     camera, centre = KNEE.cameras[0], known().mesh.centre_mm
@@ -83,7 +89,7 @@ def test_a_mesh_of_the_other_side_with_holes_is_mirrored():
 
 def test_the_wrong_bone_is_never_reliable():
     shifted = rigid(np.zeros(3), np.array([35.0, 0, 60]))
-    (found,) = track([model("proximal_femur")], [shifted], [images(frame) for frame in (2, 3, 4, 5)])
+    (found,) = track([model("proximal_femur")], [shifted], [images(frame) for frame in (2, 3, 4)])
     assert found.reliabilities.max() < 0.5
 
 

@@ -9,6 +9,7 @@ from guidance.formats.meshes import MESH_SUFFIXES, read_mesh
 from guidance.formats.models import StoredModel, write_model
 from guidance.formats.reading import Report, log_note, visible_files
 from guidance.geometry.correspondence import correspond
+from guidance.pipeline.offline import one_thread
 
 POOR_FIT_MM = 1.0
 
@@ -25,13 +26,14 @@ def build_model(
     if out.exists() and any(out.samefile(path) for path in paths):
         raise Refusal(f"{out}: it is one of the meshes; name another file for the model")
     meshes = [read_mesh(path, axes, report) for path in paths]
-    found = correspond(meshes, names=[str(path) for path in paths], progress=lambda: advance(1, 3 * len(paths)))
+    with one_thread():
+        found = correspond(meshes, names=[str(path) for path in paths], progress=lambda: advance(1, 3 * len(paths)))
+        model = train(found.shapes_mm, found.faces)
     for path, mirrored, residual_mm in zip(paths, found.mirrored, found.residual_mm, strict=True):
         if mirrored:
             report(f"{path}: it is of the other side from most, and was mirrored")
         if residual_mm > POOR_FIT_MM:
             report(f"{path}: the template follows it only to {residual_mm:.1f} mm; check its segmentation")
-    model = train(found.shapes_mm, found.faces)
     write_model(out, StoredModel("bone", model, found.faces, facts={"shapes": len(paths)}))
     report(f"{out}: {len(paths)} shapes, {len(model.mean)} vertices, {len(model.modes)} modes")
 
