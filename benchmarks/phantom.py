@@ -1,22 +1,23 @@
-"""Runs the tracker on a simulated scenario, for the benchmarks and tests that need its truth."""
+"""The coronary phantom's cost for a frame, by image size, beside drawing that many normal numbers."""
 
-from collections.abc import Iterator
+from pathlib import Path
 
-from guidance.messages import LoadPatient
+import numpy as np
+
+from benchmarks.common import main, median_ms, table
 from guidance.pipeline.offline import one_thread
-from guidance.pipeline.session import Session
-from guidance.records import Overlay
-from simulators.coronary import Scenario, Truth
-from simulators.coronary.scoring import FrameScore, score_frame
+from simulators.coronary import scenario
 
 
-def scored(scenario: Scenario, session: Session | None = None) -> Iterator[tuple[Overlay, Truth, FrameScore]]:
-    """A given session must already hold the patient."""
-    if session is None:
-        session = Session()
-        session.handle(LoadPatient(scenario.ct))
+def run(shared: Path | None) -> None:
+    rows, rng = [], np.random.default_rng(0)
     with one_thread():
-        for message, truth in scenario.play():
-            for record in session.handle(message):
-                if record["type"] == "overlay" and truth:
-                    yield record, truth, score_frame(record, truth, scenario)
+        for size_px in (256, 512, 1024, 2048):
+            frames = scenario(0, size_px=size_px).frames()
+            frame_ms = median_ms(frames.__next__, 40)
+            rows.append((f"{size_px}²", frame_ms, median_ms(lambda side=size_px: rng.normal(size=(side, side)))))
+    table("Rendering a frame with its truth", ["frame", "ms", "NumPy's noise alone, ms"], rows)
+
+
+if __name__ == "__main__":
+    main(run)
