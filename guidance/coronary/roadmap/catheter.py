@@ -9,7 +9,8 @@ from guidance.arrays import Floats, Ints, Mask
 from guidance.coronary.roadmap.strokes import Strokes
 
 RADIUS_MM = (0.6, 1.7)  # 4 to 8 French
-SHORTEST, SAMPLE, FREE_LENGTH = 10, 25, 45  # nodes
+SHORTEST, SAMPLE = 10, 25  # nodes
+STRAIGHT_LENGTH = ((1.2, 1.5), (45, 80))  # in nodes, by radius: the middle of a right coronary is straight, but wide
 MIN_SALIENCE = 6.5
 MAX_WIGGLE = 0.022  # the median change of curvature, in radians per square millimetre
 EDGE_MM, GRAZING_MM = 7.0, 3.0
@@ -37,7 +38,7 @@ def find_catheters(strokes: Strokes, radius_mm: Floats, familiar: Floats, cleara
             certain[line] = True
             tips += [line[-1]] if dark and ends_inside else []
             continue
-        likely[line] |= _long_and_straight(strokes.tangent[line])
+        likely[line] |= _long_and_straight(strokes.tangent[line], radius_mm[line])
         edge, further = line[0], line[SHORTEST - 1]
         enters = clearance_mm[further] > clearance_mm[edge] + 2
         if (
@@ -70,13 +71,14 @@ def _smooth_lines_from_edge(
         odd = (radius_mm[line] > 1.3 * usual_mm) | (unlike & (familiar[line] < 0.5))
         changed = np.convolve(odd, np.ones(7))[6:] >= 6  # a crossing is over sooner
         changed[:4] = False
-        if changed.any() and not _long_and_straight(strokes.tangent[line]):
+        if changed.any() and not _long_and_straight(strokes.tangent[line], radius_mm[line]):
             line = line[: changed.argmax() + 1]
         heading = np.unwrap(np.arctan2(*strokes.tangent[line].T))
         if len(line) >= SHORTEST and np.median(np.abs(np.diff(heading[::3], 2))) / 9 <= MAX_WIGGLE:
             yield line
 
 
-def _long_and_straight(tangent: Floats) -> bool:
+def _long_and_straight(tangent: Floats, radius_mm: Floats) -> bool:
     """As in the descending aorta."""
-    return len(tangent) >= FREE_LENGTH and bool(np.linalg.norm(tangent.mean(0)) > STRAIGHTNESS)
+    long = len(tangent) >= np.interp(radius_mm.mean(), *STRAIGHT_LENGTH)
+    return bool(long and np.linalg.norm(tangent.mean(0)) > STRAIGHTNESS)

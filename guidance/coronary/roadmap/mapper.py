@@ -20,8 +20,7 @@ from guidance.messages import Frame
 from guidance.records import Anatomy, Estimate
 
 SHORTEST_MM = 50.0
-GAIN = ((0.5, 3.0), (1.07, 1.4))  # by how many seconds longer the present roadmap has been learning
-USUALLY_TRIMMED = 0.06
+GAIN = ((0.5, 3.0), (1.05, 1.4))  # by how many seconds longer the present roadmap has been learning
 FULL, WASHED_OUT = 0.8, 0.5  # of the injection's peak
 FILLING_S, INJECTION_OVER_S = 0.75, 1.0
 ASTRAY_S = 0.8  # for the present roadmap to be found again
@@ -124,7 +123,7 @@ class Mapper:
         to_beat_mm = self._length_to_beat_mm(known, sight.frame)
         found = yield from _grouped(extract_vessels(sight.frame.pixels, pixel_mm, before, known), slices)
         tree = _on_isocentre_plane(found, sight)
-        if tree.length_mm < max(SHORTEST_MM, (1 + USUALLY_TRIMMED) * to_beat_mm):
+        if tree.length_mm < max(SHORTEST_MM, to_beat_mm):
             return
         trial = Trial(Vessels(tree, "angiogram"), self._lessons, sight.frame.time_s, self.registration)
         while not trial.over:

@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial import KDTree
+
+from guidance.coronary.roadmap.trimming import _most_prize
+from guidance.geometry.carm import Geometry
+from guidance.geometry.curves import even_positions, sample
+from guidance.messages import Frame
+from guidance.pipeline.session import Session
+from simulators.coronary import Injection, scenario
+
+
+def follow(case, change=lambda frame: frame):
+    """Each frame's overlay, the anatomy that it names, and the truth."""
+    session, anatomy, frames = Session(), None, []
+    for message, truth in case.play():
+        for record in session.handle(change(message) if isinstance(message, Frame) else message):
+            if record["type"] == "anatomy":
+                anatomy = record
+            else:
+                frames.append((record, anatomy, truth))
+    return frames
+
+
+def drawn_px(overlay):
+    lines = [branch["points_px"] for branch in overlay["views"][0]["branches"]]
+    return np.vstack([sample(line, even_positions(line, 0.5)) for line in lines])
+
+
+def gaps_mm(overlay, truth):
+    true = truth.reachable & truth.in_view[0]
+    return KDTree(drawn_px(overlay)).query(truth.points_px[0, true])[0] * truth.pixel_mm[0, true]
+
+
+@pytest.fixture(scope="module")
+def two_angles():
+    """An injection that fades, another from elsewhere, and then the first angle again with a late injection."""
+    case = scenario(2, "fade", size_px=256, seconds=6.5, side="left")
+    first = case.runs[0]
+    other = first.views[0].model_copy(update={"primary_deg": first.views[0].primary_deg + 40})
+    second = replace(first, start_s=10, seconds=2, views=(other,))
+    third = replace(first, start_s=15, seconds=2.6, injections=(Injection(1.5, 0.6, "left"),))
+    frames = follow(replace(case, runs=(first, second, third)))
+    return [[frame for frame in frames if frame[0]["run"] == run] for run in range(3)]
+
+
+def test_a_roadmap_appears_within_a_second_of_contrast_and_stays_on_the_vessels(two_angles):
+    frames = two_angles[0]
+    assert all(overlay["state"] == "searching" for overlay, _, truth in frames if truth.time_s < 0.5)
+    assert all(overlay["state"] == "tracking" for overlay, _, truth in frames if 1.5 < truth.time_s < 3.2)
+    for overlay, _, truth in frames:
+        if 2.3 < truth.time_s < 3.2:
+            assert (gaps_mm(overlay, truth) < 1).mean() > 0.75
+
+
+def test_overlays_match_their_anatomy_point_for_point(two_angles):
+    for overlay, anatomy, _ in (frame for run in two_angles for frame in run if frame[0]["views"]):
+        assert (overlay["anatomy"], anatomy["source"]) == (anatomy["id"], "angiogram")
+        for index, (line, branch) in enumerate(zip(overlay["views"][0]["branches"], anatomy["branches"], strict=True)):
+            assert line["branch"] == index > branch["parent"]
+            assert len(line["points_px"]) == len(line["error95_mm"]) == len(line["seen"]) == len(branch["points_mm"])
+
+
+def test_it_coasts_closer_than_a_frozen_roadmap(two_angles):
+    frozen = next(overlay for overlay, _, truth in two_angles[0] if truth.time_s > 3)
+    dry = [(overlay, truth) for overlay, _, truth in two_angles[0] if truth.contrast.max() == 0 and truth.time_s > 3]
+    coasting = [(overlay, truth) for overlay, truth in dry if overlay["state"] == "coasting"]
+    assert len(coasting) > 0.7 * len(dry) > 10
+    errors_mm = np.mean(
+        [[np.median(gaps_mm(each, truth)) for each in (now, frozen)] for now, truth in coasting], axis=0
+    )
+    assert errors_mm[0] < min(1.2, 0.6 * errors_mm[1])
+
+
+def test_each_angle_has_its_own_roadmap_which_a_short_puff_does_not_replace(two_angles):
+    first, second, third = two_angles
+    assert not second[0][0]["views"] and second[-1][0]["state"] == "tracking"
+    assert first[-1][1]["id"] == third[0][1]["id"] == third[-1][1]["id"] != second[-1][1]["id"]
+    assert third[-1][0]["state"] == "tracking" and np.median(gaps_mm(third[-1][0], third[-1][2])) < 0.5
+
+
+def test_it_works_with_no_geometry_and_says_what_it_assumed():
+    case = scenario(1, size_px=(300, 400), bits=12, seconds=2.4)
+    overlay, _, truth = follow(case, lambda frame: replace(frame, geometry=Geometry()))[-1]
+    assert "pixel_mm" in overlay["assumed_geometry"] and np.median(gaps_mm(overlay, truth)) < 0.5
+
+
+def test_no_roadmap_is_made_of_wires_and_bones():
+    case = scenario(3, "rough", size_px=256, seconds=3)
+    frames = follow(replace(case, runs=(replace(case.runs[0], injections=(), guide_wire=True),)))
+    assert {overlay["state"] for overlay, _, _ in frames} == {"searching"}
+
+
+def test_trimming_drops_spurs_and_long_false_links_but_not_short_gaps():
+    trunk = [0.4] * 20 + [-0.5] * 3 + [0.4] * 20 + [-0.5] * 12 + [0.4] * 15 + [-0.1] * 4
+    spur, branch = [0.3, 0.3, -0.4, 0.2], [0.3] * 10
+    upstream = [*range(-1, 73), 5, *range(74, 77), 10, *range(78, 87)]
+    kept = _most_prize(np.array(trunk + spur + branch), upstream)
+    assert kept.tolist() == [True] * 43 + [False] * 12 + [True] * 15 + [False] * 8 + [True] * 10
