@@ -51,7 +51,7 @@ def words(value: Any) -> list[str]:
 class DicomFile:
     path: Path
     header: Dataset  # everything before the pixels
-    pixels_at: int  # the offset of the pixel data's element
+    pixels_at: int  # the offset of the pixel data's value
 
     @classmethod
     def open(cls, path: Path) -> "DicomFile":
@@ -62,7 +62,8 @@ class DicomFile:
                 header.file_meta.TransferSyntaxUID = (
                     uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
                 )
-            return cls(path, header, file.tell())
+            # Some files declare one kind of header and use the other.
+            return cls(path, header, file.tell() + (12 if file.read(6)[4:] in (b"OB", b"OW", b"UN") else 8))
 
     @property
     def syntax(self) -> uid.UID:
@@ -103,7 +104,7 @@ class DicomFile:
         header = self.header
         samples = 2 if header.get("PhotometricInterpretation") == "YBR_FULL_422" else header.get("SamplesPerPixel", 1)
         with self.path.open("rb") as file:
-            file.seek(self.pixels_at + (4 if self.syntax.is_implicit_VR else 8))
+            file.seek(self.pixels_at - 4)
             declared = int.from_bytes(file.read(4), "little" if self.syntax.is_little_endian else "big")
             size = min(declared, self.path.stat().st_size - file.tell())
         return max(8 * size // (header.Rows * header.Columns * samples * header.BitsAllocated), 0)
@@ -117,7 +118,7 @@ class DicomFile:
     def _frame_spans(self, file: BinaryIO) -> Iterator[list[tuple[int, int]]]:
         """The offset and length of the fragments of each whole frame. Offset tables are often empty or wrong."""
         size = self.path.stat().st_size
-        file.seek(self.pixels_at + 12)
+        file.seek(self.pixels_at)
         if file.read(4) != ITEM:
             return
         at = file.tell() + 4 + int.from_bytes(file.read(4), "little")

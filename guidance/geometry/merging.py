@@ -7,7 +7,6 @@ branches that start on their parent; or single edges. They may run either way.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -16,8 +15,8 @@ from scipy.spatial import KDTree
 
 from guidance.arrays import Floats, Ints
 from guidance.errors import Refusal
-from guidance.geometry.curves import arc_length, sample
-from guidance.geometry.nodes import POINT_VALUES, Nodes
+from guidance.geometry.curves import arc_length
+from guidance.geometry.nodes import Nodes, line_at, line_part
 from guidance.geometry.tree import Branch, Tree
 
 MAX_VESSELS = 500
@@ -40,21 +39,6 @@ def merge_lines(lines: Sequence[Branch]) -> Tree:
     roots = _roots(nodes, edges)
     edges, roots = _attached(nodes, edges, roots)
     return replace(nodes, parent=parents_from(len(nodes.points_mm), edges, roots)).tree()
-
-
-def line_part(line: Branch, index: Ints | slice) -> Branch:
-    """Some of a line's points, with their values."""
-    values = {key: getattr(line, key)[index] for key in POINT_VALUES if getattr(line, key) is not None}
-    return replace(line, points_mm=line.points_mm[index], **values)
-
-
-def line_at(line: Branch, positions: Floats) -> Branch:
-    """A line and its values, interpolated at fractional indices."""
-    stated = {key: getattr(line, key) for key in ("points_mm", *POINT_VALUES) if getattr(line, key) is not None}
-    values: dict[str, Any] = {key: sample(value * 1.0, positions) for key, value in stated.items()}
-    if "inferred" in values:
-        values["inferred"] = values["inferred"] > 0.5
-    return replace(line, **values)
 
 
 def _subdivided(line: Branch) -> Branch:

@@ -1,11 +1,13 @@
 """A tree as points that each name the point upstream of them, and its division into branches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from guidance.arrays import Floats, Ints, Mask
+from guidance.geometry.curves import sample
 from guidance.geometry.tree import Branch, Tree
 
 POINT_VALUES = ("radius_mm", "inferred", "calcium")
@@ -90,10 +92,25 @@ class Nodes:
         return Tree(tuple(branches))
 
 
-def joined_values(branches: "tuple[Branch, ...] | list[Branch]", key: str) -> Floats | None:
+def joined_values(branches: tuple[Branch, ...], key: str) -> Floats | None:
     """One of `POINT_VALUES` for every point. A radius is kept only if all have one; the others default to zero."""
     values = [getattr(branch, key) for branch in branches]
     if (any if key == "radius_mm" else all)(value is None for value in values):
         return None
     filled = [np.zeros(len(b.points_mm)) if v is None else v for b, v in zip(branches, values, strict=True)]
     return np.concatenate(filled).astype(float)
+
+
+def line_part(line: Branch, index: Ints | slice) -> Branch:
+    """Some of a line's points, with their values."""
+    values = {key: getattr(line, key)[index] for key in POINT_VALUES if getattr(line, key) is not None}
+    return replace(line, points_mm=line.points_mm[index], **values)
+
+
+def line_at(line: Branch, positions: Floats) -> Branch:
+    """A line and its values, interpolated at fractional indices."""
+    stated = {key: getattr(line, key) for key in ("points_mm", *POINT_VALUES) if getattr(line, key) is not None}
+    values: dict[str, Any] = {key: sample(value * 1.0, positions) for key, value in stated.items()}
+    if "inferred" in values:
+        values["inferred"] = values["inferred"] > 0.5
+    return replace(line, **values)

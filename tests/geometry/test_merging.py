@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from guidance.coronary.naming import looks_turned_round, named, sides
-from guidance.geometry.merging import line_part, merge_lines
-from guidance.geometry.nodes import Nodes
+from guidance.geometry.merging import merge_lines
+from guidance.geometry.nodes import Nodes, line_part
 from guidance.geometry.tree import Branch, Tree
 from simulators.coronary import scenario
 from tests.formats.making import coronaries, distance_mm, vessel, whole_paths

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from guidance.arrays import Floats
+from guidance.coronary.preparation.openings import angle_deg
 from guidance.coronary.preparation.paths import PathFinder
 from guidance.coronary.preparation.sections import (
     STEP_MM,
@@ -28,6 +29,8 @@ MAX_SPAN_MM = 250.0
 MIN_CONTRAST_HU = 100.0
 OPEN_SHARE = 0.4  # of the lumen's contrast: a vessel that is dimmer than this is occluded
 CALCIUM_SHARE = 1.4  # and what is brighter than this is calcium
+CLICK_MM = 1.5  # how far from the centreline a click may be
+KINK_DEG = 55.0  # in 2 mm
 REACH_MM = np.arange(0, 4.6, 0.25)
 
 
@@ -55,10 +58,15 @@ def tree_from_ct(ct: Volume, clicks: Sequence[Branch], report: Callable[[str], N
         path = finder.through(vessel.points_mm)
         if arc_length(path)[-1] < 3:
             raise Refusal(f"the points of vessel {vessel.name or number} are all at one place")
-        line = _centred(Branch(vessel.name, path), ct)
+        line = _centred(Branch(vessel.name, path), ct, vessel.points_mm)
         assert line.inferred is not None
         if line.inferred.mean() > 0.5:
             report(f"most of vessel {vessel.name or number} shows no contrast; check it, and click more points on it")
+        if (along_mm := _kink_mm(line)) is not None:
+            report(
+                f"vessel {vessel.name or number} turns sharply {along_mm:.0f} mm along it, where it may have crossed "
+                "into a neighbour; check it, and click more points there"
+            )
         lines.append(line)
     return replace(merge_lines(lines), patient_hash=ct.patient_hash)
 
@@ -98,7 +106,7 @@ def _levels_along(profiles: Floats) -> _Levels:
     return _Levels(background, float(np.percentile(lumen, 70)) if len(lumen) else background + 1, noise)
 
 
-def _centred(line: Branch, ct: Volume) -> Branch:
+def _centred(line: Branch, ct: Volume, clicks_mm: Floats) -> Branch:
     """Onto the middle of the lumen. Through an occlusion it follows the plaque, where that stands out from the fat."""
     line = line.resampled(STEP_MM)
     count = len(line.points_mm)
@@ -126,6 +134,12 @@ def _centred(line: Branch, ct: Volume) -> Branch:
         unseen = _long_stretches(blocked & ~visible)
         weight = np.where(ndimage.binary_dilation(unseen, iterations=2), 0, np.maximum(weight, 0.02))
         weight[[0, -1]] = np.maximum(weight[[0, -1]], 0.2)
+        for click in clicks_mm[1:-1]:  # a click outranks a bright neighbour that has drawn the line away from it
+            gaps_mm = np.linalg.norm(centres - click, axis=1)
+            at = int(gaps_mm.argmin())
+            if gaps_mm[at] > max(CLICK_MM, radius_mm[at] * ~blocked[at]):
+                weight[max(at - 5, 1) : min(at + 6, len(weight) - 1)] = 0
+                centres[at], weight[at] = click, 5
         line = Branch(
             line.name,
             smooth_line(centres, weight, unseen),
@@ -134,6 +148,18 @@ def _centred(line: Branch, ct: Volume) -> Branch:
             calcium=hits.mean(axis=1),
         )
     return line
+
+
+def _kink_mm(line: Branch) -> float | None:
+    """Where it first turns faster than an artery of its width can."""
+    reach = round(2.0 / STEP_MM)
+    chords = line.points_mm[reach:] - line.points_mm[:-reach]
+    assert line.radius_mm is not None
+    sharp = (
+        angle_deg(chords[reach:], chords[:-reach] / np.linalg.norm(chords[:-reach], axis=1, keepdims=True)) > KINK_DEG
+    )
+    found = np.flatnonzero(sharp & (line.radius_mm[reach:-reach] > 1.0))
+    return float(found[0] + reach) * STEP_MM if len(found) else None
 
 
 def _long_stretches(marked: np.ndarray) -> np.ndarray:

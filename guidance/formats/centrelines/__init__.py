@@ -13,7 +13,6 @@ from guidance.formats.centrelines.table import read_table
 from guidance.formats.centrelines.vmtk import read_vmtk, write_vmtk
 from guidance.formats.output import atomic_path
 from guidance.formats.reading import Report, log_note, refusing, visible_files
-from guidance.geometry.merging import merge_lines
 from guidance.geometry.tree import Branch, Tree
 
 READERS: dict[str, Callable[[Path], Lines]] = {
@@ -51,8 +50,11 @@ def read_centrelines(
             lines = [splined(line) for line in lines]
         if len(lines) > MAX_LINES:
             raise Refusal(f"it has {len(lines):,} lines; the limit is {MAX_LINES:,}")
-        whole = len(files) == 1 and files[0].is_tree
-        tree = Tree(tuple(lines)) if whole else merge_lines(without_jumps(lines, notes.append))
+        tree = Tree(tuple(lines))
+        if len(files) > 1 or not files[0].is_tree:
+            from guidance.geometry.merging import merge_lines  # SciPy takes longer to import than a file to read
+
+            tree = merge_lines(without_jumps(lines, notes.append))
         if not tree.branches:
             raise Refusal("its lines have no length")
     if looks_turned_round(tree):

@@ -10,7 +10,7 @@ from guidance.formats.centrelines.lines import MAX_POINTS, Lines
 from guidance.formats.centrelines.markups import MM_IN
 from guidance.formats.reading import Report
 from guidance.geometry.curves import arc_length
-from guidance.geometry.merging import line_at, line_part
+from guidance.geometry.nodes import line_at, line_part
 from guidance.geometry.tree import Branch
 
 SMALL_MM, LARGE_MM = 30.0, 500.0

@@ -54,8 +54,10 @@ def open_tiff(path: Path) -> Run:
         # A stack that is cut short loses the list of its later pages.
         declared = imagej.get("images") or int(np.prod(shaped)) // (rows * columns * first.samplesperpixel)
         last = tiff.pages[-1]
-        if declared > count or last.dataoffsets[-1] + last.databytecounts[-1] > path.stat().st_size:
-            raise Refusal(f"it declares {max(declared, count)} frames but does not hold them all; it may be cut short")
+        tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+        ended = tiff.filehandle.read(tiff.tiff.offsetsize) == bytes(tiff.tiff.offsetsize)
+        if declared > count or not ended or last.dataoffsets[-1] + last.databytecounts[-1] > path.stat().st_size:
+            raise Refusal(f"it ends at frame {count}, before its last; it may be cut short")
     step_s: float = imagej.get("finterval") or (1 / imagej["fps"] if imagej.get("fps") else 0)
 
     def decode() -> Iterator[Pixels]:
