@@ -1,8 +1,10 @@
 """From sending a frame to receiving its overlay, over each protocol, beside scikit-image's frangi on that frame."""
 
 import contextlib
+import itertools
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,15 +62,9 @@ def run(shared: Path | None) -> None:
         every_case = cases(Path(folder), shared)
         for protocol, (source, publish) in protocols.items():
             alone = _transport_alone(every_case, source, publish)
-            for case in every_case:
-                # A new process for each, so that its very first frame and its lock-on are counted.
-                with serving("--patient", case.patient, "--source", source, "--publish", publish) as room:
-                    with display_of(room.published[0]) as display:
-                        before_s = cpu_s(room.process.pid)
-                        times_ms, states = time_run(case.frames, room.sources[0], display, PAUSE_S)
-                        cpu_ms = 1000 * (cpu_s(room.process.pid) - before_s) / len(times_ms)
-                    if protocol == "ZeroMQ":
-                        memory.append((case.name, resident_mb(room.process.pid, "VmHWM")))
+            for case, times_ms, states, cpu_ms, peak_mb in _timed(every_case, source, publish):
+                if protocol == "ZeroMQ":
+                    memory.append((case.name, peak_mb))
                 tracking = np.array(states) == "tracking"
                 median_ms, p99_ms = float(np.median(times_ms)), float(np.percentile(times_ms, 99))
                 tracking_ms = float(np.median(np.array(times_ms)[tracking])) if tracking.any() else "never"
@@ -78,7 +74,23 @@ def run(shared: Path | None) -> None:
     header = ["protocol", "frames", "tracking", "median", "median, tracking", "99th percentile", "CPU"]
     header += ["median, no tracker", "frangi", "median / frangi", "99th / frangi"]
     table("Frame sent to overlay received, ms", header, rows)
-    table("A room's peak memory", ["frames", "MB"], memory)
+    table("A room's peak memory so far", ["frames", "MB"], memory)
+
+
+def _timed(
+    every_case: list[Case], source: str, publish: str
+) -> Iterator[tuple[Case, list[float], list[str], float, float]]:
+    """A new process for each patient, whose very first frame and lock-on are counted in its first case."""
+    for patient, own in itertools.groupby(every_case, lambda case: case.patient):
+        with (
+            serving("--patient", patient, "--source", source, "--publish", publish) as room,
+            display_of(room.published[0]) as display,
+        ):
+            for case in own:
+                before_s = cpu_s(room.process.pid)
+                times_ms, states = time_run(case.frames, room.sources[0], display, PAUSE_S)
+                cpu_ms = 1000 * (cpu_s(room.process.pid) - before_s) / len(times_ms)
+                yield case, times_ms, states, cpu_ms, resident_mb(room.process.pid, "VmHWM")
 
 
 def _transport_alone(every_case: list[Case], source: str, publish: str) -> dict[str, float]:

@@ -10,21 +10,22 @@ from pathlib import Path
 
 from benchmarks.common import table
 from benchmarks.service.peers import ZeroMqDisplay, display_of, time_run
-from benchmarks.service.processes import HTTP, IGTL, ZMQ, cpu_s, descriptors, resident_mb, serving
+from benchmarks.service.processes import HTTP, IGTL, ZMQ, cpu_s, descriptors, resident_mb, serving, standing_in
 from guidance.formats.centrelines import write_centrelines
 from simulators.coronary import scenario
 
 FIFTHS = 5
 
 
-def run(shared: Path | None, frames: int = 5000) -> None:
+def run(shared: Path | None, frames: int = 3000, stand_in: bool = False) -> None:
     made = scenario(31, seconds=100 / 15)
     one_run = list(made.frames())
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         write_centrelines(made.ct, patient := Path(folder, "ct.vtp"))
-        addresses = ["--source", ZMQ, "--source", IGTL, "--publish", ZMQ, "--publish", IGTL, "--publish", HTTP]
-        with serving("--patient", patient, "--state", folder, *addresses) as room:
+        config = {"source": [ZMQ, IGTL], "publish": [ZMQ, IGTL, HTTP], "state": [folder], "patient": [patient]}
+        options = [f"--{key}={value}" for key, values in config.items() for value in values]
+        with standing_in(config | {"state": folder, "patient": None}) if stand_in else serving(*options) as room:
             pid, sent, sources = room.process.pid, 0, itertools.cycle(room.sources)
             for fifth in range(1, FIFTHS + 1):
                 before_s, times_ms, states = cpu_s(pid), [], []
@@ -45,5 +46,6 @@ def run(shared: Path | None, frames: int = 5000) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("shared", nargs="?", type=Path)
-    parser.add_argument("--frames", type=int, default=5000)
+    parser.add_argument("--frames", type=int, default=3000)
+    parser.add_argument("--stand-in", action="store_true", help="measure the service alone, without the tracker")
     run(**vars(parser.parse_args()))

@@ -8,6 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from guidance.arrays import Pixels
 from guidance.errors import Refusal
 
+FAINTEST_TEXT = 40  # grey levels
+STROKE_PX = 4  # the least by which one digit differs from another
+
 Start = Annotated[int, Field(ge=0)]
 Extent = Annotated[int, Field(gt=0)]
 Box = tuple[Start, Start, Extent, Extent]  # left, top, width and height in the captured picture
@@ -19,13 +22,14 @@ class Grabber(BaseModel):
     size_px: tuple[Extent, Extent]  # width and height of the picture that the boxes were measured on
     crop: Box | None = None
     masks: tuple[Box, ...] = ()
+    angles: Box | None = None  # where the monitor prints the C-arm's angles
     flip_columns: bool = False
     flip_rows: bool = False
     invert: bool = False  # for a monitor that shows vessels bright
 
     @model_validator(mode="after")
     def _boxes_fit(self) -> Self:
-        for left, top, width, height in filter(None, (self.crop, *self.masks)):
+        for left, top, width, height in filter(None, (self.crop, self.angles, *self.masks)):
             if left + width > self.size_px[0] or top + height > self.size_px[1]:
                 raise ValueError(f"the box {[left, top, width, height]} is not inside size_px {list(self.size_px)}")
         return self
@@ -46,6 +50,23 @@ class Grabber(BaseModel):
         if self.invert:
             pixels = ~pixels
         return np.ascontiguousarray(pixels[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1])
+
+
+class PrintedAngles:
+    """Watches the angles that the monitor prints. It reads no digits: it only sees that they have changed."""
+
+    def __init__(self, box: Box) -> None:
+        left, top, width, height = box
+        self._place = np.s_[top : top + height, left : left + width]
+        self._vouched: Pixels | None = None
+
+    def have_changed(self, captured: Pixels, stated: bool) -> bool:
+        """Since the last picture with which the geometry was `stated`."""
+        text = captured[self._place].astype(np.int32)
+        if stated or self._vouched is None:
+            self._vouched = text
+        contrast = max(np.ptp(text), np.ptp(self._vouched), FAINTEST_TEXT)
+        return np.count_nonzero(np.abs(text - self._vouched) > contrast / 2) >= STROKE_PX
 
 
 def _fill(pixels: Pixels, top: int, bottom: int, left: int, right: int) -> None:

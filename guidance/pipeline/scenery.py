@@ -13,9 +13,9 @@ SIDE_PX = 64
 MARGIN_PX = 8  # leaves out the collimator, and is also how far a pan may carry the picture in one step
 KEPT, KEPT_EVERY_S = 120, 0.25
 ESTABLISHED = 5  # images; one alone may be a logo, or the last patient's held image
-# Correlations. Different real views reach 0.4 as a rule. The C-arm can hardly turn between two frames of a run, while
-# the table can move fast, so it takes more to be believed there than after a pause.
-SAME_IN_A_RUN, SAME_AFTER_A_PAUSE = 0.42, 0.55
+# The least correlation that counts as the same view. Between runs the C-arm has had time to turn. Within one it has
+# not, while contrast and the table change the picture fast, so there only a plain cut is believed.
+SAME_IN_A_RUN, SAME_AFTER_A_PAUSE = 0.42, 0.7
 
 
 class Scenery:

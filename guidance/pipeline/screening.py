@@ -12,7 +12,6 @@ from guidance.pipeline.scenery import Scenery
 from guidance.pipeline.tracker import Tracker
 from guidance.records import Estimate, nothing_to_draw
 
-PAUSE_S = 0.3
 RUN_GAP_S = 1.0
 VIEW_CHANGED = "the view has changed and no new geometry has come"
 
@@ -64,7 +63,7 @@ class Screening:
     def _estimate(self, tracker: Tracker, views: Sequence[Frame], live: Sequence[Frame]) -> Estimate:
         gap_s = np.inf if self._tracked_s is None else views[0].time_s - self._tracked_s
         changed = [
-            self._scenery[view.view].has_changed(view, view.view in self._stated, gap_s > PAUSE_S) for view in live
+            self._scenery[view.view].has_changed(view, view.view in self._stated, gap_s > RUN_GAP_S) for view in live
         ]
         self._stated -= {view.view for view in live}
         if any(changed):

@@ -21,7 +21,7 @@ def source_at(url: Url, config: RoomConfig, host: Host) -> Endpoint:
 
 
 def publisher_at(url: Url, config: RoomConfig, host: Host) -> Endpoint:
-    # MQTT and HTTP are imported only by a room that uses them, which is ready a third of a second sooner otherwise.
+    # MQTT and HTTP are imported only by a room that uses them, so that the others are ready sooner.
     match url.scheme:
         case "zmq":
             return ZeroMqPublisher(url, host, config.zmq)

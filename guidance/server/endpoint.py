@@ -28,8 +28,6 @@ class Host(Protocol):
     def ailment(self) -> str | None:
         """Why the room cannot do its work, if it cannot."""
 
-    def metrics(self) -> bytes: ...
-
 
 class Endpoint:
     """No method but `open` and `close` may wait for a peer."""

@@ -18,6 +18,7 @@ from guidance.messages import Frame
 from guidance.server import limits
 from guidance.server.config import HttpAccess
 from guidance.server.endpoint import Endpoint, Host
+from guidance.server.metrics import Metrics
 from guidance.wire.commands import MAX_PATIENT_BYTES, parse_command
 from guidance.wire.records import Encoded
 from guidance.wire.urls import Url, is_loopback
@@ -31,6 +32,7 @@ class HttpPort(Endpoint):
     def __init__(self, url: Url, host: Host, access: HttpAccess) -> None:
         super().__init__(url, host)
         self.feed = Feed()
+        self._measures = Metrics(host.status)
         self._hosts = {name.lower() for name in access.hosts}
         self._token = read_text(access.token_file).strip() if access.token_file else None
         if self._token is not None and len(self._token) < MIN_TOKEN_CHARACTERS:
@@ -66,6 +68,8 @@ class HttpPort(Endpoint):
         # The label may be the patient's name, so it goes to the page and nowhere else.
         record = {**news.record, "label": self._host.label} if news.type == "status" else news.record
         self.feed.publish(record, views, latency_s)
+        if news.type == "overlay":
+            self._measures.latency_s.observe(latency_s)
         if news.type == "status" and self._runner.server:
             for surplus in self._runner.server.connections[MAX_SOCKETS:]:
                 surplus.force_close()
@@ -120,7 +124,7 @@ class HttpPort(Endpoint):
         return _failure(503, ailment) if ailment else web.json_response({"ok": True})
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        return web.Response(body=self._host.metrics(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        return web.Response(body=self._measures.text(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _status(self, request: web.Request) -> web.Response:
         return web.json_response(self._host.status())

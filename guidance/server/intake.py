@@ -9,7 +9,7 @@ import numpy as np
 from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 from guidance.messages import Frame, NewRun
-from guidance.pipeline.grabber import Grabber
+from guidance.pipeline.grabber import Grabber, PrintedAngles
 from guidance.pipeline.session import RUN_GAP_S, check_frame
 from guidance.server.inbox import Inbox, Instant
 from guidance.wire.pixels import Levels
@@ -42,19 +42,24 @@ class Intake:
         self.frames = 0
         self.unpaired = 0
         self._inbox, self._geometries, self._grabber = inbox, geometries, grabber
+        self._printed = PrintedAngles(grabber.angles) if grabber and grabber.angles else None
         self._overrides: dict[int, _Override] = {}
         self._senders: dict[int, Sender] = {}  # by view
         self._partial: dict[int, dict[int, Frame]] = {}  # by index, then view
 
     def take(self, frame: Frame, sender: Sender) -> None:
         arrived_s = time.monotonic()
-        pixels = self._grabber.cut(frame.pixels) if self._grabber else frame.pixels
+        captured = frame.pixels
+        pixels = self._grabber.cut(captured) if self._grabber else captured
         # Compiled code is specialised on an array's layout and flags, and must not be compiled again in mid-run.
         frame = replace(frame, pixels=np.require(pixels, requirements=("C", "A", "W")))
         check_frame(frame)
         self._admit(frame, sender, arrived_s)
+        frame = self._with_geometry(frame)
+        if self._printed and self._printed.have_changed(captured, stated=not frame.geometry_carried):
+            raise Refusal("the angles on the monitor have changed and no new geometry has come")
         self.frames += 1
-        if views := self._paired(self._with_geometry(frame)):
+        if views := self._paired(frame):
             self._inbox.put(Instant(views, arrived_s))
 
     def set_geometry(self, geometry: Geometry, view: int) -> None:

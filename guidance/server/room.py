@@ -12,6 +12,7 @@ from typing import Any, Self
 from guidance.errors import Refusal
 from guidance.messages import Command, Frame, Message, NewRun, SetGeometry, Signal
 from guidance.pipeline.session import Session
+from guidance.pipeline.threads import one_thread
 from guidance.pipeline.tracker import Tracker
 from guidance.pipeline.warmup import warm_up
 from guidance.server import limits
@@ -23,7 +24,6 @@ from guidance.server.config import RoomConfig
 from guidance.server.endpoint import Endpoint
 from guidance.server.inbox import Inbox
 from guidance.server.intake import Intake, Sender
-from guidance.server.metrics import Metrics
 from guidance.server.solver import Solver
 from guidance.wire.commands import GeometryChoice, Request
 from guidance.wire.records import Encoded, Status
@@ -61,12 +61,12 @@ class Room:
         self._inbox = Inbox()
         self._intake = Intake(self._inbox, [geometries[view] for view in sorted(geometries)], config.grabber)
         self._checkpoint = Checkpoint(config.state, config.room, self._opening) if config.state else None
-        self._metrics = Metrics(self.status)
         self._local = Sender("this process")
         self._command_rate = limits.Rate(limits.COMMANDS_PER_S)
         self._report_rate = limits.Rate(limits.LOGGED_REFUSALS_PER_S)
         self._refused = self._commands = 0
         self._online = True
+        self._warm = tracker is not None
 
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
@@ -93,6 +93,13 @@ class Room:
         await self._close()
         if self._checkpoint and error_type is None:
             self._checkpoint.remove()
+
+    def warm_up(self) -> None:
+        """Blocks while the coronary tracker's code is loaded or compiled. Entering does it if no one has."""
+        if not self._warm:
+            with one_thread():
+                warm_up()
+        self._warm = True
 
     def submit(self, message: Message) -> None:
         """A message from within the process, treated as if it had come from a C-arm."""
@@ -157,9 +164,6 @@ class Room:
     def ailment(self) -> str | None:
         return f"the solver has been stuck for over {STUCK_S:.0f} s" if self._solver.busy_s > STUCK_S else None
 
-    def metrics(self) -> bytes:
-        return self._metrics.text()
-
     # What the solver calls, on its own thread; see `Listener`.
 
     def solved(self, records: list[Encoded], views: tuple[Frame, ...], arrived_s: float) -> None:
@@ -178,7 +182,6 @@ class Room:
                 self._broadcast.anatomy(news)
             else:
                 self._broadcast.overlay(news, views, arrived_s)
-                self._metrics.latency_s.observe(time.monotonic() - arrived_s)
 
     def _announce(self) -> None:
         news = Encoded(self.status())
@@ -214,8 +217,7 @@ class Room:
         return asyncio.ensure_future(outcome())
 
     async def _open(self) -> None:
-        if self._tracker is None:
-            await asyncio.wrap_future(self._solver.call(warm_up))
+        await asyncio.wrap_future(self._solver.call(self.warm_up))
         # The case opens ahead of the first frame, but only once every port is ours: a failed start leaves no file.
         bound: Future[bool] = Future()
         opened = self._solver.call(lambda: bound.result() and self._open_case())

@@ -14,6 +14,8 @@ from guidance.server.config import RoomConfig
 from guidance.server.room import Room
 from guidance.server.signals import until_signalled
 
+AFTER_COMPILING = "GUIDANCE_HAS_COMPILED"
+
 log = logging.getLogger(__name__)
 
 
@@ -25,12 +27,12 @@ class _CompilationNotice(event.Listener):
     """Numba announces only a real compilation, never a load from its cache."""
 
     def __init__(self) -> None:
-        self._given = False
+        self.given = False
 
     def on_start(self, _: event.Event) -> None:
-        if not self._given:
+        if not self.given:
             log.warning("compiling for this machine, which takes up to a minute and happens only on the first run")
-        self._given = True
+        self.given = True
 
     def on_end(self, _: event.Event) -> None:
         pass
@@ -41,15 +43,21 @@ async def serve(
 ) -> None:
     if supervised:  # nothing is ever written to this pipe: it becomes readable when the supervisor dies
         asyncio.get_running_loop().add_reader(sys.stdin, _orphaned)
-    with event.install_listener("numba:compile", _CompilationNotice()):
+    gc.freeze()  # the collector need not walk what has been imported, over and over
+    with event.install_listener("numba:compile", notice := _CompilationNotice()):
         if config.bones:
             from guidance.pipeline.bones.live import open_tracker
 
             tracker = open_tracker(config.bones, log.info)
-        async with Room(config, tracker=tracker, restarted=restarted) as room:
+        room = Room(config, tracker=tracker, restarted=restarted)  # refuses a bad file before any wait
+        room.warm_up()
+        if notice.given and AFTER_COMPILING not in os.environ:
+            # The compiler never gives back its 200 MB. A new process loads the result from the cache.
+            os.execve(sys.executable, sys.orig_argv, os.environ | {AFTER_COMPILING: "1"})
+        async with room:
             signalled = asyncio.create_task(until_signalled())
             await asyncio.sleep(0)  # so that it listens before anyone hears that the room is ready
-            gc.freeze()  # or a full collection would pause a frame for tens of milliseconds, to walk what was imported
+            gc.freeze()  # or a full collection would pause a frame for tens of milliseconds
             sources, published = (" ".join(map(str, urls)) for urls in (room.sources, room.published))
             print(f"ready: frames from {sources}; records to {published}", flush=True)
             while not signalled.done():

@@ -3,6 +3,7 @@ import ssl
 from dataclasses import replace
 
 import aiohttp
+import cv2
 import msgpack
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.service.processes import HTTP, IGTL, ZMQ
 from benchmarks.service.standin import GEOMETRY, noise_frames
+from guidance.errors import Refusal
 from guidance.formats.centrelines import write_centrelines
 from guidance.formats.recording import Recording
 from guidance.messages import ChooseTree, LoadPatient, Reset, StartAt
@@ -84,6 +86,25 @@ async def test_a_set_geometry_holds_until_the_stream_says_otherwise(web):
             room.submit(frame)
             await eventually(lambda count=frame.index + 1: len(spy.tracked) == count)
     assert [views[0].geometry.primary_deg for views in spy.tracked] == [12, 12, 45]
+
+
+async def test_a_change_in_the_printed_angles_withdraws_the_overlay_until_geometry_is_set(web):
+    def captured(index, text):
+        frame = list(noise_frames(index + 1, (100, 200)))[index]
+        frame.pixels[:20] = index  # the capture's own noise
+        cv2.putText(frame.pixels, text, (2, 14), cv2.FONT_HERSHEY_PLAIN, 1, 230)
+        return replace(frame, geometry_carried=True)
+
+    grabber = {"size_px": [200, 100], "crop": [0, 20, 200, 80], "angles": [0, 0, 200, 20]}
+    async with room_with(spy := Spy(), publish=HTTP, grabber=grabber) as room:
+        room.submit(captured(0, "RAO 30"))
+        room.submit(captured(1, "RAO 30"))
+        with pytest.raises(Refusal, match="angles on the monitor have changed"):
+            room.submit(captured(2, "RAO 38"))
+        await command(web, room, "set_geometry", geometry={"primary_deg": -38})
+        room.submit(captured(3, "RAO 38"))
+        room.submit(captured(4, "RAO 38"))
+    assert (spy.tracked[-1][0].index, spy.tracked[-1][0].geometry.primary_deg) == (4, -38)
 
 
 async def test_a_new_patient_leaves_nothing_of_the_last_and_no_name_leaks(web, tmp_path, caplog):

@@ -174,4 +174,5 @@ def _unpack(layout: struct.Struct, content: Bytes) -> tuple[int, ...]:
 def _floats(content: Bytes, offset: int, count: int) -> Floats:
     if offset + 4 * count > len(content):
         raise Refusal("its values run past its end")
-    return np.frombuffer(content, ">f4", count, offset).astype(np.float32)
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return np.frombuffer(content, ">f4", count, offset).astype(float)

@@ -172,8 +172,7 @@ def _parse_field(name: str, text: str) -> dict[str, Any]:
 
 
 def _patient(model: contents.Lines) -> PatientLines:
-    radius = next((values.astype(float) for name, values in model.scalars.items() if "radius" in name.lower()), None)
-    points = model.points_mm.astype(float)
+    radius = next((values for name, values in model.scalars.items() if "radius" in name.lower()), None)
     return PatientLines(
-        [Branch("", points[line], radius_mm=None if radius is None else radius[line]) for line in model.lines]
+        [Branch("", model.points_mm[line], radius_mm=None if radius is None else radius[line]) for line in model.lines]
     )
