@@ -35,7 +35,7 @@ def with_known(
     known = known.only(np.bincount(known.stroke)[known.stroke] >= FEWEST_NODES)
     known = known._replace(stroke=known.stroke + strokes.stroke[-1])
     return (
-        Strokes(*map(np.concatenate, zip(strokes, known, strict=True))),
+        Strokes._make(map(np.concatenate, zip(strokes, known, strict=True))),
         np.r_[radius_mm, known.scale_mm],
         np.r_[np.where(vouched, np.maximum(prize, KNOWN_PRIZE), prize), np.full(len(known.stroke), KNOWN_PRIZE)],
     )

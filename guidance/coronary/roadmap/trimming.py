@@ -97,7 +97,8 @@ class Trimmer:
         vessels, whole = self._vessels, self._vessels.anatomy
         self._kept, self.length_mm = kept, float(kept.mean()) * vessels.tree.length_mm
         self._pieces: list[Piece] = []
-        piece_of, branches = np.full(len(kept) + 1, -1), []
+        piece_of = np.full(len(kept) + 1, -1)
+        branches: list[AnatomyBranch] = []
         for index, span in enumerate(vessels.spans):
             for first, end in np.flatnonzero(np.diff(np.r_[False, kept[span], False])).reshape(-1, 2).tolist():
                 if end - first > 1:
