@@ -12,6 +12,7 @@ from guidance.coronary.shape import Expectation, Pull, Shape
 TOLERANCES_MM = (0.9, 0.7)  # for a crest, in each round
 SURPRISE = 30.0  # the chi-square by which the heavy-tailed prior must win
 STIFFNESS = 0.02  # per node: about one in 25 is an independent draw from the prior
+GAIN = 2.5  # of a node on a clear vessel, against the cost of bending
 MOST_REACH = 12
 
 
@@ -23,9 +24,6 @@ def align(shape: Shape, evidence: Evidence, weight: Floats, variance_mm2: Floats
     weight = GAIN * weight * shape.clear * ~shape.part.inferred
     shifts, score = elastic_shifts(evidence.lines, cells, direction, weight, stiffness, shape.part.parent, reach)
     return shifts * evidence.cell_mm, score
-
-
-GAIN = 2.0
 
 
 def capture(

@@ -8,10 +8,10 @@ END_SYSTOLE = 0.4  # phase is warped so that systole always ends here
 APEX_DIRECTION = np.array([0.62, -0.57, -0.54])  # left, forward and down, in LPS
 HEART_RADIUS_MM = 48.0
 HEART_LENGTH_MM = 95.0
-# About two thirds of the healthy figures, since these hearts are diseased: epicardial shortening of 17.6% and 15.3%
+# Less than the healthy figures, since these hearts are diseased: epicardial shortening of 17.6% and 15.3%
 # (Nagata 2017, doi:10.1371/journal.pone.0180584) and a twist of 7.7° (Takeuchi 2006, J Am Soc Echocardiogr 19:1077).
-LONG_AXIS_SHORTENING = 0.11
-CIRCUMFERENTIAL_SHORTENING = 0.09
+LONG_AXIS_SHORTENING = 0.13
+CIRCUMFERENTIAL_SHORTENING = 0.07
 TWIST_RAD = np.radians(6.0)
 
 

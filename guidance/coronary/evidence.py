@@ -16,6 +16,8 @@ from guidance.imaging.ridges import Level, Ridges, find_ridges
 
 DIRECTIONS = 8
 CLEAR_SALIENCE = 7.0  # noise rarely reaches this
+TOOL_SALIENCE = 11.0
+HOLD, NEAR = 0.55, 0.25  # of a tool's height: where it has been, and a cell further
 CLUTTER_WORTH = 0.25  # not nothing: a run may begin with the vessels already filled
 CLUTTER_MEMORY_S = 3.0
 
@@ -36,13 +38,23 @@ class Clutter:
             move = np.c_[np.eye(2), cells]
             self.heights = np.array([cv2.warpAffine(plane, move, plane.shape[::-1]) for plane in self.heights])
             self.shift_mm = self.shift_mm - cells * self.cell_mm
-        ridges, now = evidence.ridges, np.zeros_like(self.heights)
-        heights = ridges.height * (ridges.salience > 0.8 * CLEAR_SALIENCE)
-        cells = (ridges.position_mm - self.shift_mm) / self.cell_mm
-        _stamp(now[:DIRECTIONS], cells, evidence.direction, heights * ~evidence.wide, 0.0, 1.0)
-        _stamp(now[DIRECTIONS:], cells, evidence.direction, heights * evidence.wide, 0.0, 1.0)
         self.frames += 1
-        self.heights += np.float32(max(1 / self.frames, step_s / CLUTTER_MEMORY_S)) * (now - self.heights)
+        share = max(1 / self.frames, step_s / CLUTTER_MEMORY_S)
+        self.heights += np.float32(share) * (self._drawn(evidence, 0.8 * CLEAR_SALIENCE) - self.heights)
+        # A tool swings with the heart and drifts with the breath, so it is remembered wherever it has been, and near.
+        tools = self._drawn(evidence, TOOL_SALIENCE)
+        swept = cv2.dilate(tools.reshape(-1, tools.shape[2]), np.ones((3, 3), np.uint8)).reshape(tools.shape)
+        np.maximum(self.heights, np.maximum(np.float32(HOLD) * tools, np.float32(NEAR) * swept), out=self.heights)
+
+    def _drawn(self, evidence: "Evidence", least_salience: float) -> Floats:
+        ridges, drawn = evidence.ridges, np.zeros_like(self.heights)
+        cells, heights = (
+            (ridges.position_mm - self.shift_mm) / self.cell_mm,
+            ridges.height * (ridges.salience > least_salience),
+        )
+        _stamp(drawn[:DIRECTIONS], cells, evidence.direction, heights * ~evidence.wide, 0.0, 1.0)
+        _stamp(drawn[DIRECTIONS:], cells, evidence.direction, heights * evidence.wide, 0.0, 1.0)
+        return drawn
 
     def forget(self) -> None:
         self.heights[:], self.frames = 0, 0

@@ -14,12 +14,11 @@ from guidance.coronary.shape import Expectation, Pull, Shape
 from guidance.coronary.vessels import Part
 
 CREST_MM, JUDGE_MM = 0.7, 0.4  # the tolerance for a crest: to be pulled by it, then to count as a sign of contrast
-# The scale of each comparison with the rendered tree, and the tolerance on top of its own noise.
-THOROUGH, QUICK = ((1, 0.6), (0, 0.3)), ((0, 0.3),)
-DETAIL_MM = 0.2  # error that neighbouring nodes share
-# Against the tree's usual contrast: a fainter line under a node is some smaller vessel, and a darker one a tool.
-DARKEST = 2.5
-ROBUST, UNSURE, FORE, MEM, ALIKE, VETO = 3.0, 0.6, 0.3, 0.7, 1.0, 1.5
+# For each comparison with the rendered tree, the tolerance on top of its own noise.
+THOROUGH, QUICK = (0.6, 0.3), (0.3,)
+DETAIL_MM = 0.35  # error that neighbouring nodes share
+DARKEST = 2.5  # times the tree's usual contrast: a darker line is a tool
+UNCONFIRMED = 0.6  # the say of a node that is never seen by itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +46,17 @@ class Fit:
 
     @property
     def score(self) -> float:
-        return self.evidence - (self.strain + SURPRISE * self.surprised) / 2
+        return self.evidence - strain_cost(self.strain + SURPRISE * self.surprised)
 
     @cached_property
     def matched_mm(self) -> float:
         """The length of tree that lies on lines which were not there before, with overlaps counted once."""
         return float(self.shape.projection.vessels.step_mm * (self.matched * self.novelty) @ (1 - 0.5 * self.crowded))
+
+
+def strain_cost(strain: float) -> float:
+    """Half the strain while it is modest, and less than that in the tail, where real hearts are often found."""
+    return float(25 * np.log1p(strain / 50))
 
 
 def fit_near(expected: Expectation, shape: Shape, evidence: Evidence, filling: Filling) -> Fit:
@@ -78,7 +82,7 @@ def _polish(
     shape: Shape,
     evidence: Evidence,
     filling: Filling,
-    passes: tuple[tuple[int, float], ...],
+    passes: tuple[float, ...],
     surprised: bool,
 ) -> Fit:
     projection, part, flow = shape.projection, shape.part, filling.flow(shape.part)
@@ -91,31 +95,30 @@ def _polish(
 
     # Contrast that is seen downstream has come through the knots that crests cannot resolve.
     filled = np.maximum(
-        match.filled * (1 - match.refuted), np.maximum(0.8 * match.confirmed * crowded, MEM * flow.present)
+        match.filled * (1 - match.refuted), np.maximum(0.8 * match.confirmed * crowded, 0.7 * flow.present)
     )
     inside = (shape.clear > 0) & ~part.inferred
-    for index, tolerance_mm in passes:
+    for tolerance_mm in passes:
         shape = Shape(projection, part, coefficients)
-        offset_mm, variance, strength, strength_variance = likeness.compare(
-            evidence.levels[index], shape, filled * inside
-        )
+        offset_mm, variance, strength, strength_variance = likeness.compare(evidence.levels[0], shape, filled * inside)
         sure = (match.filled > 0.9) * match.voice * (strength > 0) + 1e-9
         usual = np.exp(sure @ np.log(np.maximum(strength, 1e-4)) / sure.sum())
         alike = inside * likeness.odds_of_contrast(strength, strength_variance, usual)
-        alike = np.minimum(alike, ALIKE * alike * match.novelty)
+        alike = np.minimum(alike, alike * match.novelty)
         odds = np.where(
             alike > 0,
             np.maximum(match.odds, alike),
-            np.minimum(match.odds, np.maximum(match.odds + VETO * alike, alike)),
+            np.minimum(match.odds, np.maximum(match.odds + 1.5 * alike, alike)),
         )
         filled = matching.filled(odds + match.voice * flow.bias, part.parent, flow.may_start)[0]
         say = np.maximum(
-            match.confirmed, UNSURE * (1 - matching.upstream_of((1 - filled) * inside * (odds < -0.5), part.parent))
+            match.confirmed,
+            UNCONFIRMED * (1 - matching.upstream_of((1 - filled) * inside * (odds < -0.5), part.parent)),
         )
-        belief = say * filled * inside * (FORE + (1 - FORE) * shape.clear) * (0.2 + 0.8 * match.novelty)
+        belief = say * filled * inside * (0.3 + 0.7 * shape.clear) * (0.08 + 0.92 * match.novelty)
         belief /= (1 + (strength / (DARKEST * usual)) ** 4) * (1 + np.minimum(alike, 0) ** 2)
-        variance = 2 * variance + DETAIL_MM**2 + (index * 0.3) ** 2
-        precision = belief / variance / (1 + offset_mm**2 / (ROBUST * (variance + tolerance_mm**2)))
+        variance = 2 * variance + DETAIL_MM**2
+        precision = belief / variance / (1 + offset_mm**2 / (3 * (variance + tolerance_mm**2)))
         pull = Pull(shape, offset_mm, precision)
         coefficients = pull.solve(expected)
 
@@ -124,7 +127,7 @@ def _polish(
         expected=expected,
         pull=pull,
         shape=Shape(projection, part, coefficients),
-        filled=filled * np.minimum(say / UNSURE, 1),
+        filled=filled * np.minimum(say / UNCONFIRMED, 1),
         matched=say * filled * resolved * shape.clear * inside,
         crowded=crowded,
         residual_mm=offset_mm - pull.moved_mm(coefficients),

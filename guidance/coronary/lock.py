@@ -22,11 +22,11 @@ from guidance.coronary.vessels import Vessels
 from guidance.estimation.window import Measurement, Window
 
 KEEP_MM, REGAIN_MM = 14.0, 28.0  # the matched length that shows contrast: to stay with it, and to take it up again
-LOW = 0.4
 LEAST_SCORE = 12.0
 THOROUGH_EVERY = 4  # frames; the others look only near the prediction, for as long as that does as well as usual
 AS_GOOD, FAR_LEAD = 0.85, 5.0
-FADE_S, AFRESH = 0, 0
+YOUNG_S = 0.8  # until then the beat is too little known to rely on the prediction
+SLIP_MM = 14.0
 REST_MEMORY_S = 0.1
 SECOND_TREE_MM, SECOND_TREE_SCORE = 40.0, 55.0
 
@@ -65,7 +65,7 @@ class Lock:
         self.age_s = self.dry_s = self.unsupported_s = 0.0
         self.liveliness = 2.0  # how much more this heart departs from its usual beat than the prior says
         self._frames = self._probes = self._next_probe = 0
-        self._thorough, self._unjudged_s, self._unfaded_s = True, 0.0, 0.0
+        self._thorough, self._unjudged_s = True, 0.0
 
     @property
     def tracking(self) -> bool:
@@ -82,7 +82,7 @@ class Lock:
                 measurements.append(landmarks)
                 support = max(support, agreeing)
 
-        self._thorough = bool(found) or self._frames % THOROUGH_EVERY == 0
+        self._thorough = bool(found) or self._frames % THOROUGH_EVERY == 0 or self.age_s < YOUNG_S
         fits = list(found) or [self._follow(view, sight, prediction, guess, step_s) for view, sight in pairs]
         if fits[0] and self._thorough:
             fits[0] = self._with_second_tree(fits[0], *pairs[0])
@@ -91,10 +91,6 @@ class Lock:
             guess = prediction.state + fit.expected.with_state @ (
                 fit.expected.information @ (fit.shape.coefficients - fit.expected.mean)
             )
-        self._unfaded_s += step_s * any(seen)
-        if self._unfaded_s > 0.2 and FADE_S:
-            self.window.fade(1 - np.exp(-self._unfaded_s / FADE_S), self.origin)
-            self._unfaded_s = 0.0
         prediction.commit([*measurements, *filter(None, seen)], guess)
 
         self._frames, self.age_s = self._frames + 1, self.age_s + step_s
@@ -122,24 +118,8 @@ class Lock:
             start, expected = start + carried, replace(expected, mean=expected.mean + carried)
         shape = Shape(view.projection, self.vessels.part(self.lit), start)
         fit = fit_near(expected, shape, evidence, view.filling)
-        if self._thorough or not view.fit or fit.score < AS_GOOD * view.usual_score:
+        if self._thorough or not view.fit or fit.score < AS_GOOD * view.usual_score or _slipped(view.fit, fit):
             self._thorough = True
-            if (
-                AFRESH
-                and view.fit
-                and fit.score >= AS_GOOD * view.usual_score
-                and self._frames % (AFRESH * THOROUGH_EVERY) == 0
-            ):
-                plain = view.projection.predict(
-                    self.origin.shared, np.r_[guess[:1], np.clip(guess[1], 0, 1), guess[2:]], self.beat, 0
-                )[0]
-                part = self.vessels.part(self.lit)
-                basis = view.projection.of(part).node_basis
-                gap = basis @ (fit.shape.coefficients - plain).reshape(-1, 2)
-                plain[:8] += np.linalg.solve(
-                    basis[:, :4].T @ basis[:, :4] + 1e-2 * np.eye(4), basis[:, :4].T @ gap
-                ).ravel()
-                shape = Shape(view.projection, part, plain)
             far = fit_far(expected, shape, evidence, view.filling)
             fit = far if far.score > fit.score + FAR_LEAD else fit
         return fit if fit.matched_mm >= (KEEP_MM if view.fit else REGAIN_MM) and fit.score >= LEAST_SCORE else None
@@ -173,7 +153,7 @@ class Lock:
         view.rest = fit.shape.coefficients - modelled
         # The strain that a fit should have is the number of coefficients that the image determines.
         excess = (fit.strain + SURPRISE * fit.surprised + 3) / (np.vdot(covariance, fit.pull.information) + 3)
-        self.liveliness = min(max(self.liveliness * min(max(excess, 0.5), 4) ** 0.3, LOW), 25)
+        self.liveliness = min(max(self.liveliness * min(max(excess, 0.5), 4) ** 0.3, 1), 25)
 
         view.filling.update(fit.part, fit.filled, fit.shape.clear * (1 - fit.crowded), step_s)
         view.usual_score += (0.6 if fit.score > view.usual_score else 0.3) * (fit.score - view.usual_score)
@@ -205,3 +185,9 @@ class Lock:
                 [read_signs(fit, evidence, bent) for fit, evidence in fits], shown_mm, self._unjudged_s
             )
             self._unjudged_s = 0.0
+
+
+def _slipped(last: Fit, fit: Fit) -> bool:
+    """Whether a stretch that was matched in the last frame is matched no more."""
+    lost = np.count_nonzero((last.matched > 0.6) & (fit.matched < 0.2) & (fit.shape.clear > 0))
+    return lost * fit.shape.projection.vessels.step_mm > SLIP_MM

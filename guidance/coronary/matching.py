@@ -19,6 +19,7 @@ NOISE_SALIENCE = 4.0  # a peak of this salience is as likely background as vesse
 PEAK_SPACING_MM = 2.5  # of peaks in the background
 MAY_STOP = 0.02  # the chance that contrast ends between one node and the next
 CLEARANCE_MM = 1.3  # between two vessels' walls, for each to have its own crest
+LEAST_CROWDING = 0.65  # even a thin neighbour can lend its line to a wide vessel that is empty
 MISSED = 0.12  # the chance that a filled vessel shows no peak at a node
 
 
@@ -92,7 +93,9 @@ def _conclude(
     matched = chance * share * usable
     confirmed = np.maximum(alone, upstream_of(matched * novelty * alone, parent))
     refuted = upstream_of((1 - chance) * usable * alone, parent) * (1 - confirmed)
-    precision = confirmed * matched * (1 - 0.9 * crowded) / (variance_mm2 + 0.3 * tolerance_mm**2)
+    precision = (
+        confirmed * matched * (0.1 + 0.9 * novelty) * (1 - 0.9 * crowded) / (variance_mm2 + 0.3 * tolerance_mm**2)
+    )
     return offset_mm, precision, share, novelty, voice, voice * odds, chance, confirmed, refuted
 
 
@@ -226,8 +229,8 @@ def _crowding(
                     0.4 + 0.6 * (normal[i, 0] * normal[j, 0] + normal[i, 1] * normal[j, 1]) ** 2
                 )
                 larger = (radii[b] / radii[a]) ** 2
-                crowded[i] = max(crowded[i], present[j] * overlap * min(larger, 1.0))
-                crowded[j] = max(crowded[j], present[i] * overlap / max(larger, 1.0))
+                crowded[i] = max(crowded[i], present[j] * overlap * min(max(larger, LEAST_CROWDING), 1.0))
+                crowded[j] = max(crowded[j], present[i] * overlap * min(max(1 / larger, LEAST_CROWDING), 1.0))
     return crowded
 
 

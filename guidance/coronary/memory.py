@@ -42,12 +42,20 @@ class Memory:
     def arrays(self) -> dict[str, Floats]:
         window = (self._trusted or self._learnt).past()
         window.solve()
-        return {"format": np.array([float(FORMAT)]), "mean": window.shared, "information": window.shared_information()}
+        information = window.shared_information()
+        return {
+            "format": np.array([float(FORMAT)]),
+            "tree": self._model.signature,
+            "mean": window.shared,
+            "information": information,
+        }
 
     def restore(self, arrays: dict[str, Floats]) -> None:
-        size = len(self._model.mean)
+        size, signature = len(self._model.mean), self._model.signature
         shapes = {name: np.shape(values) for name, values in arrays.items()}
-        if shapes != {"format": (1,), "mean": (size,), "information": (size, size)} or arrays["format"][0] != FORMAT:
+        if shapes != {"format": (1,), "tree": signature.shape, "mean": (size,), "information": (size, size)} or (
+            arrays["format"][0] != FORMAT or not np.allclose(arrays["tree"], signature, atol=1e-3)
+        ):
             raise Refusal("what was learnt belongs to another patient or another version")
         if not all(np.isfinite(values).all() for values in arrays.values()):
             raise Refusal("what was learnt is damaged: it is not finite")

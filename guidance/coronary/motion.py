@@ -23,15 +23,15 @@ FIELD_MODES = (46, 22, 7, 7, 4, 4, 4)
 # Gaussian kernels, as {length in mm: standard deviation in mm along each axis}.
 KERNELS_MM = {
     "basis": {40: 2.0, 15: 1.3, 7: 0.7},
-    "mismatch": {40: 1.3, 15: 0.8, 7: 0.4},
-    "systole": {200: 2.5, 40: 2.0, 15: 0.9},
+    "mismatch": {40: 1.3, 15: 0.6, 7: 0.22},
+    "systole": {200: 3.0, 40: 2.2, 15: 0.65},
     "first harmonic": {200: 0.8, 40: 0.6},
     "second harmonic": {200: 0.45, 40: 0.3},
     "breathing": {200: 0.2, 40: 0.03},
-    "surprise": {200: 1.0, 40: 1.8, 15: 1.1, 7: 0.4},
-    "rest": {200: 0.25, 40: 0.3, 15: 0.25, 7: 0.18},
+    "surprise": {200: 1.2, 40: 2.5, 15: 1.3, 7: 0.4},
+    "rest": {200: 0.3, 40: 0.35, 15: 0.22, 7: 0.12},
 }
-DETOUR = {"ct": 0.0, "angiogram": 0.1}
+AMPLITUDES = (0.5, 0.9, 1.0)  # relative spread of shortening, narrowing and twist between patients
 POSTURE_RAD = np.radians(6.0)
 STRAIN, SYSTOLIC_STRAIN = 0.02, 0.03
 BREATH_DIRECTION = np.array([0, -0.25, -1.0])  # 4.9 mm down and 1.3 mm forward (Shechter 2004, IEEE TMI 23:1046)
@@ -43,8 +43,9 @@ class MotionModel:
     def __init__(self, vessels: Vessels, trained: TreeMotion | None = None) -> None:
         self._at = vessels.points_mm[vessels.nodes] - vessels.points_mm.mean(axis=0)
         squared_mm = cdist(self._at, self._at, "sqeuclidean")
-        # Branches that pass each other lie on different walls, or in a roadmap at different depths, and move apart.
-        squared_mm += DETOUR[vessels.source] * _squared_detour_mm(vessels, squared_mm)
+        if vessels.source == "angiogram":
+            # Vessels that cross in a picture lie apart in the chest, and the tree is all that tells of it.
+            squared_mm += 0.1 * _squared_detour_mm(vessels, squared_mm)
         reaches = {reach for kernel in KERNELS_MM.values() for reach in kernel}
         grams = {reach: np.exp(np.maximum(squared_mm / (-2 * reach**2), -30), dtype=np.float32) for reach in reaches}
         self.node_basis = self._smoothest_functions(
@@ -54,6 +55,7 @@ class MotionModel:
             reach: _positive(self.coefficients(self.coefficients(gram).T)) for reach, gram in grams.items()
         }
         self.basis = np.column_stack([vessels.to_points(column) for column in self.node_basis.T])
+        self.signature = self.coefficients(self._at**2).ravel()  # of the tree and of the basis
         self.modes = self.basis.shape[1]
         self.sizes = 3 * np.minimum(FIELD_MODES, self.modes)
         self.starts = np.r_[0, np.cumsum(self.sizes)]
@@ -121,7 +123,7 @@ class MotionModel:
         directions.append(only(SYSTOLE, self.coefficients(strains * SYSTOLIC_STRAIN / STRAIN)))
         share = np.ones(count)
         if trained is None:
-            directions.append(only(SYSTOLE, np.array([0.3, 0.3, 0.8])[:, None, None] * shapes))
+            directions.append(only(SYSTOLE, np.array(AMPLITUDES)[:, None, None] * shapes))
         else:
             learnt = self._from_trained(vessels, trained)
             mean[:BREATHING] = learnt[0, :BREATHING]

@@ -9,7 +9,7 @@ from guidance.arrays import Floats
 from guidance.coronary import state
 from guidance.coronary.diagnosis import Diagnosis, mistakes
 from guidance.coronary.filling import Filling
-from guidance.coronary.fit import Fit
+from guidance.coronary.fit import Fit, strain_cost
 from guidance.coronary.injection import FIRST_LOOK_S
 from guidance.coronary.lock import Lock, View
 from guidance.coronary.memory import Memory
@@ -61,7 +61,7 @@ class Registration:
         self.unsure_s = 0.0  # of contrast with no sure lock
         self._anchor_mm = bearing.anchor_mm if bearing else None
         self._projections: list[Projection] = []
-        self._searches = 0
+        self._searches = self._opinions = 0
         self._run_s = self._next_look_s = self._unchallenged_s = self._challenged_mm = 0.0
 
     def track(self, sights: Sequence[Sight], step_s: float, r_wave: tuple[float, float] | None) -> None:
@@ -161,7 +161,8 @@ class Registration:
         else:
             window = self.memory.innocent if self._searches % 8 == 7 else self.memory.learnt()
         prediction = Prediction(window, state.start(beat), beat, self.model)
-        sure = self.lock and self.lock.tracking and self.lock.identity.log_odds > SURE
+        sure = self.lock and self.lock.tracking and self.lock.identity.log_odds > 2 * SURE and self._opinions % 3
+        self._opinions += 1
         log_odds, found = self._best(
             prediction, sights, self._projections, self.lock.lit if self.lock and sure else None
         )
@@ -197,11 +198,7 @@ def _beats(found: Sequence[Fit], held: Lock) -> bool:
     lead = apart_mm = 0.0
     for new, view in zip(found, held.views, strict=True):
         old = view.fit
-        lead += (
-            new.evidence
-            - new.strain / 2
-            - (old.evidence - new.expected.strain(old.shape.coefficients) / 2 if old else 0)
-        )
+        lead += new.score - (old.evidence - strain_cost(new.expected.strain(old.shape.coefficients)) if old else 0)
         gaps_mm = new.shape.at_mm - old.shape.at_mm if old and old.part is new.part else np.full((1, 2), np.inf)
         apart_mm = max(apart_mm, np.sqrt(np.square(gaps_mm).sum(axis=1).mean()))
     return lead > LEAD and apart_mm > APART_MM

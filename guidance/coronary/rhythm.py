@@ -27,7 +27,7 @@ IRREGULARITY = np.array([0.03, 0.1, 0.25])  # the rate's change from beat to bea
 _JUMP = np.exp(-0.5 * (np.log(RATES_BPM[:, None] / RATES_BPM) / IRREGULARITY[:, None, None]) ** 2) * USUAL_RATE**0.5
 _JUMP /= _JUMP.sum(axis=2, keepdims=True)
 JUMP = 0.93 * _JUMP + 0.07 * _JUMP[-1]  # any heart may throw an ectopic beat
-MEMORY_S, TEMPER = 4.0, 2.0
+MEMORY_S = 4.0
 ECG_TIMEOUT_S = 2.5
 _CIRCLE = np.exp(2j * np.pi * PHASES)
 _USUAL = waveform(PHASES)
@@ -86,7 +86,7 @@ class Rhythm:
         level, size = self._level, self._size
         miss = (contraction - self.waveform) / size
         # Neighbouring frames err alike, so each counts for less than its variance says.
-        self.belief *= (1 + miss**2 / (5 * (TEMPER * self._scatter + variance / size**2))) ** -3
+        self.belief *= (1 + miss**2 / (5 * (2 * self._scatter + variance / size**2))) ** -3
         self.belief /= self.belief.sum()
         phases = self.belief.sum(axis=(0, 1))
         if learn_s and abs(_CIRCLE @ phases) > 0.85:

@@ -13,7 +13,7 @@ from guidance.coronary.shape import Expectation
 from guidance.estimation.window import Measurement, Transition, Window
 
 WINDOW_FRAMES = 3
-SAY = 0.3
+SAY = 0.25  # an image's errors repeat in its neighbours, so each counts for this much in what is learnt
 
 
 class Prediction:
@@ -39,7 +39,7 @@ class Prediction:
         rest_variance = self._liveliness * model.rest_variance + np.repeat(unplaced, 2)
         # The product of two unknowns, which a first-order prediction leaves out, matters until a beat has been seen.
         product = np.repeat(model.field_variance[SYSTOLE], 2) * self.covariance[state.CONTRACTION, state.CONTRACTION]
-        covariance.flat[:: len(mean) + 1] += rest_variance + 0.5 * product
+        covariance.flat[:: len(mean) + 1] += rest_variance + product
         return Expectation(projection, mean, covariance, rest_variance, with_state)
 
     def vessels(self, fit: Fit, delay_s: float) -> VesselMeasurement:

@@ -6,7 +6,6 @@ into the prior exactly once, so the cost per frame is constant, and a linear pro
 
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -77,8 +76,8 @@ class Window:
         return self.slots[-1].state if self.slots else self._departed
 
     def push(self, transition: Transition) -> Slot:
-        """Open a frame at its predicted state, retiring the oldest if the window is full."""
-        if len(self.slots) == self.length:
+        """Open a frame at its predicted state, retiring the oldest while the window is full."""
+        while len(self.slots) >= self.length:
             self.retire()
         self.slots.append(Slot(transition.matrix @ self.newest + transition.offset, transition))
         return self.slots[-1]
@@ -147,26 +146,9 @@ class Window:
         self._potential = self._potential - tie @ (whiten @ self._potential[indices])
         self._information = blas.dsyrk(-1.0, tie, 1.0, self._information, lower=1)
 
-    def fade(self, share: float, towards: "Window") -> None:
-        """Forget a share of what has been learnt since an earlier state of the window.
-
-        Errors that repeat from frame to frame would otherwise add up to a certainty that nothing can correct.
-        """
-        n = self._n
-        self._information *= 1 - share
-        self._information[:n, :n] += share * towards._anchor[0]
-        self._potential = (1 - share) * self._potential
-        self._potential[:n] += share * towards._anchor[1]
-
-    @cached_property
-    def _anchor(self) -> tuple[Floats, Floats]:
-        information = np.asfortranarray(self.shared_information())
-        return information, information @ self.shared
-
     def past(self) -> "Window":
         """An independent, empty window that knows only the frames that have left this one."""
         past = copy(self)
-        vars(past).pop("_anchor", None)
         past.slots, past._information = [], self._information.copy(order="F")
         return past
 

@@ -58,7 +58,8 @@ def common_shift(before: Floats, after: Floats, reach_px: int) -> tuple[Floats, 
         # The heart moves a part of the picture, and the table all of it.
         moved = cv2.getRectSubPix(after, piece.shape[::-1], tuple((np.array(after.shape[::-1]) - 1) / 2 + shift_px))
         gain = np.square(after[edge:-edge, edge:-edge] - piece) - np.square(moved - piece)
-        if np.mean(cv2.resize(gain, (4, 4), interpolation=cv2.INTER_AREA) > 0.25 * gain.mean()) < 0.75:
+        tiles = cv2.resize(gain, (4, 4), interpolation=cv2.INTER_AREA)
+        if np.sum(tiles > 0.25 * gain.mean()) < 12 or np.sum(tiles < -0.5 * gain.mean()) > 2:
             return np.zeros(2), float(scores[reach, reach])
     return shift_px, float(scores[row, column])
 
