@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from benchmarks.common import table
-from benchmarks.phantom import scored
+from benchmarks.scoring import scored
 from guidance.archive.workers import executor
 from guidance.arrays import Floats
 from guidance.coronary import calibration

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import main, table
-from benchmarks.phantom import scored
+from benchmarks.scoring import scored
 from simulators.coronary import scenario
 
 

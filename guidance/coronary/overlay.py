@@ -86,7 +86,7 @@ def spreads(lock: Lock, placements: Sequence[Placement]) -> tuple[float | None, 
         )
         return float(np.sqrt(variances.mean())) if len(variances) else None
 
-    return spread_mm(reachable & np.isinf(past_mm)), spread_mm(past_mm <= HIDDEN_MM)
+    return spread_mm(reachable & np.isinf(past_mm)), spread_mm((past_mm <= HIDDEN_MM) & (vessels.source == "ct"))
 
 
 def _draw(lock: Lock, view: View, placement: Placement, sight: Sight) -> DrawnView:

@@ -169,9 +169,11 @@ class Registration:
         self.diagnosis.note(log_odds)
         held = self.lock
         self._unchallenged_s, self._challenged_mm = 0.0, held.views[0].most_mm if held else 0.0
-        # Before the clutter is known a catheter can pass for a vessel, and a good lock is not given up for a guess.
-        wary = not sights[0].contrast or (held and not held.tracking and held.identity.log_odds > SURE)
-        if log_odds < (SURE if wary else TAKE):
+        # With no sign of an injection a catheter can pass for a vessel, and a good lock is not given up for a guess.
+        coasting = bool(held and not held.tracking and held.identity.log_odds > SURE)
+        if log_odds < (SURE if coasting or not sights[0].contrast else TAKE) + SURE * (
+            coasting and sights[0].rise < 0.15
+        ):
             return
         if held and not _beats(found, held):
             return

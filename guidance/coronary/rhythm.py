@@ -42,6 +42,7 @@ class Rhythm:
         self.belief = np.ones((len(IRREGULARITY), *SPEED.shape)) * USUAL_RATE[:, None]
         self.belief *= np.array([0.6, 0.25, 0.15])[:, None, None]
         self._last_r_s = -np.inf
+        self._watched_s = 0.0
         self._reshape()
         self.restart()
 
@@ -82,6 +83,7 @@ class Rhythm:
         """Take the contraction that one frame showed. `learn_s` is the frame's duration if it may be learnt from."""
         if learn_s:
             self._moments = self._moments * np.exp(-learn_s / MEMORY_S) + learn_s * contraction ** np.arange(3)
+            self._watched_s += learn_s
             self._reshape()
         level, size = self._level, self._size
         miss = (contraction - self.waveform) / size
@@ -97,7 +99,9 @@ class Rhythm:
 
     def expect(self, ahead_s: float = 0.0) -> Beat:
         belief = _advance(self.belief, SPEED, JUMP, ahead_s, 1.0) if ahead_s else self.belief
-        return Beat(*_summarise(belief, SPEED, self.waveform, self._scatter * self._size**2))
+        return Beat(
+            *_summarise(belief, SPEED, self.waveform, self._scatter * self._size**2), np.exp(-self._watched_s / 0.8)
+        )
 
     @property
     def rate_bpm(self) -> float | None:

@@ -39,7 +39,7 @@ class Prediction:
         rest_variance = self._liveliness * model.rest_variance + np.repeat(unplaced, 2)
         # The product of two unknowns, which a first-order prediction leaves out, matters until a beat has been seen.
         product = np.repeat(model.field_variance[SYSTOLE], 2) * self.covariance[state.CONTRACTION, state.CONTRACTION]
-        covariance.flat[:: len(mean) + 1] += rest_variance + product
+        covariance.flat[:: len(mean) + 1] += rest_variance + self.beat.novelty * product
         return Expectation(projection, mean, covariance, rest_variance, with_state)
 
     def vessels(self, fit: Fit, delay_s: float) -> VesselMeasurement:

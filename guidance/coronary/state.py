@@ -28,6 +28,7 @@ class Beat:
     covariance: Floats
     certainty: Floats  # 0 to 1 for each harmonic weight: how far the phase can be trusted to set it
     rates: Floats  # of phase and contraction, in a second
+    novelty: float = 0.0  # from 1 until a beat has been seen, down to 0
 
 
 def start(beat: Beat) -> Transition:

@@ -55,7 +55,9 @@ class CoronaryTracker:
 
     @property
     def anatomy(self) -> Anatomy | None:
-        return self.registration.vessels.anatomy if self.registration else None
+        if self._ct:
+            return self._ct.vessels.anatomy
+        return self._stations[-1].mapper.anatomy if self._stations else None
 
     def track(self, views: Sequence[Frame]) -> Estimate:
         given, views = views, self._usable(views)
@@ -83,6 +85,7 @@ class CoronaryTracker:
         else:
             result = nothing_to_draw("searching", "learning the roadmap" if sights[0].contrast else "no contrast yet")
         if not self._ct:
+            result = station.mapper.trimmed(result, sights[0], elapsed_s)
             if given[0].geometry.missing:
                 result["assumed_geometry"] = given[0].geometry.missing
             result["views"] = [
@@ -147,6 +150,7 @@ class CoronaryTracker:
                 return False
             if self.registration:
                 here.bearing = self.registration.put_by()
+            here.mapper.begin()
         known = [station for station in self._stations if station.turn_deg(views) <= SAME_ANGLE_DEG]
         station = known[-1] if known else Station([Scene(view) for view in views])
         self._stations = [other for other in self._stations[1 - MOST_STATIONS :] if other is not station] + [station]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.phantom import scored
+from benchmarks.scoring import scored
 from guidance.messages import LoadPatient
 from guidance.pipeline.session import Session
 from simulators.coronary import Pan, scenario
