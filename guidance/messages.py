@@ -21,6 +21,7 @@ class Frame:
     r_wave: bool = False  # an R wave fell nearest to this frame
     live: bool = True  # False for a repeated, held or replayed image, which adds no evidence
     geometry_carried: bool = False  # the geometry was stated earlier, or in a file, and not with this frame
+    skipped_s: float = 0.0  # the time covered by frames passed over just before this one, which is no jump in time
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,7 +80,7 @@ class Session:
     def _take(self, frame: Frame) -> Overlay | None:
         check_frame(frame)
         step_s = frame.time_s - self._times_s.get(frame.view, frame.time_s)
-        if not self._times_s or abs(step_s) > RUN_GAP_S:
+        if not self._times_s or abs(step_s - frame.skipped_s) > RUN_GAP_S:
             self._run += 1
             self._times_s.clear()
             self._waiting.clear()

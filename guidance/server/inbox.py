@@ -89,7 +89,7 @@ class Inbox:
         return 0 <= self._waiting.views[0].time_s - instant.views[0].time_s <= RUN_GAP_S
 
     def _displace(self, newest: Instant) -> Instant:
-        """Skip the waiting instant, but keep what it knew: its R wave, and that the geometry was stated anew."""
+        """Skip the waiting instant, but keep what it knew: its R wave, its time, and that the geometry was stated."""
         if (old := self._waiting) is None:
             return newest
         self.skipped += 1
@@ -100,6 +100,14 @@ class Inbox:
         if self.keeps_skipped and self._skipped_bytes + old.nbytes <= MAX_SKIPPED_BYTES:
             self._skipped_bytes += old.nbytes
             self._items.insert(place, Skipped(old))
-        if all(view.geometry_carried for view in old.views):
-            return newest
-        return replace(newest, views=tuple(replace(view, geometry_carried=False) for view in newest.views))
+        step_s = newest.views[0].time_s - old.views[0].time_s
+        jumped = abs(step_s) > RUN_GAP_S
+        if jumped and not self._run_began:
+            self._items.append(NewRun())
+        skipped_s = 0.0 if jumped or self._run_began else old.views[0].skipped_s + step_s
+        carried = all(view.geometry_carried for view in old.views)
+        views = (
+            replace(view, skipped_s=skipped_s, geometry_carried=view.geometry_carried and carried)
+            for view in newest.views
+        )
+        return replace(newest, views=tuple(views))
