@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import main, median_ms, table
-from guidance.pipeline.offline import one_thread
+from guidance.pipeline.threads import one_thread
 from simulators.coronary import scenario
 
 

@@ -16,12 +16,13 @@ from guidance.coronary.roadmap.strokes import NODE_STEP_MM, Strokes, trace_strok
 from guidance.coronary.roadmap.width import radii_mm
 from guidance.geometry.curves import even_positions, sample
 from guidance.imaging.attenuation import Attenuation, attenuation
-from guidance.imaging.ridges import find_ridges, scale_space
+from guidance.imaging.ridges import Level, find_ridges, scale_space
 
 # The salience at which a node is as likely to be vessel as not, and the least worth of an injected tree.
 BAR, BAR_ALONE = (4.5, 45.0), (5.8, 130.0)  # with no earlier frame, bones and lungs are in the running too
 FAINT_HEIGHT = 0.05  # a tree whose trunk is lower than this must be worth more
 LENGTH_WEIGHT, CHANCE_LENGTH = 0.15, 18  # noise seldom chains into a stroke of more nodes than this
+SHADE_WEIGHT = 0.8  # behind the spine few photons arrive, and the logarithm makes much of little
 PALEST = 0.42  # contrast is equally dense throughout a tree; a line paler than this share, for its width, is tissue
 OLD_PRIZE = -0.25  # small, as the earlier frame may already hold some contrast
 MIN_SHARE = 0.15  # of the best tree's worth, for a further one
@@ -68,7 +69,7 @@ def extract_vessels(
         yield
     catheters = find_catheters(strokes, radius_mm, familiar, clear_mm)
     even_salience, least_worth = BAR_ALONE if before is None else BAR
-    prize = _prizes(strokes, np.maximum(catheters.certain | catheters.likely, familiar), even_salience)
+    prize = _prizes(strokes, np.maximum(catheters.certain | catheters.likely, familiar), even_salience, levels[-1])
     candidates = ~catheters.certain
     strokes, radius_mm, prize = strokes.only(candidates), radius_mm[candidates], prize[candidates]
     if prize.clip(0).sum() < least_worth:
@@ -99,12 +100,14 @@ def finish(extraction: Generator[None, None, list[Vessel]]) -> list[Vessel]:
         return end.value
 
 
-def _prizes(strokes: Strokes, old: Floats, even_salience: float) -> Floats:
+def _prizes(strokes: Strokes, old: Floats, even_salience: float, coarse: Level) -> Floats:
     """Roughly the log odds, for each millimetre, that it is a vessel full of contrast."""
     salient = np.clip(np.log(strokes.smoothed(strokes.salience, 1) / even_salience), -0.6, 1.0)
     lengths = np.diff(strokes.bounds)[:, 0]
     salient += LENGTH_WEIGHT * np.log(np.clip(np.repeat(lengths, lengths), 8, 60) / CHANCE_LENGTH)
-    density = strokes.smoothed(np.log(strokes.height / strokes.scale_mm**0.3), 2)
+    columns, rows = (strokes.position_mm / coarse.pixel_mm).astype(int).T
+    shade = np.maximum(coarse.smooth[rows, columns] - strokes.height - np.median(coarse.smooth[::4, ::4]), 0)
+    density = strokes.smoothed(np.log(strokes.height / strokes.scale_mm**0.3) - SHADE_WEIGHT * shade, 2)
     surest = np.argsort(strokes.smoothed(salient * (1 - old), 8))[-80:]
     pale = np.clip(np.median(density[surest]) + np.log(PALEST) - density, 0, 1)
     newness = 1 - np.clip(old / 0.6, 0, 1)

@@ -16,12 +16,10 @@ from guidance.imaging.ridges import Level
 from guidance.records import Anatomy, AnatomyBranch, Estimate
 
 LEAST_HEIGHT = 0.3  # of the tree's median, for a point to count as lying on a line
-FULL = 0.8  # a frame is heard while the tree is this dark beside its darkest
-HEARD_FOR_S = 1.2  # about a beat; later frames would bring the wash-out, and change nothing else
-TRUST, EVEN_SHARE = (
-    0.7,
-    0.55,
-)  # what the first picture counts for, in frames; and the share of frames that keeps a point
+FULL = 0.65  # a frame is heard while the tree is this dark beside its darkest
+HEARD_FOR_S = 1.6  # a beat or two; later frames would bring the wash-out, and change nothing else
+TRUST = 0.7  # what the picture that it was taken from counts for, in frames
+EVEN_SHARE = 0.65  # of the frames, to keep a point
 TRUNK_MM = 1.0  # wider vessels overlap, so one steep side is enough for them
 EDGE_MM = 3.0
 BRANCH_COST, PIECE_COST = 1.2, 3.0
