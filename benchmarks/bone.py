@@ -25,7 +25,7 @@ from guidance.pipeline.bones.choices import BoneChoices
 from guidance.pipeline.bones.live import open_tracker, warm_up
 from guidance.pipeline.bones.outputs import Outputs
 from guidance.pipeline.bones.trial import Trial
-from guidance.pipeline.offline import one_thread
+from guidance.pipeline.threads import one_thread
 from simulators.bone.anatomy import distal_femur
 from simulators.bone.scenes import Knee
 

@@ -15,7 +15,7 @@ from guidance.geometry.correspondence import correspond
 from guidance.geometry.mesh import Mesh, unit
 from guidance.geometry.pose import invert, rigid
 from guidance.geometry.surface import Surface
-from guidance.pipeline.offline import one_thread
+from guidance.pipeline.threads import one_thread
 from simulators.bone.scenes import Hip, Knee
 
 

@@ -48,14 +48,10 @@ class Limb:
     radius_mm: float
 
 
-def radiograph(
-    camera: Camera,
-    bodies: Sequence[tuple[Body, Floats]],
-    limbs: Sequence[Limb],
-    random: np.random.Generator,
-    noise: float = 0.02,
-) -> Pixels:
-    """An 8-bit image of bodies, each with its world_from_body. `noise` is the relative noise at mid grey."""
+def exposure(
+    camera: Camera, bodies: Sequence[tuple[Body, Floats]], limbs: Sequence[Limb], random: np.random.Generator
+) -> Floats:
+    """What reaches the detector through bodies, each with its world_from_body. 1 is white."""
     shape = camera.rows, camera.columns
     spongy, dense = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
     for body, world_from_body in bodies:
@@ -74,10 +70,14 @@ def radiograph(
     )
     scatter = cv2.resize(cv2.blur(cv2.resize(through, (32, 32), interpolation=cv2.INTER_AREA), (9, 9)), shape[::-1])
     signal = through + 0.15 * scatter
-    signal /= 2.2 * np.percentile(signal[::8, ::8], 30)
-    signal += noise * np.sqrt(signal / 2) * random.standard_normal(shape, np.float32)
-    y, x = np.ogrid[-1 : 1 : shape[0] * 1j, -1 : 1 : shape[1] * 1j]
-    return np.clip(255 * signal * (x**2 + y**2 < 0.98), 0, 255).astype(np.uint8)
+    return signal / (2.2 * np.percentile(signal[::8, ::8], 30))
+
+
+def detected(signal: Floats, random: np.random.Generator, noise: float = 0.02) -> Pixels:
+    """An 8-bit image of an exposure. `noise` is the relative noise at mid grey."""
+    noisy = signal + noise * np.sqrt(signal / 2) * random.standard_normal(signal.shape, np.float32)
+    y, x = np.ogrid[-1 : 1 : signal.shape[0] * 1j, -1 : 1 : signal.shape[1] * 1j]
+    return np.clip(255 * noisy * (x**2 + y**2 < 0.98), 0, 255).astype(np.uint8)
 
 
 def _flesh_mm(camera: Camera, limbs: Sequence[Limb]) -> Pixels:

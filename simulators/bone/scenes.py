@@ -14,7 +14,7 @@ from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import rigid, transform
 from guidance.messages import Frame
 from simulators.bone import anatomy
-from simulators.bone.radiograph import Body, Limb, radiograph
+from simulators.bone.radiograph import Body, Limb, detected, exposure
 
 FIELD_MM = 320.0  # on the detector
 
@@ -64,6 +64,10 @@ class Knee:
         return {"femur": femur, "tibia": femur @ femur_from_tibia}
 
     def images(self, frame: int) -> list[Pixels]:
+        random = np.random.default_rng([self.seed, frame])
+        return [detected(signal, random, self.noise) for signal in self._exposures(frame, random)]
+
+    def _exposures(self, frame: int, random: np.random.Generator) -> Iterator[Floats]:
         femur, tibia = self.poses(frame).values()
         kneecap = femur @ rigid(np.radians([0.6 * self.flexion_deg(frame), 0, 0]), np.zeros(3))
         bodies = list(zip(self._bodies, (femur, tibia, tibia, kneecap), strict=True))
@@ -75,19 +79,19 @@ class Knee:
             aside = rigid(np.array([0.15, 0, 0]), np.array([130.0, 15 + frame % self.period, 10]))
             bodies += [(body, aside @ pose) for body, pose in bodies]
             limbs += [Limb(transform(aside, limb.ends_mm), 60) for limb in limbs]
-        random = np.random.default_rng([self.seed, frame])
-        return [radiograph(camera, bodies, limbs, random, self.noise) for camera in self.cameras]
+        return (exposure(camera, bodies, limbs, random) for camera in self.cameras)
 
     def frames(self, instants: int | None = None) -> Iterator[Frame]:
-        """Both views of each instant; with no count, for ever. Only the first period is rendered."""
-        rendered: dict[int, list[Pixels]] = {}
+        """Both views of each instant; with no count, for ever. After the first period only the noise is new."""
+        exposed: dict[int, list[Floats]] = {}
         random = np.random.default_rng(self.seed)
         for index in count() if instants is None else range(instants):
             if index < self.period:
-                rendered[index] = self.images(index)
-            for view, pixels in enumerate(rendered[index % self.period]):
-                grain = random.integers(0, 2, pixels.shape, np.uint8) * (pixels < 255)  # no two frames are the same
-                yield Frame(index, index / self.fps, pixels + grain, self.geometries[view], view, 2)
+                exposed[index] = list(self._exposures(index, random))
+            for view, signal in enumerate(exposed[index % self.period]):
+                yield Frame(
+                    index, index / self.fps, detected(signal, random, self.noise), self.geometries[view], view, 2
+                )
 
     @cached_property
     def _bodies(self) -> list[Body]:
@@ -128,4 +132,4 @@ class Hip:
         ]
         bodies = [(Body.continued(mesh, -1), femur), (Body(socket), rigid(np.zeros(3), centre))]
         random = np.random.default_rng([self.seed, frame])
-        return [radiograph(camera, bodies, limbs, random, self.noise) for camera in self.cameras]
+        return [detected(exposure(camera, bodies, limbs, random), random, self.noise) for camera in self.cameras]

@@ -11,7 +11,7 @@ from guidance.bone.training import train
 from guidance.geometry.correspondence import correspond
 from guidance.geometry.pose import invert, rigid, transform
 from guidance.geometry.surface import Surface
-from guidance.pipeline.offline import one_thread
+from guidance.pipeline.threads import one_thread
 from simulators.bone import anatomy
 from simulators.bone.scenes import Knee
 

@@ -10,7 +10,7 @@ from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import best_fit, invert, rigid, transform
 from guidance.geometry.surface import Surface
 from guidance.geometry.thickness import thickness_map
-from guidance.pipeline.offline import one_thread
+from guidance.pipeline.threads import one_thread
 from simulators.bone.anatomy import distal_femur, proximal_femur
 from tests.bone.support import KNEE
 

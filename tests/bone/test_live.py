@@ -1,4 +1,5 @@
 import asyncio
+from dataclasses import replace
 
 import numpy as np
 import pyigtl
@@ -51,6 +52,16 @@ def test_a_learnt_shape_survives_a_restart():
     second.handle(Restore(first.learnt()))
     assert play(second, range(13, 17))[-1]["reliability"] > 0.9
     np.testing.assert_allclose(second.learnt()["shared0"][:5], first.learnt()["shared0"][:5], atol=0.4)
+
+
+def test_the_endless_knee_is_never_taken_for_a_replay():
+    frames = replace(KNEE, period=2).frames(4)
+    overlays = [
+        step.record
+        for step in steps(Session(tracker=BoneTracker([known()], [KNEE.poses(0)["femur"]])), frames)
+        if step.views
+    ]
+    assert [overlay["live"] for overlay in overlays] == [True] * 4
 
 
 def test_one_view_with_no_start_is_refused():

@@ -7,7 +7,7 @@ from guidance.bone.shape import Bone
 from guidance.geometry.pose import invert, rigid, transform
 from guidance.geometry.surface import Surface
 from guidance.imaging.edges import find_edges
-from simulators.bone.radiograph import Body, radiograph
+from simulators.bone.radiograph import Body, detected, exposure
 from simulators.bone.scenes import Hip
 from tests.bone.support import KNEE, error_mm, images, knee_errors_mm, known, model, rough, track
 
@@ -98,7 +98,8 @@ def test_an_opaque_implant_is_placed_by_its_outer_outline():
     implant = mesh.with_faces(mesh.vertices_mm[mesh.faces, 2].max(axis=1) < 22).closed()
     pose, random = KNEE.poses(20)["femur"], np.random.default_rng(0)
     pictures = [
-        radiograph(camera, [(Body(implant, metal=True), pose)], [], random) // 2 + 60 for camera in KNEE.cameras
+        detected(exposure(camera, [(Body(implant, metal=True), pose)], [], random), random) // 2 + 60
+        for camera in KNEE.cameras
     ]
     (found,) = track([Bone.known("implant", implant)], [rough(pose)], [pictures])
     assert error_mm(implant, pose, implant, found.poses[0]) < 0.4

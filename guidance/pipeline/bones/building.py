@@ -9,7 +9,7 @@ from guidance.formats.meshes import MESH_SUFFIXES, read_mesh
 from guidance.formats.models import StoredModel, write_model
 from guidance.formats.reading import Report, log_note, visible_files
 from guidance.geometry.correspondence import correspond
-from guidance.pipeline.offline import one_thread
+from guidance.pipeline.threads import one_thread
 
 POOR_FIT_MM = 1.0
 

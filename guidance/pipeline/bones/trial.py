@@ -21,7 +21,8 @@ from guidance.geometry.pose import transform
 from guidance.messages import Frame
 from guidance.pipeline.bones.choices import BoneChoices
 from guidance.pipeline.bones.loading import Setup
-from guidance.pipeline.offline import Step, one_thread
+from guidance.pipeline.offline import Step
+from guidance.pipeline.threads import one_thread
 from guidance.records import VALID_FOR_S, Overlay
 
 EDGE_CACHE_BYTES = 600 << 20
