@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 import urllib.request
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.common import table
@@ -18,9 +19,13 @@ FIFTHS = 5
 
 
 def run(shared: Path | None, frames: int = 3000, stand_in: bool = False) -> None:
+    header = ["frames so far", "share tracking", "median, ms", "CPU a frame, ms", "MB", "descriptors"]
+    table("Soak, with new connections every 100 frames", header, _fifths(frames, stand_in))
+
+
+def _fifths(frames: int, stand_in: bool) -> Iterator[tuple[float, ...]]:
     made = scenario(31, seconds=100 / 15)
     one_run = list(made.frames())
-    rows = []
     with tempfile.TemporaryDirectory() as folder:
         write_centrelines(made.ct, patient := Path(folder, "ct.vtp"))
         config = {"source": [ZMQ, IGTL], "publish": [ZMQ, IGTL, HTTP], "state": [folder], "patient": [patient]}
@@ -38,9 +43,7 @@ def run(shared: Path | None, frames: int = 3000, stand_in: bool = False) -> None
                 cpu_ms = 1000 * (cpu_s(pid) - before_s) / len(times_ms)
                 time.sleep(0.5)  # for the last connections to close
                 measures = statistics.median(times_ms), cpu_ms, resident_mb(pid), descriptors(pid)
-                rows.append((sent, states.count("tracking") / len(states), *measures))
-    header = ["frames so far", "share tracking", "median, ms", "CPU a frame, ms", "MB", "descriptors"]
-    table(f"Soak, with new connections every {len(one_run)} frames", header, rows)
+                yield sent, states.count("tracking") / len(states), *measures
 
 
 if __name__ == "__main__":

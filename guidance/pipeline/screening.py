@@ -66,7 +66,8 @@ class Screening:
             self._scenery[view.view].has_changed(view, view.view in self._stated, gap_s > RUN_GAP_S) for view in live
         ]
         self._stated -= {view.view for view in live}
-        if any(changed):
+        # A limb fills the picture and moves between runs, so there is no scenery behind it to go by.
+        if any(changed) and not (tracker.anatomy and tracker.anatomy["source"] == "bone"):
             return nothing_to_draw("lost", VIEW_CHANGED)
         if RUN_GAP_S < gap_s < np.inf:  # the video went on, but the X-rays had stopped
             tracker.notice(NewRun())

@@ -106,6 +106,19 @@ async def test_under_overload_the_newest_pair_wins_and_no_signal_is_lost():
     assert signals == [*(("ecg", n / 15) for n in range(1, 13)), ("r_wave", 12 / 15), ("ecg", 13 / 15)]
 
 
+@pytest.mark.parametrize(("jump_s", "run"), [(0, 0), (-2, 1)])
+async def test_skipping_seconds_of_frames_is_no_jump_in_time_and_hides_none(jump_s, run):
+    first, *rest = noise_frames(40)
+    async with room_with(spy := Spy()) as room, listening(room.published[0]) as heard:
+        spy.free.clear()
+        room.submit(first)
+        await eventually(lambda: spy.tracked)
+        for frame in rest:
+            room.submit(replace(frame, time_s=frame.time_s + jump_s * (frame.index > 20)))
+        spy.free.set()
+        assert (await heard.overlay(39))["run"] == run
+
+
 async def test_a_biplane_sender_that_reconnects_at_once_loses_no_pair():
     pair = [replace(next(noise_frames(1, seed=view)), view=view, views=2) for view in (0, 1)]
     async with room_with(Spy()) as room, listening(room.published[0]) as heard:
