@@ -80,7 +80,7 @@ def cut(mask: Volume, whole: Tree, root: int, start_mm: float, length_mm: float)
     return replace(mask, values=values), nodes.points_mm[gone]
 
 
-def gaps(paths: list[Path], starts_mm: tuple[float, ...] = (25,)) -> None:
+def gaps(paths: list[Path], starts_mm: tuple[float, ...] = (10, 25, 50)) -> None:
     errors: dict[float, list[float]] = {10: [], 30: []}
     for path in paths:
         volume = read_volume(path)
@@ -103,7 +103,7 @@ def gaps(paths: list[Path], starts_mm: tuple[float, ...] = (25,)) -> None:
     table("Gaps cut from the masks' main vessels", ("gap, mm", "bridged", "median RMS, mm", "worst RMS, mm"), rows)
 
 
-def scans(seeds: range = range(2)) -> None:
+def scans(seeds: range = range(4)) -> None:
     rows = []
     for name, scanner in SCANNERS.items():
         open_mm, hidden_mm, worst_mm, seconds = [], [], [], []

@@ -1,7 +1,7 @@
 """What a file is, what will be used from it, and what it lacks."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from guidance.formats.rasters import is_sequence
 from guidance.formats.reading import read_json, refusing, visible_files
 from guidance.formats.volumes import VOLUME_SUFFIXES, read_volume
 from guidance.formats.volumes.labels import labels_in
-from guidance.geometry.carm import REQUIRED, Geometry
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Tree
 from guidance.geometry.volume import Volume
+
+if TYPE_CHECKING:
+    from guidance.geometry.carm import Geometry
 
 Kind = Literal["run", "centrelines", "volume", "geometry", "recording"]
 Facts = dict[str, Any]
@@ -39,6 +41,8 @@ def kind_of(path: Path) -> Kind:
 
 
 def _is_geometry(path: Path) -> bool:
+    from guidance.geometry.carm import Geometry
+
     values = read_json(path)
     return isinstance(values, dict) and bool(values.keys() & {*Geometry.model_fields, "geometry"})
 
@@ -85,7 +89,9 @@ def describe(path: Path, *, units: str | None = None, axes: str | None = None) -
     return facts | {"notes": notes}
 
 
-def _geometry_facts(geometry: Geometry) -> Facts:
+def _geometry_facts(geometry: "Geometry") -> Facts:
+    from guidance.geometry.carm import REQUIRED
+
     return {"geometry": dict.fromkeys(REQUIRED) | geometry.as_map(), "missing": geometry.missing}
 
 

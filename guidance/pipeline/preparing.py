@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from guidance.coronary.naming import looks_turned_round, named, sides
+from guidance.coronary.naming import looks_turned_round, named, recognised, sides
 from guidance.errors import Refusal
 from guidance.formats.centrelines import read_centrelines, read_points
 from guidance.formats.inspection import kind_of
@@ -84,8 +84,10 @@ def prepare(
         raise Refusal(f"{path}: {refusal}") from None
     if looks_turned_round(tree):
         note("the tree looks turned round, as when RAS and LPS are mixed up; check the preview and the file's header")
-    if (count := len(set(tree.roots))) > 2:
+    elif (count := len(set(tree.roots))) > 2:
         note(f"there are {count} separate trees, because some pieces could not be joined to the left or the right")
+    elif len(set(recognised(tree).values())) < count:
+        note("not every tree takes a coronary's usual course; check the preview for a gap that was not bridged")
     return Prepared(named(_left_first(tree)), volume)
 
 

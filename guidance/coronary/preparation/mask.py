@@ -27,7 +27,6 @@ FINEST_MM = 0.2  # finer voxels add time, and nothing that a centreline needs
 CHAMBER_RADIUS_MM = 6.0  # what is thicker than this is aorta or heart
 MAX_VESSEL_ML = 100.0  # whole coronary trees hold 3 to 15
 MIN_TREE_MM = 15.0
-REACH_MM = np.arange(0, 6.1, 0.25)
 
 
 def tree_from_mask(mask: Volume, report: Callable[[str], None]) -> Tree:
@@ -65,7 +64,12 @@ def cropped(mask: Volume) -> Volume:
     mask = mask.sliced(*(slice(None, None, int(np.ceil(FINEST_MM / side - 0.01))) for side in mask.spacing_mm))
     placement = mask.lps_from_voxel.copy()
     placement[:3, 3] = mask.points_mm(-np.ones(3))
-    return replace(mask, values=np.pad(np.ascontiguousarray(mask.values), 1), lps_from_voxel=placement)
+    order = np.argsort(np.abs(mask.values.strides))[::-1]
+    stored = mask.values.transpose(order)
+    filled = np.unravel_index(np.flatnonzero(stored), stored.shape)
+    values = np.zeros(np.add(mask.values.shape, 2), bool)
+    values[1:, 1:, 1:].transpose(order)[filled] = True  # the voxels are few, and turning a whole volume is slow
+    return replace(mask, values=values, lps_from_voxel=placement)
 
 
 def _without_chambers(mask: Volume, report: Callable[[str], None]) -> Volume:
@@ -93,8 +97,9 @@ def _centred(branch: Branch, mask: Volume, parent: Branch | None) -> Branch:
         branch = branch.resampled(STEP_MM)
         assert branch.radius_mm is not None and branch.inferred is not None
         points, axes = branch.points_mm, section_axes(branch.points_mm)
-        excess = mask.sample(ray_points(points, axes, REACH_MM)) - 0.5
-        shift, radius_mm, support = fit_circles(wall_distance(excess, REACH_MM))
+        reach_mm = np.arange(0, 1.5 * np.percentile(branch.radius_mm, 90) + 1.5, 0.25)
+        excess = mask.sample(ray_points(points, axes, reach_mm)) - 0.5
+        shift, radius_mm, support = fit_circles(wall_distance(excess, reach_mm))
         # Within its parent a branch has no section of its own.
         trust = (support > 0.3) * ~branch.inferred * (1.0 if parent is None else _clear_of(parent, points))
         centres = points + np.einsum("n,ni,nij->nj", trust, shift, axes)

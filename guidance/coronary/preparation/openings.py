@@ -49,9 +49,23 @@ def find_openings(points_mm: Floats, radius_mm: Floats, edges: Ints) -> list[Ope
         along = points_mm[path[len(path) // 2 :]].mean(axis=0) - points_mm[near].mean(axis=0)
         return along / (np.linalg.norm(along) + 1e-9)
 
+    def runs_evenly(node: int) -> bool:
+        """A quick look, which rules out most nodes."""
+        ends = []
+        for step in neighbours[node]:
+            last = node
+            for _ in range(7):
+                if len(neighbours[step]) == 2:
+                    last, step = step, sum(neighbours[step]) - last
+            ends.append(step)
+        straight = math.dist(*(points[end] for end in ends)) > 0.96 * sum(
+            math.dist(points[end], points[node]) for end in ends
+        )
+        return straight and 0.75 < radii[ends[0]] / radii[ends[1]] < 1 / 0.75
+
     found = []
     for count, (node, beside) in enumerate(neighbours.items()):
-        if len(beside) == 2 and count % 2:
+        if len(beside) == 2 and (count % 2 or runs_evenly(node)):
             continue
         (_, radius, path), *others = sorted((widest_way([node, other]) for other in beside), reverse=True)
         # A side branch that looks back into its parent is not that parent's end.
@@ -59,8 +73,8 @@ def find_openings(points_mm: Floats, radius_mm: Floats, edges: Ints) -> list[Ope
         surplus = 1 - sum(other**2 for clear, other, _ in others if clear) / radius**2
         if surplus > MIN_SURPLUS and (not others or _is_straight(points_mm[path])):
             outward = -heading(path)
-            # A vessel that carries straight on has only narrowed.
-            if all(heading(way) @ outward < 0.75 for clear, _, way in others if clear):
+            # A vessel that carries straight on has only narrowed, unless very little is left of it.
+            if surplus > 0.75 or all(heading(way) @ outward < 0.75 for clear, _, way in others if clear):
                 found.append((surplus + (not others), Opening(node, path[1], outward, radius)))
         elif len(ways := [way for clear, _, way in others if clear]) == 1 and heading(path) @ heading(ways[0]) > 0:
             outward = -heading(path) - heading(ways[0])  # the point of a fork whose stem is missing
