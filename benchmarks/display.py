@@ -6,8 +6,8 @@ import statistics
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,8 @@ class Rig:
     """A C-arm and a subscriber on one thread, so that one clock times both ends."""
 
     def __init__(self, source: str, published: str, frames: Sequence[Frame]) -> None:
-        self._push, self._sub = (zmq.Context.instance().socket(kind) for kind in (zmq.PUSH, zmq.SUB))
+        context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
+        self._push, self._sub = context.socket(zmq.PUSH), context.socket(zmq.SUB)
         self._push.connect(f"tcp://{source}")
         self._sub.connect(f"tcp://{published}")
         self._sub.subscribe(b"overlay")
@@ -118,7 +119,7 @@ def run(shared: Path | None) -> None:
         arguments = "--patient", patient, "--source", ZMQ, "--publish", ZMQ, "--publish", HTTP
         with serving(*arguments) as room, chromium() as browser:
             rig, url = Rig(room.sources[0].authority, room.published[0].authority, frames), str(room.published[1])
-            watchers = {
+            watchers: dict[str, Callable[[dict[str, list[float]]], AbstractContextManager[None]]] = {
                 "no page": lambda _: nullcontext(),
                 "a page's traffic, without the drawing": lambda own: page_elsewhere(url, own),
                 "Chromium on the same cores, with no GPU": lambda own: page_here(browser, url, own),
