@@ -28,7 +28,7 @@ KINDS = (
     "plain", "stranger", "occlusion", "fade", "rough", "stranger", "occlusion", "irregular",
     "mirrored", "dual", "fade", "stranger", "occlusion", "pan", "rough", "biplane",
 )  # fmt: skip
-FIT_SEEDS, CHECK_SEEDS = range(1000, 1240), range(5000, 5096)
+FIT_SEEDS, CHECK_SEEDS = range(1000, 1224), range(5000, 5096)
 BINS = (0, 0.1, 0.5, 0.8, 0.9, 0.97, 1.001)
 Samples = dict[str, Floats]
 
@@ -42,10 +42,24 @@ def _scenario(seed: int) -> Scenario:
     return made
 
 
+def _warped(tree: Tree, seed: int) -> Tree:
+    """Real hearts bend much more than the phantom's, so half of the CTs are bent further, by up to 2.5 mm RMS."""
+    rng = np.random.default_rng(seed)
+    size_mm = max(rng.uniform(-2.5, 2.5), 0) / np.sqrt(3 * 12 / 2)
+    waves, phases, heights = (
+        rng.normal(0, 1 / 22, (3, 12)),
+        rng.uniform(0, 2 * np.pi, 12),
+        rng.normal(0, size_mm, (12, 3)),
+    )
+    return Tree(
+        tuple(replace(b, points_mm=b.points_mm + np.sin(b.points_mm @ waves + phases) @ heights) for b in tree.branches)
+    )
+
+
 def observe(seed: int) -> Samples:
     """Rows of (what the tracker knew..., what was true), by the law that they bear on."""
     made, rows = _scenario(seed), defaultdict(list)
-    tracker = CoronaryTracker(made.ct, None, 0, False)
+    tracker = CoronaryTracker(_warped(made.ct, seed), None, 0, False)
     for overlay, truth, score in scored(made, Session(tracker=tracker)):
         lock = tracker.registration and tracker.registration.lock
         if not lock or not overlay["views"]:
@@ -70,7 +84,7 @@ def observe(seed: int) -> Samples:
             & (truth.reachable | (abs(truth.past_occlusion_mm - 15) <= 15))
         )
         rows[f"{state} corridor"] += np.c_[score.error95_mm[judged], score.across_mm[judged]][::10].tolist()
-    return {name: np.array(values, float) for name, values in rows.items()}
+    return {name: np.array(values, float) for name, values in rows.items() if values}
 
 
 def gather(seeds: range) -> dict[str, list[Floats]]:
@@ -122,7 +136,9 @@ def fit(samples: dict[str, list[Floats]]) -> None:
     lines = path.read_text().splitlines()
     for index, line in enumerate(lines):
         if (name := line.split(" = ")[0]) in laws:
-            lines[index] = f"{name} = np.array({laws[name].round(2).tolist()})"
+            lines[index] = f"{name} = np.array({laws[name].round(2).tolist()})" + "  # fmt: skip  # noqa: E501" * (
+                name == "IDENTITY"
+            )
     path.write_text("\n".join(lines) + "\n")
 
 

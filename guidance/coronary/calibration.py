@@ -3,7 +3,7 @@
 import numpy as np
 
 # Logistic weights: a constant, the usual signs, the latest signs, and the log of the time watched.
-IDENTITY = np.array([-2.5, 1, 3, 2.5, -6, -1, -1, 0, 1, 3, 2.5, -6, -1, -1, 0, 0.3])
+IDENTITY = np.array([-6.0, 1, 3, 3.5, -6, -1.5, -1, -0.3, -0.3, 1, -0.3, 1, 3, 3.5, -6, -1.5, -1, -0.3, -0.3, 1, -0.3, 0.3])  # fmt: skip
 # Logistic laws in the log of the predicted RMS error.
 TRACKING_LAW = np.array([2.5, -5.0])
 COASTING_LAW = np.array([2.5, -5.0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,7 @@ LEAST_SCORE = 12.0
 THOROUGH_EVERY = 4  # frames; the others look only near the prediction, for as long as that does as well as usual
 AS_GOOD, FAR_LEAD = 0.85, 5.0
 YOUNG_S = 0.8  # until then the beat is too little known to rely on the prediction
+SURE_CHANCE = 0.95  # above this, a frame that went as well as the last is published without being judged anew
 SLIP_MM = 14.0
 REST_MEMORY_S = 0.1
 SECOND_TREE_MM, SECOND_TREE_SCORE = 40.0, 55.0
@@ -43,7 +45,14 @@ class View:
     full: bool = False  # enough is filled to do without landmarks
     usual_score: float = 0.0
     rest: Floats = field(init=False)  # what the window's model left of the latest fit
+    start: Shape = field(init=False)  # of the latest fit
     placement: Placement = field(init=False)
+
+
+class _Frame(NamedTuple):
+    prediction: Prediction
+    pairs: list[tuple[View, Sight]]
+    landmarks: list[Measurement]
 
 
 class Lock:
@@ -64,6 +73,8 @@ class Lock:
         self.identity = Identity()
         self.age_s = self.dry_s = self.unsupported_s = 0.0
         self.liveliness = 2.0  # how much more this heart departs from its usual beat than the prior says
+        self.state = window.newest  # of the latest frame
+        self._unlearnt: _Frame | None = None
         self._frames = self._probes = self._next_probe = 0
         self._thorough, self._unjudged_s = True, 0.0
 
@@ -71,57 +82,71 @@ class Lock:
     def tracking(self) -> bool:
         return any(view.fit for view in self.views)
 
-    def step(self, prediction: Prediction, sights: Sequence[Sight], step_s: float, found: Sequence[Fit] = ()) -> None:
-        """Take a frame. On the first, `found` holds the search's fit for each view."""
+    def place(self, prediction: Prediction, sights: Sequence[Sight], step_s: float, found: Sequence[Fit] = ()) -> None:
+        """Do what a frame's overlay needs; `learn` must follow. On the first frame, `found` holds the search's fits."""
         self.beat, guess, support = prediction.beat, prediction.state, 0.0
         pairs = list(zip(self.views, sights, strict=True))
-        measurements: list[Measurement] = []
+        landmarks: list[Measurement] = []
         for view, sight in pairs:
-            if not view.full and (landmarks := view.guide.measurement(sight, self.beat, view.projection.table)):
-                guess, agreeing = landmarks.settle(guess, prediction.covariance)
-                measurements.append(landmarks)
+            if not view.full and (heard := view.guide.measurement(sight, self.beat, view.projection.table)):
+                guess, agreeing = heard.settle(guess, prediction.covariance)
+                landmarks.append(heard)
                 support = max(support, agreeing)
 
-        self._thorough = bool(found) or self._frames % THOROUGH_EVERY == 0 or self.age_s < YOUNG_S
+        self._thorough = bool(found)
         fits = list(found) or [self._follow(view, sight, prediction, guess, step_s) for view, sight in pairs]
-        if fits[0] and self._thorough:
-            fits[0] = self._with_second_tree(fits[0], *pairs[0])
-        seen = [fit and prediction.vessels(fit, sight.delay_s) for fit, sight in zip(fits, sights, strict=True)]
-        for fit in filter(None, fits[:1]):
-            guess = prediction.state + fit.expected.with_state @ (
-                fit.expected.information @ (fit.shape.coefficients - fit.expected.mean)
-            )
-        prediction.commit([*measurements, *filter(None, seen)], guess)
-
         self._frames, self.age_s = self._frames + 1, self.age_s + step_s
-        self.dry_s = 0.0 if any(seen) else self.dry_s + step_s
-        self.unsupported_s = 0.0 if any(seen) or support > 0.45 else self.unsupported_s + step_s
-        for (view, sight), fit in zip(pairs, fits, strict=True):
+        self.dry_s = 0.0 if any(fits) else self.dry_s + step_s
+        self.unsupported_s = 0.0 if any(fits) or support > 0.45 else self.unsupported_s + step_s
+        for view, fit in zip(self.views, fits, strict=True):
             view.fit = fit
             if fit:
-                self._on_vessels(view, sight, fit, step_s)
-            else:
+                self._on_vessels(view, fit, step_s)
+        self.state = _state_shown(prediction, fits[0]) if fits[0] else guess
+        self._unlearnt = _Frame(prediction, pairs, landmarks)
+        self._unjudged_s += step_s * any(fits)
+        if self._thorough or self.identity.chance < SURE_CHANCE:
+            self._judge(pairs)
+        if not all(fits):  # a view without vessels is drawn from the window
+            self.learn()
+            for view, sight in (pair for pair in pairs if not pair[0].fit):
                 self._blind(view, sight, step_s)
-        self._judge(pairs, step_s)
+
+    def learn(self) -> None:
+        """Look again now and then for what the overlay may have missed, and put the frame into the window."""
+        if not self._unlearnt:
+            return
+        (prediction, pairs, measurements), self._unlearnt = self._unlearnt, None
+        if self._thorough or self._frames % THOROUGH_EVERY == 0 or self.age_s < YOUNG_S:
+            for view, sight in pairs:
+                if view.fit and not self._thorough:
+                    view.fit = _further(view.fit, view.start, sight, view.filling)
+            if first := self.views[0].fit:
+                self.views[0].fit = first = self._with_second_tree(first, *pairs[0])
+                self.state = _state_shown(prediction, first)
+            self._judge(pairs)
+        seen = [(view, sight, view.fit) for view, sight in pairs if view.fit]
+        prediction.commit(
+            [*measurements, *(prediction.vessels(fit, sight.delay_s) for _, sight, fit in seen)], self.state
+        )
+        self.state = self.window.newest
+        for view, sight, fit in seen:
+            self._teach(view, sight, fit)
 
     def _follow(self, view: View, sight: Sight, prediction: Prediction, guess: Floats, step_s: float) -> Fit | None:
         if not (view.fit or sight.contrast) or not sight.frame.live:
             return None
-        expected, evidence = prediction.expect(view.projection, sight.delay_s), sight.evidence
-        start = (
-            expected.mean
-            if view.full
-            else view.projection.predict(self.window.shared, guess, self.beat, sight.delay_s)[0]
-        )
+        expected = prediction.expect(view.projection, sight.delay_s)
+        start = expected.mean
+        if not view.full:
+            start = view.projection.predict(self.window.shared, guess, self.beat, sight.delay_s)[0]
         if view.fit:  # what the model missed in the last frame is partly there still
             carried = np.exp(-step_s / REST_MEMORY_S) * view.rest
             start, expected = start + carried, replace(expected, mean=expected.mean + carried)
-        shape = Shape(view.projection, self.vessels.part(self.lit), start)
-        fit = fit_near(expected, shape, evidence, view.filling)
-        if self._thorough or not view.fit or fit.score < AS_GOOD * view.usual_score or _slipped(view.fit, fit):
-            self._thorough = True
-            far = fit_far(expected, shape, evidence, view.filling)
-            fit = far if far.score > fit.score + FAR_LEAD else fit
+        view.start = Shape(view.projection, self.vessels.part(self.lit), start)
+        fit = fit_near(expected, view.start, sight.evidence, view.filling)
+        if not view.fit or fit.score < AS_GOOD * view.usual_score or _slipped(view.fit, fit):
+            fit, self._thorough = _further(fit, view.start, sight, view.filling), True
         return fit if fit.matched_mm >= (KEEP_MM if view.fit else REGAIN_MM) and fit.score >= LEAST_SCORE else None
 
     def _with_second_tree(self, fit: Fit, view: View, sight: Sight) -> Fit:
@@ -145,21 +170,22 @@ class Lock:
         self.lit, self.drawn = self.lit | {group}, self.drawn | {group}
         return both
 
-    def _on_vessels(self, view: View, sight: Sight, fit: Fit, step_s: float) -> None:
-        projection, frame, shared = view.projection, self.window.newest, self.window.shared
-        modelled, weights, _ = projection.predict(shared, frame, self.beat, sight.delay_s)
+    def _on_vessels(self, view: View, fit: Fit, step_s: float) -> None:
         covariance = inverse(fit.pull.information + fit.expected.information)
-        view.placement = place(projection, self.vessels.part(self.drawn), fit.shape.coefficients, covariance, fit)
-        view.rest = fit.shape.coefficients - modelled
+        view.placement = place(view.projection, self.vessels.part(self.drawn), fit.shape.coefficients, covariance, fit)
         # The strain that a fit should have is the number of coefficients that the image determines.
         excess = (fit.strain + SURPRISE * fit.surprised + 3) / (np.vdot(covariance, fit.pull.information) + 3)
         self.liveliness = min(max(self.liveliness * min(max(excess, 0.5), 4) ** 0.3, 1), 25)
-
         view.filling.update(fit.part, fit.filled, fit.shape.clear * (1 - fit.crowded), step_s)
+
+    def _teach(self, view: View, sight: Sight, fit: Fit) -> None:
+        projection, shared = view.projection, self.window.shared
+        modelled, weights, _ = projection.predict(shared, self.state, self.beat, sight.delay_s)
+        view.rest = fit.shape.coefficients - modelled
         view.usual_score += (0.6 if fit.score > view.usual_score else 0.3) * (fit.score - view.usual_score)
         view.most_mm = max(view.most_mm, fit.matched_mm)
         view.full = fit.matched_mm > 0.6 * view.most_mm
-        table, worth = frame[projection.table], min(2 * fit.matched_mm / view.most_mm, 1)
+        table, worth = self.state[projection.table], min(2 * fit.matched_mm / (view.most_mm + 1e-9), 1)
         ostia = projection.responses(fit.part.points[fit.part.point[fit.part.parent < 0]], shared, table[2])
         view.guide.learn(Lesson(weights, table[:2], sight.landmarks, sight.generation, worth), ostia)
         if not view.full:
@@ -174,20 +200,30 @@ class Lock:
         if self.dry_s > 1:
             view.most_mm *= np.exp(-step_s / 5)  # the next puff may be a small one
 
-    def _judge(self, pairs: Sequence[tuple[View, Sight]], step_s: float) -> None:
-        """A frame that went as well as the last changes nothing, and is spared the cost of finding every line."""
+    def _judge(self, pairs: Sequence[tuple[View, Sight]]) -> None:
         fits = [(view.fit, sight.evidence) for view, sight in pairs if view.fit]
-        self._unjudged_s += step_s * bool(fits)
-        if fits and (self._thorough or self.identity.chance < 0.97):
+        if fits and self._unjudged_s:
             bent = self.model.bent(self.window.shared)
             shown_mm = max(max(fit.matched_mm, evidence.fresh_mm.sum()) for fit, evidence in fits)
-            self.identity.update(
-                [read_signs(fit, evidence, bent) for fit, evidence in fits], shown_mm, self._unjudged_s
-            )
+            signs = [read_signs(fit, evidence, bent) for fit, evidence in fits]
+            self.identity.update(signs, shown_mm, self._unjudged_s)
             self._unjudged_s = 0.0
+
+
+def _further(near: Fit, start: Shape, sight: Sight, filling: Filling) -> Fit:
+    far = fit_far(near.expected, start, sight.evidence, filling)
+    return far if far.score > near.score + FAR_LEAD else near
+
+
+def _state_shown(prediction: Prediction, fit: Fit) -> Floats:
+    """The frame's state after one Kalman step, from which the window starts."""
+    expected = fit.expected
+    return prediction.state + expected.with_state @ (expected.information @ (fit.shape.coefficients - expected.mean))
 
 
 def _slipped(last: Fit, fit: Fit) -> bool:
     """Whether a stretch that was matched in the last frame is matched no more."""
+    if last.part is not fit.part:
+        return False
     lost = np.count_nonzero((last.matched > 0.6) & (fit.matched < 0.2) & (fit.shape.clear > 0))
     return lost * fit.shape.projection.vessels.step_mm > SLIP_MM

@@ -26,6 +26,8 @@ def estimate(registration: Registration, sights: Sequence[Sight], ahead_s: float
     lock = registration.lock
     if not lock:
         return nothing_to_draw("lost" if registration.was_found else "searching", _why_not_found(registration, sights))
+    if ahead_s or in_space:
+        lock.learn()
     placements = _foreseen(registration, lock, sights, ahead_s) if ahead_s else [view.placement for view in lock.views]
     identity = min(lock.identity.chance, 0.2 if registration.diagnosis.cause else 1.0)
     spread_mm, hidden_mm = spreads(lock, placements)
@@ -39,7 +41,7 @@ def estimate(registration: Registration, sights: Sequence[Sight], ahead_s: float
         if reliability < WITHDRAWN or lock.unsupported_s > UNSUPPORTED_S:
             return nothing_to_draw("lost", "nothing in view supports the overlay: give a puff of contrast")
     registration.was_found = True
-    frame, rate_bpm = lock.window.newest, registration.rhythm.rate_bpm
+    frame, rate_bpm = lock.state, registration.rhythm.rate_bpm
     result = Estimate(
         state="tracking" if lock.tracking else "coasting",
         reliability=round(reliability, 4),

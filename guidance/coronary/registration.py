@@ -1,7 +1,8 @@
 """One tree against the images: searches until it is found, follows it, and keeps what it learns of the patient."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -61,13 +62,16 @@ class Registration:
         self.unsure_s = 0.0  # of contrast with no sure lock
         self._anchor_mm = bearing.anchor_mm if bearing else None
         self._projections: list[Projection] = []
+        self._unsettled: Callable[[], None] | None = None
         self._searches = self._opinions = 0
         self._run_s = self._next_look_s = self._unchallenged_s = self._challenged_mm = 0.0
 
     def track(self, sights: Sequence[Sight], step_s: float, r_wave: tuple[float, float] | None) -> None:
+        """Do what this frame's overlay needs, and leave the rest to `settle`."""
+        self.settle()
         self._project(sights)
         self.rhythm.advance(sights[0].frame.time_s, step_s, r_wave)
-        beat = self.rhythm.expect()
+        beat, prediction = self.rhythm.expect(), None
         pans_mm, slack_mm = np.array([s.pan_mm for s in sights]), np.array([s.slack_mm for s in sights])
         bearing, self._bearing = self._bearing, None
         if bearing and np.isfinite(slack_mm).all():
@@ -76,28 +80,47 @@ class Registration:
         if lock := self.lock:
             transition = state.advance(GAP_S if bearing else step_s, lock.beat, beat, pans_mm, slack_mm)
             prediction = Prediction(lock.window, transition, beat, self.model, lock.liveliness)
-            lock.step(prediction, sights, step_s)
-            self.rhythm.observe(*prediction.shown_contraction(), step_s * lock.views[0].full)
+            lock.place(prediction, sights, step_s)
             self.recalled &= not lock.tracking
             if lock.identity.log_odds < DROP:
                 self.lock = None
-            elif lock.identity.log_odds > SURE and lock.tracking:
-                self._known |= lock.lit
-                self.memory.trust(lock.window, step_s)
-                self.unsure_s, self.diagnosis = 0.0, Diagnosis()
-                if self._wants_second_opinion(lock, step_s):
-                    self._search(sights, beat, step_s)
-                return
-        self._run_s += step_s
-        if not any(sight.contrast for sight in sights):
+        contrast = any(sight.contrast for sight in sights)
+        self._run_s, self.unsure_s = self._run_s + step_s, self.unsure_s + step_s * contrast
+        # Only a search that may give this very frame an overlay is worth making it wait for.
+        pressing = contrast and not (self.lock and self.lock.tracking) and self.unsure_s <= DIAGNOSE_AFTER_S
+        if pressing:
+            self._search(sights, beat, step_s)
+        self._unsettled = partial(self._reflect, sights, step_s, beat, prediction, pressing)
+
+    def settle(self) -> None:
+        """Finish the last frame: learn from it, and look for a better lock if there is reason to."""
+        work, self._unsettled = self._unsettled, None
+        if work:
+            work()
+
+    def _reflect(
+        self, sights: Sequence[Sight], step_s: float, beat: state.Beat, prediction: Prediction | None, searched: bool
+    ) -> None:
+        if lock := self.lock:
+            lock.learn()
+            if prediction and prediction.window is lock.window:
+                self.rhythm.observe(*prediction.shown_contraction(), step_s * lock.views[0].full)
+        if lock and lock.tracking and lock.identity.log_odds > SURE:
+            self._known |= lock.lit
+            self.memory.trust(lock.window, step_s)
+            self.unsure_s, self.diagnosis = 0.0, Diagnosis()
+            if not searched and self._wants_second_opinion(lock, step_s):
+                self._search(sights, beat, step_s)
+        elif not any(sight.contrast for sight in sights):
             self._look_anyway(sights, beat, step_s)
-        else:
-            self.unsure_s += step_s
+        elif not searched:
             self._searches += 1
             if self.vessels.source == "ct" and self.unsure_s > DIAGNOSE_AFTER_S and self._searches % 2:
                 self._diagnose(sights[0], beat)
             else:
                 self._search(sights, beat, step_s)
+        if self.lock:
+            self.lock.learn()
 
     def _look_anyway(self, sights: Sequence[Sight], beat: state.Beat, step_s: float) -> None:
         """Now and then: the contrast may be too faint to notice, or have been there since the first frame."""
@@ -185,7 +208,7 @@ class Registration:
             True,
         )
         self._adopt(self.lock, frozenset(found[0].part.group.tolist()))
-        self.lock.step(prediction, sights, step_s, found)
+        self.lock.place(prediction, sights, step_s, found)
         self.memory.distrust()
 
     def _diagnose(self, sight: Sight, beat: state.Beat) -> None:

@@ -27,10 +27,13 @@ class Signs(NamedTuple):
     gaps: float  # the share of the tree between the ostium and its last matches that is not matched
     misfit: float  # log RMS residual, in units of what the matches' noise explains
     strain: float  # log of how far the shape has been bent from the prior
+    bend: float  # log RMS of the displacement from the CT that no posture or even contraction explains
+    kink: float  # log RMS of how that changes over a few millimetres
+    in_view: float  # the share of the tree inside the image
     patchiness: float  # log of how unevenly dark the lines are, once the CT's radii are allowed for
 
 
-SIGNS_FAVOUR = np.array([1, 1, 1, -1, -1, -1, -1])  # whether more of each speaks for a fit or against it
+SIGNS_FAVOUR = np.array([1, 1, 1, -1, -1, -1, -1, -1, 1, -1])  # whether more of each speaks for a fit or against it
 
 
 def read_signs(fit: Fit, evidence: Evidence, bent: float) -> Signs:
@@ -54,6 +57,10 @@ def read_signs(fit: Fit, evidence: Evidence, bent: float) -> Signs:
     contrast = np.log(np.maximum(fit.strength, 0.05 * fit.strength.max() + 1e-6))
     steps = np.square(contrast - contrast[fit.part.parent[fit.part.parent]])
     both = own * own[fit.part.parent[fit.part.parent]] * (fit.part.parent > 0) + 1e-9
+    projected, root = fit.shape.projection.of(fit.part), np.sqrt(own)[:, None]
+    affine, moved_mm = projected.node_basis[:, :4], fit.shape.at_mm - projected.rest_mm[fit.part.point]
+    bend_mm = moved_mm - affine @ np.linalg.lstsq(root * affine, root * moved_mm, rcond=1e-4)[0]
+    kink_mm2 = np.square(bend_mm - bend_mm[fit.part.parent[fit.part.parent]]).sum(axis=1)
     return Signs(
         length=np.log(np.clip(fit.matched_mm, 10, 250) / 100),
         coverage=found @ weight / (weight.sum() + 1e-9),
@@ -61,6 +68,9 @@ def read_signs(fit: Fit, evidence: Evidence, bent: float) -> Signs:
         gaps=upstream @ (1 - found) / (upstream.sum() + 1e-9),
         misfit=0.5 * np.log(own @ fit.residual_mm**2 / own.sum() / 0.2**2 + 0.3),
         strain=np.log(max(bent, fit.strain) / 60 + 0.3),
+        bend=0.5 * np.log(own @ np.square(bend_mm).sum(axis=1) / own.sum() + 0.3),
+        kink=0.5 * np.log(both @ kink_mm2 / both.sum() / (0.2 * step_mm) ** 2 + 0.1),
+        in_view=np.mean(fit.shape.clear > 0),
         patchiness=0.5 * np.log(both @ steps / both.sum() + 0.01) + 1,
     )
 

@@ -11,7 +11,7 @@ from guidance.coronary.overlay import estimate
 from guidance.coronary.recall import Bearing
 from guidance.coronary.registration import Registration
 from guidance.coronary.roadmap.mapper import Mapper, usual_geometry
-from guidance.coronary.scene import SAME_ANGLE_DEG, Scene, turn_deg
+from guidance.coronary.scene import SAME_ANGLE_DEG, Scene, Sight, turn_deg
 from guidance.coronary.signals import Signals
 from guidance.coronary.vessels import Vessels
 from guidance.errors import Refusal
@@ -47,6 +47,7 @@ class CoronaryTracker:
         self._signals = Signals()
         self._stations: list[Station] = []  # the present one last
         self._time_s: float | None = None  # of the last frame of this run
+        self._unsettled: tuple[list[Sight], float, tuple[float, float] | None] | None = None
         self._start: StartAt | None = None
 
     @property
@@ -74,11 +75,7 @@ class CoronaryTracker:
             if self._start:
                 registration.ostium, self._start = (self._start.view, np.array(self._start.point_px)), None
             registration.track(sights, elapsed_s, r_wave)
-        if not self._ct:
-            station.mapper.watch(sights[0], elapsed_s, r_wave)
-        registration = self.registration
-        for scene, sight in zip(station.scenes, sights, strict=True):
-            scene.settle(sight, bool(registration and registration.lock and registration.lock.tracking), elapsed_s)
+        self._unsettled = sights, elapsed_s, r_wave
 
         if registration:
             result = estimate(registration, sights, self._ahead_s, self._moving_tree)
@@ -98,6 +95,18 @@ class CoronaryTracker:
                 for frame in given
             ]
         return result
+
+    def settle(self) -> None:
+        if not self._unsettled:
+            return
+        (sights, step_s, r_wave), self._unsettled, station = self._unsettled, None, self._stations[-1]
+        if self.registration:
+            self.registration.settle()
+        if not self._ct:
+            station.mapper.watch(sights[0], step_s, r_wave)
+        lock = self.registration and self.registration.lock
+        for scene, sight in zip(station.scenes, sights, strict=True):
+            scene.settle(sight, bool(lock and lock.tracking), step_s)
 
     def notice(self, message: NewRun | Signal | Reset | ChooseTree | StartAt | Restore) -> None:
         match message:

@@ -37,6 +37,7 @@ def steps(session: Session, messages: Iterable[Message]) -> Iterator[Step]:
 def _handle(session: Session, message: Message) -> list[Step]:
     start_s = time.perf_counter()
     records = session.handle(message)
+    session.settle()
     solve_ms = 1000 * (time.perf_counter() - start_s)
     return [
         Step(record, session.shown, solve_ms) if record["type"] == "overlay" else Step(record) for record in records

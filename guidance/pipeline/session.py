@@ -20,7 +20,7 @@ from guidance.messages import (
 )
 from guidance.pipeline.screening import RUN_GAP_S, Screening
 from guidance.pipeline.settings import Settings
-from guidance.pipeline.tracker import Tracker
+from guidance.pipeline.tracker import Deferring, Tracker
 from guidance.records import VALID_FOR_S, Anatomy, Overlay, Record
 from guidance.wire.pixels import MAX_SIDE_PX
 
@@ -50,6 +50,7 @@ class Session:
 
     def handle(self, message: Message) -> list[Record]:
         """Raises Refusal for a message that cannot be used, and is then ready for the next."""
+        self.settle()
         overlay = None
         match message:
             case Frame():
@@ -68,7 +69,13 @@ class Session:
 
     def learnt(self) -> dict[str, Floats]:
         """Arrays that a `Restore` message gives back to a new session with the same patient."""
+        self.settle()
         return self._tracker.learnt()
+
+    def settle(self) -> None:
+        """Do now the work that the last overlay did not need. It changes no result: `handle` would do it first."""
+        if isinstance(self._tracker, Deferring):
+            self._tracker.settle()
 
     def _coronary(self, patient: LoadPatient) -> Tracker:
         return CoronaryTracker(patient.tree, patient.motion, self.settings.ahead_ms, self.settings.moving_tree)

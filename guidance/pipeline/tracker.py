@@ -1,7 +1,7 @@
 """What a session asks of the part that knows the anatomy."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from guidance.arrays import Floats
 from guidance.messages import ChooseTree, Frame, NewRun, Reset, Restore, Signal, StartAt
@@ -21,3 +21,11 @@ class Tracker(Protocol):
 
     def learnt(self) -> dict[str, Floats]:
         """What is worth keeping about this patient across a restart."""
+
+
+@runtime_checkable
+class Deferring(Protocol):
+    """A tracker that publishes first and learns afterwards."""
+
+    def settle(self) -> None:
+        """Finish the last frame's work, if any is left. The session calls this before anything else."""

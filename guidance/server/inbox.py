@@ -77,6 +77,10 @@ class Inbox:
                 self._skipped_bytes -= item.instant.nbytes
             return item
 
+    def stays_empty(self, for_s: float) -> bool:
+        with self._changed:
+            return not self._changed.wait_for(lambda: self._items or self._closed, for_s)
+
     def close(self) -> None:
         with self._changed:
             self._closed = True

@@ -16,6 +16,7 @@ from guidance.server.inbox import Inbox, Instant, Skipped
 from guidance.server.recorder import Recorder
 from guidance.wire.records import Encoded
 
+PUBLISHING_S = 0.001  # left to the event loop, which needs the interpreter to send the overlay
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
@@ -85,6 +86,8 @@ class Solver:
                     case Instant():
                         for view in item.views:
                             self._survive(view, item.arrived_s)
+                        if self._inbox.stays_empty(PUBLISHING_S):
+                            self._survive(None)
                     case Skipped():
                         for view in item.instant.views:
                             if self.recorder:
@@ -95,9 +98,10 @@ class Solver:
                         item()
                 self._busy_since_s = None
 
-    def _survive(self, message: Message, arrived_s: float = 0.0) -> None:
+    def _survive(self, message: Message | None, arrived_s: float = 0.0) -> None:
+        """With no message, the session finishes its last frame."""
         try:
-            self.handle(message, arrived_s)
+            self.handle(message, arrived_s) if message else self.session.settle()
         except Refusal as refusal:
             self._listener.failed(str(refusal))
         except Exception:

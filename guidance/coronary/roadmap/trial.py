@@ -63,6 +63,7 @@ class Trial:
             sight, step_s, r_wave = self._moments.popleft()
             effort -= 1 if self.sound else SEARCH_EFFORT
             self.registration.track([sight], step_s, r_wave)
+            self.registration.settle()
             self._searches += not self.sound
             if self.sound:
                 self.learnt_s += step_s
