@@ -24,7 +24,7 @@ from simulators.coronary import scenario
 
 REAL_RUNS = ("runs/*", "dicom/philips-lca.dcm", "dicom/rubo-rca.dcm", "video/*", "two-view/*.dcm")
 LEARNING_S, HIDDEN_S = 1.2, 0.6  # the least for which a real run must be followed before, and after, it is hidden
-ERASED_MM = 6.0
+ERASED_MM, AROUND_MM = 7.0, 20.0
 LOST_MM = 10.0  # charged for a frame with no overlay
 
 
@@ -102,7 +102,8 @@ def _real(paths: list[Path]) -> None:
                 shares.append(scorer.on_ridge(picture, step.record["views"][0]))
             counts = f"{len(followed)} of {len(tracked)}"
             rows.append((path.name, counts, np.median(shares or 0.0), *_hide_last_beats(tracked)))
-    header = ["run", "frames followed", "on ridges", "hidden s", "share blind", "coasting mm", "frozen mm"]
+    header = ["run", "frames followed", "on ridges", "hidden frames drawn", "coasting mm", "frozen mm"]
+    header += ["reliability", "misleading"]
     table("Real runs, and the same with the vessels erased from their last beats", header, rows)
 
 
@@ -112,35 +113,38 @@ def _hide_last_beats(tracked: list[Step]) -> tuple[float | str, ...]:
     reliable = [each["time_s"] for each in overlays if each["state"] == "tracking" and each["reliability"] >= 0.9]
     hide_s = max(reliable[0] + LEARNING_S, reliable[-1] - 1.5) if reliable else np.inf
     if not reliable or reliable[-1] - hide_s < HIDDEN_S:
-        return "too short", "", "", ""
+        return "too short", *[""] * 4
     kept = [step for step in tracked if step.record["time_s"] <= reliable[-1]]
     first = sum(step.record["time_s"] < hide_s for step in kept)
     pixel_mm = next(step.record["views"][0]["pixel_mm"] for step in kept if step.record["views"])
     frames = [step.views[0] for step in kept[:first]] + [_erased(step, pixel_mm) for step in kept[first:]]
-    coasted, frozen = _overlays(frames), kept[first - 1].record
-    blind_share = np.mean([step.record["state"] != "tracking" for step in coasted[first:]])
-    errors_mm = []
+    coasted, rows = _overlays(frames), []
+    frozen_px = drawn_px(kept[first - 1].record)
     for step, blind in zip(kept[first:], coasted[first:], strict=True):
-        if step.record["time_s"] in reliable:
+        if step.record["time_s"] in reliable and blind.record["views"]:
             # Later roadmaps hold more vessels, so the distance runs from the earlier one to the later.
-            both = drawn_px(blind.record), drawn_px(frozen)
-            errors_mm.append([_capped_rms(gaps_px(px, step.record) * pixel_mm) if len(px) else LOST_MM for px in both])
-    return reliable[-1] - hide_s, blind_share, *np.mean(errors_mm, axis=0)
+            gaps_mm = [gaps_px(px, step.record) * pixel_mm for px in (drawn_px(blind.record), frozen_px)]
+            rows.append([*map(_capped_rms, gaps_mm), blind.record["reliability"]])
+    drawn = f"{len(rows)} of {sum(time_s >= hide_s for time_s in reliable)}"
+    errors_mm, frozen_mm, reliability = np.reshape(rows, (-1, 3)).T
+    misleading = int(((reliability >= 0.9) & (errors_mm > 3)).sum())
+    return (drawn, errors_mm.mean(), frozen_mm.mean(), reliability.mean(), misleading) if rows else (drawn, *[""] * 4)
 
 
 def _erased(step: Step, pixel_mm: float) -> Frame:
-    """Closes over all that is dark and narrow near the followed tree. The catheter's shaft and the rest remain."""
+    """Closes over all that is dark and narrow around the followed tree, but spares the catheter at its root."""
     pixels, side = step.views[0].pixels, 2 * round(ERASED_MM / pixel_mm / 2) + 1
+    lines = [np.round(b["points_px"]).astype(np.int32) for view in step.record["views"] for b in view["branches"]]
+    if not lines:
+        return step.views[0]
     smooth = cv2.GaussianBlur(pixels.astype(np.float32), (0, 0), 0.4 / pixel_mm)
     closed = cv2.morphologyEx(smooth, cv2.MORPH_CLOSE, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side)))
-    near = np.zeros_like(smooth)
-    lines = [np.round(b["points_px"]).astype(np.int32) for view in step.record["views"] for b in view["branches"]]
-    cv2.polylines(near, lines, False, 1.0, round(1.5 * side))
-    near = cv2.blur(near, (side // 2, side // 2))
-    fine = pixels - smooth  # holds the noise, but also the thinnest vessels, so it is borrowed from elsewhere
-    patch = closed - np.median(closed - smooth) + np.clip(fine[::-1, ::-1], *np.percentile(fine, [5, 95]))
-    erased = np.clip(pixels + near * (patch - pixels), 0, np.iinfo(pixels.dtype).max)
-    return replace(step.views[0], pixels=erased.astype(pixels.dtype))
+    near = cv2.polylines(np.zeros_like(smooth), lines, False, 1.0, round(2 * AROUND_MM / pixel_mm))
+    cv2.circle(near, lines[0][0].tolist(), round(1.3 * AROUND_MM / pixel_mm), 0.0, cv2.FILLED)
+    near = cv2.blur(cv2.polylines(near, lines, False, 1.0, side), (side // 2, side // 2))
+    noise = np.random.default_rng(step.record["frame"]).permuted(pixels - smooth)
+    erased = pixels + near * (closed - np.median(closed - smooth) + noise - pixels)
+    return replace(step.views[0], pixels=np.clip(erased, 0, np.iinfo(pixels.dtype).max).astype(pixels.dtype))
 
 
 if __name__ == "__main__":
