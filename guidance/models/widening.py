@@ -39,7 +39,7 @@ def widened(shapes_mm: Floats, groups: ArrayLike | None = None, functions: int =
     radius_mm = np.sqrt(model.mean.var(axis=0).sum())
 
     def surprise(log_sizes: Floats, kernels: list[Floats]) -> float:
-        return sum(_surprise(*np.exp(log_sizes), *pair, folds) for pair in zip(kernels, offsets, strict=True))
+        return sum(_surprise(np.exp(log_sizes), *pair, folds) for pair in zip(kernels, offsets, strict=True))
 
     fits = {}
     for length_mm in radius_mm * np.array(LENGTHS):
@@ -84,11 +84,11 @@ def _pattern(shapes_mm: Floats, folds: list[Mask]) -> tuple[Floats, float]:
     return axes * np.sqrt(variances)[:, None] @ axes.mT, float(np.sqrt(reach / expected)) if reach > expected else 1.0
 
 
-def _surprise(gain: float, smooth: float, rough: float, kernels: Floats, offsets: Floats, folds: list[Mask]) -> float:
+def _surprise(sizes: Floats, kernels: Floats, offsets: Floats, folds: list[Mask]) -> float:
     """Twice the negative log-likelihood, for each coordinate, of the left-out among (sets, points, shapes, 3)."""
-    sets, points, shapes, _ = offsets.shape
+    (gain, smooth, rough), (sets, points, shapes, _) = sizes, offsets.shape
     roots = np.linalg.cholesky(smooth**2 * kernels + rough**2 * np.eye(points))
-    white = np.linalg.solve(roots, offsets.reshape(sets, points, -1)).reshape(offsets.shape)
+    white: Floats = np.linalg.solve(roots, offsets.reshape(sets, points, -1)).reshape(offsets.shape)
     white = white.transpose(0, 2, 1, 3).reshape(sets, shapes, -1)
     total = 3 * shapes * 2 * np.linalg.slogdet(roots)[1].sum()
     for out in folds:
