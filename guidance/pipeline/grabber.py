@@ -66,7 +66,7 @@ class PrintedAngles:
         if stated or self._vouched is None:
             self._vouched = text
         contrast = max(np.ptp(text), np.ptp(self._vouched), FAINTEST_TEXT)
-        return np.count_nonzero(np.abs(text - self._vouched) > contrast / 2) >= STROKE_PX
+        return bool(np.count_nonzero(np.abs(text - self._vouched) > contrast / 2) >= STROKE_PX)
 
 
 def _fill(pixels: Pixels, top: int, bottom: int, left: int, right: int) -> None:

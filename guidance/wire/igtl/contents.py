@@ -85,7 +85,8 @@ def read_polydata(content: Bytes) -> Lines:
         raise Refusal(f"its counts do not fit its {len(content)} bytes")
     points_mm = _floats(content, POLYDATA.size, 3 * points).reshape(-1, 3)
     cells = np.frombuffer(content, ">u4", line_bytes // 4, lines_at).astype(np.int64)
-    lines, at = [], 0
+    lines: list[Ints] = []
+    at = 0
     while at < len(cells):
         line = cells[at + 1 : at + 1 + cells[at]]
         if not 0 < len(line) == cells[at] or line.max() >= points:
