@@ -18,7 +18,7 @@ from guidance.archive.workers import executor
 from guidance.arrays import Floats
 from guidance.coronary import calibration
 from guidance.coronary.overlay import spreads
-from guidance.coronary.reliability import SIGNS_FAVOUR
+from guidance.coronary.reliability import SIGNS_FAVOUR, Signs
 from guidance.coronary.tracker import CoronaryTracker
 from guidance.geometry.tree import Tree
 from guidance.pipeline.session import Session
@@ -28,7 +28,7 @@ KINDS = (
     "plain", "stranger", "occlusion", "fade", "rough", "stranger", "occlusion", "irregular",
     "mirrored", "dual", "fade", "stranger", "occlusion", "pan", "rough", "biplane",
 )  # fmt: skip
-FIT_SEEDS, CHECK_SEEDS = range(1000, 1224), range(5000, 5096)
+FIT_SEEDS, CHECK_SEEDS = range(1000, 1384), range(5000, 5096)
 BINS = (0, 0.1, 0.5, 0.8, 0.9, 0.97, 1.001)
 Samples = dict[str, Floats]
 
@@ -84,6 +84,8 @@ def observe(seed: int) -> Samples:
             & (truth.reachable | (abs(truth.past_occlusion_mm - 15) <= 15))
         )
         rows[f"{state} corridor"] += np.c_[score.error95_mm[judged], score.across_mm[judged]][::10].tolist()
+    if np.mean([row[-1] for row in rows["identity"]] or [0]) < 0.8:  # the other laws are for a lock that is right
+        rows = defaultdict(list, {name: rows[name] for name in ("published", "published hidden", "identity")})
     return {name: np.array(values, float) for name, values in rows.items() if values}
 
 
@@ -112,33 +114,42 @@ def logistic(cases: list[Floats], favour: Floats, shrinkage: float) -> Floats:
     return minimize(loss, np.zeros(design.shape[1]), jac=True, bounds=bounds).x
 
 
-def corridor(cases: list[Floats], law: Floats) -> Floats:
-    """The power law in the predicted deviation that is the 95% quantile of the error."""
-    rows = np.vstack(cases)
-    deviation_mm = (rows[:, 0] / law[0]) ** (1 / law[1])
+def unlike_images(rows: Floats, rng: np.random.Generator) -> Floats:
+    """One case's signs as a real run might give them: the phantom's images are too tidy to cover real ones.
 
-    def pinball(new: Floats) -> float:
-        excess = np.log(np.maximum(rows[:, 1], 1e-3)) - np.log(abs(new[0]) * deviation_mm ** new[1])
-        return np.maximum(0.955 * excess, -0.045 * excess).mean()
-
-    return minimize(pinball, law, method="Nelder-Mead").x
+    Right and wrong locks alike get up to twice the unexplained vessel, a heart that bends more, and rough radii.
+    """
+    rows, count = rows.copy(), len(Signs._fields)
+    column = {name: [index, count + index] for index, name in enumerate(Signs._fields)}
+    rows[:, column["explained"]] *= rng.uniform(0.5, 1)
+    for columns, most in (
+        (column["kink"], 2.5),
+        ([2 * count + 1], 0.7),
+        (column["misfit"], 0.8),
+        (column["patchiness"], 1.5),
+    ):
+        rows[:, columns] = 0.5 * np.log(np.exp(2 * rows[:, columns]) + rng.uniform(0, most))
+    return rows
 
 
 def fit(samples: dict[str, list[Floats]]) -> None:
     """Rewrites the tracker's calibration. The laws steer lock-on too, so a large change deserves a second round."""
-    laws = {"IDENTITY": logistic(samples["identity"], np.r_[SIGNS_FAVOUR, SIGNS_FAVOUR, 1], 0.3)}
-    for name in ("tracking", "coasting", "hidden"):
-        laws[f"{name.upper()}_LAW"] = logistic(samples[name], -np.ones(1), 0.01)
+    rng = np.random.default_rng(0)
+    cases = samples["identity"] + [unlike_images(case, rng) for case in samples["identity"] for _ in range(2)]
+    arrays = {"IDENTITY": logistic(cases, np.r_[SIGNS_FAVOUR, SIGNS_FAVOUR, 1, -1], 1.0)}
+    arrays |= {
+        f"{name.upper()}_LAW": logistic(samples[name], -np.ones(1), 0.01) for name in ("tracking", "coasting", "hidden")
+    }
+    laws = {name: f"np.array({law.round(2).tolist()})" for name, law in arrays.items()}
+    laws["IDENTITY"] += "  # fmt: skip  # noqa: E501"
     for name in ("tracking", "coasting"):
-        constant = f"{name.upper()}_CORRIDOR"
-        laws[constant] = corridor(samples[f"{name} corridor"], getattr(calibration, constant))
+        constant, (corridor_mm, error_mm) = f"{name.upper()}_CORRIDOR", np.vstack(samples[f"{name} corridor"]).T
+        laws[constant] = f"{getattr(calibration, constant) * np.quantile(error_mm / corridor_mm, 0.955):.2f}"
     path = Path(calibration.__file__)
     lines = path.read_text().splitlines()
     for index, line in enumerate(lines):
         if (name := line.split(" = ")[0]) in laws:
-            lines[index] = f"{name} = np.array({laws[name].round(2).tolist()})" + "  # fmt: skip  # noqa: E501" * (
-                name == "IDENTITY"
-            )
+            lines[index] = f"{name} = {laws[name]}"
     path.write_text("\n".join(lines) + "\n")
 
 

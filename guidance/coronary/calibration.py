@@ -2,12 +2,12 @@
 
 import numpy as np
 
-# Logistic weights: a constant, the usual signs, the latest signs, and the log of the time watched.
-IDENTITY = np.array([-6.0, 1, 3, 3.5, -6, -1.5, -1, -0.3, -0.3, 1, -0.3, 1, 3, 3.5, -6, -1.5, -1, -0.3, -0.3, 1, -0.3, 0.3])  # fmt: skip
+# Logistic weights: a constant, the usual signs, the latest signs, the log of the time watched, and the least kink.
+IDENTITY = np.array([-3.33, 0.71, 0.0, 0.04, 0.0, -1.93, -2.4, 0.0, 0.82, 0.0, 1.65, 0.0, 2.33, 0.0, -0.93, -0.25, -0.3, 0.82, 0.0, 0.34, -3.07])  # fmt: skip  # noqa: E501
 # Logistic laws in the log of the predicted RMS error.
-TRACKING_LAW = np.array([2.5, -5.0])
-COASTING_LAW = np.array([2.5, -5.0])
-HIDDEN_LAW = np.array([2.0, -4.0])
-# The corridor is the first number times the predicted deviation to the power of the second.
-TRACKING_CORRIDOR = np.array([2.0, 1.0])
-COASTING_CORRIDOR = np.array([2.0, 1.0])
+TRACKING_LAW = np.array([2.99, -2.43])
+COASTING_LAW = np.array([3.02, -1.35])
+HIDDEN_LAW = np.array([1.97, 0.0])
+# The corridor over the predicted deviation.
+TRACKING_CORRIDOR = 1.93
+COASTING_CORRIDOR = 2.01

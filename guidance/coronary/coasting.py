@@ -25,12 +25,13 @@ LEAST_LESSONS = 4
 FIELD_SPREAD = np.array([1e3, 4.0, 0.7, 0.7, 0.4, 0.4, 1.5])  # of a landmark's response to each field, in mm
 FLOOR_MM = 0.2
 SHARED_ERROR = 3.0  # landmarks on one catheter or one diaphragm err together, and from frame to frame
+LEAST_BEAT_MM = 0.3
 SEATED_MM = 7.0  # a moving landmark this near the ostium is the catheter's tip
 
 
 class Lesson(NamedTuple):
     weights: Floats  # of the fields
-    table_mm: Floats
+    panned_mm: Floats
     readings: Readings
     generation: Ints
     worth: float
@@ -51,15 +52,19 @@ class Guide:
         self._responses: Responses | None = None
         self._seats = np.zeros((0, len(FIELD_SPREAD), 2))
         self._swing: deque[tuple[Readings, Floats]] = deque(maxlen=16)
-        self.origin_mm = np.zeros(2)  # of the table's shift; a run that recalls this view moves it
+        self.origin_mm = np.zeros(2)  # the window's table shift when the background has not been panned
 
-    def watch(self, readings: Readings, table_mm: Floats) -> None:
+    def watch(self, sight: Sight) -> None:
         """Take any frame without contrast, to know which landmarks move at all."""
-        self._swing.append((readings, table_mm - self.origin_mm))
+        self._swing.append((sight.landmarks, sight.panned_mm))
 
-    def learn(self, lesson: Lesson, ostia: Floats) -> None:
-        """`ostia` (ostia, fields, 2) is where each ostium lies, less the table's shift, for each unit of each field."""
-        self._lessons.append(lesson._replace(table_mm=lesson.table_mm - self.origin_mm))
+    def learn(self, sight: Sight, weights: Floats, worth: float, table_mm: Floats, ostia: Floats) -> None:
+        """`ostia` (ostia, fields, 2) is where each ostium lies, less the table's shift, for each unit of each field.
+
+        Lessons allow for the pans that the background showed. The window's own table also soaks up its errors.
+        """
+        self._lessons.append(Lesson(weights, sight.panned_mm, sight.landmarks, sight.generation, worth))
+        self.origin_mm = table_mm - sight.panned_mm
         self._seats, self._responses = ostia.copy(), None
         self._seats[:, 0] += self.origin_mm
 
@@ -85,7 +90,7 @@ class Guide:
         generation = lessons[-1].generation
         design = np.array([lesson.weights for lesson in lessons])
         observed_mm = np.array([lesson.readings.position_mm for lesson in lessons])
-        observed_mm[:, :-1] -= np.array([lesson.table_mm for lesson in lessons])[:, None]
+        observed_mm[:, :-1] -= np.array([lesson.panned_mm for lesson in lessons])[:, None]
         information = np.array([lesson.readings.information for lesson in lessons])
         worth = np.array([lesson.worth * (lesson.generation == generation) for lesson in lessons])
         worth = worth * (information[..., 0, 0] > 0)
@@ -108,6 +113,11 @@ class Guide:
             squared = (miss * _apply(precision, miss)).sum(axis=2)
             scatter = np.maximum(((weight * squared).sum(axis=0) + 8) / (weight.sum(axis=0) + 4), 1.0)
             weight = worth / (1 + squared / (6 * scatter))
+        # Twenty ribs that each seem to beat a little would outvote the one catheter that does.
+        beat_mm = np.linalg.norm(slopes[:, :, SYSTOLE], axis=1) * design[:, SYSTOLE].std()
+        still = (beat_mm < LEAST_BEAT_MM) & ~seated
+        slopes[still, :, 0] += slopes[still, :, SYSTOLE:BREATHING] @ design[:, SYSTOLE:BREATHING].mean(axis=0)
+        slopes[still, :, SYSTOLE:BREATHING] = 0
         taught = (count >= 0.3 * len(lessons)) | (seated & (count > 1))
         return Responses(slopes, doubt, scatter, generation * taught)
 

@@ -29,11 +29,11 @@ class ContrastGauge:
         rows, columns = (round(0.08 * side) for side in narrow.shape)
         inner = narrow[rows:-rows, columns:-columns]
         area_mm2, mean = inner.size * pixel_mm**2, cv2.mean(inner)[0]
-        noise = float(np.partition(inner[::3, ::3].ravel(), inner[::3, ::3].size // 2)[inner[::3, ::3].size // 2])
-        self._amount_mm2, self._scale_mm2 = area_mm2 * (mean - 0.8 * noise), area_mm2 * mean + LEAST_MM2 / DRY_RISE
+        noise = float(np.median(inner[::3, ::3]))  # lines are too few to move it
+        self._amount_mm2, self._scale_mm2 = area_mm2 * (mean - noise), area_mm2 * mean + LEAST_MM2 / DRY_RISE
         if self._dry_mm2 is None:
             self._dry_mm2 = self._amount_mm2
-        self.rise = (self._amount_mm2 - self._dry_mm2) / self._scale_mm2 / 0.75
+        self.rise = (self._amount_mm2 - self._dry_mm2) / self._scale_mm2 / 0.7
         self._most_rise = max(self._most_rise, self.rise)
         return self.rise > WET_RISE
 

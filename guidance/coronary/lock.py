@@ -9,7 +9,7 @@ import numpy as np
 from guidance.arrays import Floats
 from guidance.coronary import state
 from guidance.coronary.capture import SURPRISE
-from guidance.coronary.coasting import Guide, Lesson
+from guidance.coronary.coasting import Guide
 from guidance.coronary.filling import Filling
 from guidance.coronary.fit import Fit, fit_far, fit_near
 from guidance.coronary.motion import MotionModel
@@ -187,16 +187,16 @@ class Lock:
         view.full = fit.matched_mm > 0.6 * view.most_mm
         table, worth = self.state[projection.table], min(2 * fit.matched_mm / (view.most_mm + 1e-9), 1)
         ostia = projection.responses(fit.part.points[fit.part.point[fit.part.parent < 0]], shared, table[2])
-        view.guide.learn(Lesson(weights, table[:2], sight.landmarks, sight.generation, worth), ostia)
+        view.guide.learn(sight, weights, worth, table[:2], ostia)
         if not view.full:
-            view.guide.watch(sight.landmarks, table[:2])
+            view.guide.watch(sight)
 
     def _blind(self, view: View, sight: Sight, step_s: float) -> None:
         expected = standing(self.window, self.beat, self.model, self.liveliness).expect(view.projection, sight.delay_s)
         view.placement = place(view.projection, self.vessels.part(self.drawn), expected.mean, expected.covariance)
         view.full, view.usual_score = False, 0.0
         view.filling.present *= np.exp(-step_s / 0.1)
-        view.guide.watch(sight.landmarks, self.window.newest[view.projection.table][:2])
+        view.guide.watch(sight)
         if self.dry_s > 1:
             view.most_mm *= np.exp(-step_s / 5)  # the next puff may be a small one
 

@@ -95,10 +95,10 @@ def _draw(lock: Lock, view: View, placement: Placement, sight: Sight) -> DrawnVi
     vessels, image, part = lock.vessels, sight.evidence.image, placement.shape.part
     detail_mm = np.column_stack([part.to_points(axis) for axis in placement.detail_mm.T])
     points_px = image.px_from_mm(placement.shape.points_mm + detail_mm).round(2)
-    law = calibration.TRACKING_CORRIDOR if view.fit else calibration.COASTING_CORRIDOR
-    corridor_mm = law[0] * placement.variance_mm2 ** (law[1] / 2) * (1 + 0.5 * part.inferred)
+    width = calibration.TRACKING_CORRIDOR if view.fit else calibration.COASTING_CORRIDOR
+    corridor_mm = width * np.sqrt(placement.variance_mm2) * (1 + 0.5 * part.inferred)
     # A tree that may be on the wrong vessels can be anywhere near.
-    corridor_mm += 4 * max(BELIEVED - lock.identity.chance, 0)
+    corridor_mm += 3 * max(0.7 - lock.identity.chance, 0)
     corridor_mm = (part.to_points(corridor_mm) / view.projection.gain[part.points]).round(2)
     seen, branches, start = part.to_points(view.filling.seen[part.nodes]) > 0.5, [], 0
     for index, span in enumerate(vessels.spans):

@@ -27,9 +27,11 @@ from guidance.geometry.camera import Camera
 from guidance.geometry.tree import TreeMotion
 
 # Log odds that a lock is right: to give it up, to take it, and to stop looking for a better one.
-DROP, TAKE, SURE = -4.0, -1.0, 2.5
+DROP, TAKE, SURE = -4.0, -1.5, 2.2
 LEAD, APART_MM = 8.0, 1.0  # by which a search must beat a lock, and differ from it, to replace it
 DIAGNOSE_AFTER_S = 0.8
+STRAY_MM = 20.0  # more than beat and breath move a tree
+UNANNOUNCED_MM = 90.0  # the length to match when no contrast was seen to arrive
 
 
 class Registration:
@@ -62,6 +64,7 @@ class Registration:
         self.unsure_s = 0.0  # of contrast with no sure lock
         self._anchor_mm = bearing.anchor_mm if bearing else None
         self._projections: list[Projection] = []
+        self._last_sure: tuple[Floats, float] | None = None  # where the tree was, and how opaque at most
         self._unsettled: Callable[[], None] | None = None
         self._searches = self._opinions = 0
         self._run_s = self._next_look_s = self._unchallenged_s = self._challenged_mm = 0.0
@@ -107,6 +110,9 @@ class Registration:
                 self.rhythm.observe(*prediction.shown_contraction(), step_s * lock.views[0].full)
         if lock and lock.tracking and lock.identity.log_odds > SURE:
             self._known |= lock.lit
+            if fit := lock.views[0].fit:
+                rise = max(sights[0].rise, self._last_sure[1] if self._last_sure else 0)
+                self._last_sure = fit.shape.coefficients[:2] - sights[0].panned_mm, rise
             self.memory.trust(lock.window, step_s)
             self.unsure_s, self.diagnosis = 0.0, Diagnosis()
             if not searched and self._wants_second_opinion(lock, step_s):
@@ -135,7 +141,9 @@ class Registration:
         """A lock taken while the tree was filling may have a branch wrong, and would go on agreeing with itself."""
         self._unchallenged_s += step_s
         grown = lock.views[0].most_mm > 1.2 * self._challenged_mm
-        return lock.views[0].full and self._unchallenged_s > (0.15 if grown else max(0.3, lock.age_s / 3))
+        fit = lock.views[0].fit
+        full = bool(fit and fit.matched_mm > 0.8 * lock.views[0].most_mm)
+        return full and self._unchallenged_s > (0.15 if grown else max(0.3, lock.age_s / 3))
 
     def _project(self, sights: Sequence[Sight]) -> None:
         if self._anchor_mm is None:
@@ -192,14 +200,12 @@ class Registration:
         self.diagnosis.note(log_odds)
         held = self.lock
         self._unchallenged_s, self._challenged_mm = 0.0, held.views[0].most_mm if held else 0.0
-        # With no sign of an injection a catheter can pass for a vessel, and a good lock is not given up for a guess.
-        coasting = bool(held and not held.tracking and held.identity.log_odds > SURE)
-        if log_odds < (SURE if coasting or not sights[0].contrast else TAKE) + SURE * (
-            coasting and sights[0].rise < 0.15
-        ):
+        if log_odds < self._bar(found, sights[0]):
             return
         if held and not _beats(found, held):
             return
+        if window is self.memory.innocent:
+            self.rhythm.forget_size()
         prediction.window = window.past()
         views = [View(projection, Filling(self.vessels)) for projection in self._projections]
         self.lock, self.recalled, self.was_found = (
@@ -210,6 +216,20 @@ class Registration:
         self._adopt(self.lock, frozenset(found[0].part.group.tolist()))
         self.lock.place(prediction, sights, step_s, found)
         self.memory.distrust()
+
+    def _bar(self, found: Sequence[Fit], sight: Sight) -> float:
+        """The log odds that a search must reach. Without an injection, a catheter and a lead can pass for a tree."""
+        if not found:
+            return np.inf
+        if self._last_sure:
+            shift_mm, rise = self._last_sure
+            strayed = np.hypot(*(found[0].shape.coefficients[:2] - sight.panned_mm - shift_mm)) > STRAY_MM
+            if sight.rise < 0.6 * rise and (strayed or not sight.contrast):
+                return np.inf
+        if not sight.contrast:
+            return SURE if found[0].matched_mm > UNANNOUNCED_MM else np.inf
+        held = self.lock
+        return SURE if held and not held.tracking and held.identity.log_odds > SURE else TAKE
 
     def _diagnose(self, sight: Sight, beat: state.Beat) -> None:
         options = mistakes(sight.frame.geometry, *sight.frame.pixels.shape)
@@ -226,4 +246,6 @@ def _beats(found: Sequence[Fit], held: Lock) -> bool:
         lead += new.score - (old.evidence - strain_cost(new.expected.strain(old.shape.coefficients)) if old else 0)
         gaps_mm = new.shape.at_mm - old.shape.at_mm if old and old.part is new.part else np.full((1, 2), np.inf)
         apart_mm = max(apart_mm, np.sqrt(np.square(gaps_mm).sum(axis=1).mean()))
-    return lead > LEAD and apart_mm > APART_MM
+    # Starting again costs all that the lock has learnt of the beat.
+    stake = np.interp(held.age_s, (1, 2.5), (0.01, 0.1)) * sum(view.fit.evidence for view in held.views if view.fit)
+    return lead > LEAD + stake and apart_mm > APART_MM

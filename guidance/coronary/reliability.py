@@ -27,13 +27,12 @@ class Signs(NamedTuple):
     gaps: float  # the share of the tree between the ostium and its last matches that is not matched
     misfit: float  # log RMS residual, in units of what the matches' noise explains
     strain: float  # log of how far the shape has been bent from the prior
-    bend: float  # log RMS of the displacement from the CT that no posture or even contraction explains
-    kink: float  # log RMS of how that changes over a few millimetres
+    kink: float  # log RMS of the local distortion of the CT's shape, less posture and even contraction
     in_view: float  # the share of the tree inside the image
     patchiness: float  # log of how unevenly dark the lines are, once the CT's radii are allowed for
 
 
-SIGNS_FAVOUR = np.array([1, 1, 1, -1, -1, -1, -1, -1, 1, -1])  # whether more of each speaks for a fit or against it
+SIGNS_FAVOUR = np.array([1, 1, 1, -1, -1, -1, -1, 1, -1])  # whether more of each speaks for a fit or against it
 
 
 def read_signs(fit: Fit, evidence: Evidence, bent: float) -> Signs:
@@ -68,11 +67,16 @@ def read_signs(fit: Fit, evidence: Evidence, bent: float) -> Signs:
         gaps=upstream @ (1 - found) / (upstream.sum() + 1e-9),
         misfit=0.5 * np.log(own @ fit.residual_mm**2 / own.sum() / 0.2**2 + 0.3),
         strain=np.log(max(bent, fit.strain) / 60 + 0.3),
-        bend=0.5 * np.log(own @ np.square(bend_mm).sum(axis=1) / own.sum() + 0.3),
         kink=0.5 * np.log(both @ kink_mm2 / both.sum() / (0.2 * step_mm) ** 2 + 0.1),
         in_view=np.mean(fit.shape.clear > 0),
         patchiness=0.5 * np.log(both @ steps / both.sum() + 0.01) + 1,
     )
+
+
+def plainer(best: Signs, now: Signs) -> Signs:
+    """The least distorted frame that shows about as much as any. The right tree needs no bending at the CT's phase."""
+    fuller = now.length > best.length + 0.25
+    return now if fuller or (now.kink < best.kink and now.length > best.length - 0.1) else best
 
 
 class Identity:
@@ -80,19 +84,22 @@ class Identity:
 
     def __init__(self) -> None:
         self._usual = np.zeros(len(Signs._fields))
-        self.features = np.zeros(2 * len(Signs._fields) + 1)
+        self.features = np.zeros(2 * len(Signs._fields) + 2)
         self._most_mm = self._watched_s = 0.0
+        self._plainest = Signs(*[-np.inf] * len(Signs._fields))
         self.log_odds = -np.inf
 
     def update(self, signs: Sequence[Signs], contrast_mm: float, step_s: float) -> None:
         """`contrast_mm` is the length of vessel on show, matched or not. Washing out is no sign against a lock."""
         self._most_mm = max(self._most_mm * (1 - step_s / 60), contrast_mm)
-        say = np.clip(3.5 * contrast_mm / (self._most_mm + 1e-9) - 2, 0, 1)
+        say = min(max(3.5 * contrast_mm / (self._most_mm + 1e-9) - 2, 0), 1)
         now = np.mean(signs, axis=0)
+        now[0] += np.log(len(signs))  # lengths add up over views
         self._usual += (say * min(step_s / 0.25, 0.6) if self._watched_s else 1) * (now - self._usual)
         self._watched_s += step_s * say
         recent = say * now + (1 - say) * self._usual
-        self.features = np.r_[self._usual, recent, np.log(min(self._watched_s, 1.0) + 0.03)]
+        self._plainest = plainer(self._plainest, Signs(*recent))
+        self.features = np.r_[self._usual, recent, np.log(min(self._watched_s, 1.0) + 0.03), self._plainest.kink]
         self.log_odds = float(calibration.IDENTITY @ np.r_[1, self.features])
 
     @property

@@ -37,14 +37,18 @@ _NEAR = np.exp(-0.5 * (((PHASES[:, None] - PHASES + 0.5) % 1 - 0.5) / 0.03) ** 2
 class Rhythm:
     def __init__(self) -> None:
         self._sum, self._weight = 1.5 * (_USUAL - _USUAL.mean()) / _USUAL.std(), np.full(len(PHASES), 1.5)
-        self._moments = 0.5 * np.array([1, _USUAL.mean(), np.mean(_USUAL**2)])  # as if from half a second
-        self._scatter = 0.55**2  # of the contraction about the learnt waveform, relative to its size
         self.belief = np.ones((len(IRREGULARITY), *SPEED.shape)) * USUAL_RATE[:, None]
         self.belief *= np.array([0.6, 0.25, 0.15])[:, None, None]
         self._last_r_s = -np.inf
+        self.forget_size()
+        self.restart()
+
+    def forget_size(self) -> None:
+        """For a window that starts from the prior again, and will fix its own zero and unit of contraction."""
+        self._moments = 0.5 * np.array([1, _USUAL.mean(), np.mean(_USUAL**2)])  # as if from half a second
+        self._scatter = 0.55**2  # of the contraction about the learnt waveform, relative to its size
         self._watched_s = 0.0
         self._reshape()
-        self.restart()
 
     def _reshape(self) -> None:
         """The window fixes the contraction's zero and unit as it pleases; they are read off without needing a phase."""

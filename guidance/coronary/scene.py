@@ -32,6 +32,7 @@ class Sight:
     delay_s: float  # after the first view's frame
     pan_mm: Floats  # since the last frame of this scene, in whichever run
     pan_mm_s: Floats
+    panned_mm: Floats  # in all, as the background shows it
     slack_mm: float  # how unsure the pan is; infinite if the scene is not recognised
     landmarks: Readings
     generation: Ints  # of each landmark
@@ -60,6 +61,7 @@ class Scene:
     def _open(self, image: Attenuation) -> None:
         self._clutter, self._patches, self.gauge = Clutter(image), Patches(2 * image.pixel_mm), ContrastGauge()
         self._pictured = self.geometry  # when the landmarks were chosen
+        self._panned_mm = np.zeros(2)
         self._binning = image.binning
         self._backdrop: Floats | None = None
 
@@ -81,6 +83,7 @@ class Scene:
         pan_mm, unsure_mm = self._pan(behind, level.pixel_mm, step_s)
         self._backdrop = behind
         self._clutter.shift_mm += pan_mm
+        self._panned_mm = self._panned_mm + pan_mm
         if step_s is None:
             self.gauge = ContrastGauge()
             self._clutter.frames = min(self._clutter.frames, 3 if np.isfinite(unsure_mm) else 0)
@@ -105,6 +108,7 @@ class Scene:
             delay_s=delay_s,
             pan_mm=pan_mm - told_mm,  # a move that the geometry reports is already in the camera
             pan_mm_s=pan_mm / (step_s or np.inf),
+            panned_mm=self._panned_mm,
             slack_mm=slack_mm + (unsure_mm if step_s is None or np.isfinite(unsure_mm) else 0),
             landmarks=Readings(
                 np.r_[patches.position_mm, [[breath or 0, 0]]], np.r_[patches.information, [heard]] * frame.live

@@ -10,7 +10,7 @@ from guidance.compiled import kernel
 
 GRID = 6  # one patch in each cell of this grid
 HALF_PX = 8
-SEARCH_PX = 6
+SEARCH_PX = 8
 MARGIN = 0.08  # of each side: the collimator's edge lies here, and does not move with the patient
 LEAST_CORRELATION = 0.55
 
