@@ -10,7 +10,7 @@ from guidance.coronary.injection import FIRST_LOOK_S
 from guidance.coronary.overlay import estimate
 from guidance.coronary.registration import Registration
 from guidance.coronary.roadmap.extraction import Vessel, extract_vessels
-from guidance.coronary.roadmap.trial import Moment, Trial, lessons
+from guidance.coronary.roadmap.trial import Moment, Trial, lessons, sound
 from guidance.coronary.roadmap.trimming import Trimmer
 from guidance.coronary.scene import Sight
 from guidance.coronary.vessels import Vessels
@@ -101,8 +101,7 @@ class Mapper:
 
     @property
     def _followed(self) -> bool:
-        lock = self.registration and self.registration.lock
-        return bool(lock and lock.tracking and lock.identity.chance > 0.5)
+        return bool(self.registration and sound(self.registration))
 
     def _due(self, sight: Sight) -> bool:
         waited_s = self._run_s - self._taken_s

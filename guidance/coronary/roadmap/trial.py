@@ -16,7 +16,7 @@ from guidance.coronary.vessels import Vessels
 
 EFFORT, SEARCH_EFFORT = 4, 2  # for each frame that arrives, in units of following one frame
 MOST_SEARCHES = 6
-SOUND = 0.7  # the chance that its lock is right
+SOUND = 0.15  # the chance that its lock is right; low, since it is this very picture's tree and is yet to be trimmed
 NEARLY_FULL, EARLY_S = 0.7, 0.3
 
 
@@ -46,6 +46,11 @@ def lessons(history: Sequence[Moment]) -> deque[Moment]:
     return deque(list(history)[first:])
 
 
+def sound(registration: Registration) -> bool:
+    lock = registration.lock
+    return bool(lock and lock.tracking and lock.identity.chance > SOUND)
+
+
 class Trial:
     def __init__(self, vessels: Vessels, moments: deque[Moment], taken_s: float, rival: Registration | None) -> None:
         """Frames that come later are to be appended to `moments`."""
@@ -72,8 +77,7 @@ class Trial:
 
     @property
     def sound(self) -> bool:
-        lock = self.registration.lock
-        return bool(lock and lock.tracking and lock.identity.chance > SOUND)
+        return sound(self.registration)
 
     @property
     def caught_up(self) -> bool:
