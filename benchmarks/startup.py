@@ -12,6 +12,8 @@ from benchmarks.service.processes import HTTP, ROOT, ZMQ, cpu_s, resident_mb, se
 from guidance.formats.centrelines import write_centrelines
 from simulators.coronary import scenario
 
+UNSET = ("NUMBA_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
+
 
 def run(shared: Path | None) -> None:
     rows = []
@@ -19,7 +21,7 @@ def run(shared: Path | None) -> None:
         folder = Path(name)
         _install_read_only(folder)
         write_centrelines(scenario(0).ct, folder / "ct.vtp")
-        environment = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
+        environment = {key: value for key, value in os.environ.items() if key not in UNSET}
         # Bytecode goes elsewhere, standing in for what an installer compiles.
         environment |= {"XDG_CACHE_HOME": f"{name}/cache", "PYTHONPYCACHEPREFIX": f"{name}/bytecode"}
         arguments = ["--patient", "ct.vtp", "--source", ZMQ, "--publish", ZMQ]
