@@ -4,11 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
+from guidance.arrays import Floats
+from guidance.coronary.lock import View
+from guidance.coronary.motion import MISMATCH
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
 
-ANGLE_SLIP_DEG = 30.0
+ANGLE_SLIP_DEG, MOST_POSTURE_DEG = 30.0, 18.0
 CONVINCING_LOG_ODDS, MARGIN_LOG_ODDS = 1.0, 1.5
 RAS = "the CT tree fits when turned half round: its file is probably RAS, not LPS (see --axes)"
 MIRRORED = "the CT tree fits the mirror image: the picture is probably flipped"
@@ -35,6 +39,15 @@ def mistakes(geometry: Geometry, rows: int, columns: int) -> list[tuple[str, Cal
         (ANGLES, changed(primary_deg=-primary)),
         (MIRRORED, changed(flip_rows=not geometry.flip_rows)),
     ]
+
+
+def posture_deg(view: View, shared: Floats) -> float:
+    """How far the CT has had to be turned to fit. Patients do not lie this differently, but headers can be wrong."""
+    shape, model = view.placement.shape, view.projection.model
+    points_mm = shape.part.in_space_mm - shape.part.in_space_mm.mean(axis=0)
+    moved_mm = model.node_basis[shape.part.nodes] @ model.fields(shared)[MISMATCH]
+    turn = Rotation.align_vectors(points_mm + moved_mm - moved_mm.mean(axis=0), points_mm)[0]
+    return float(np.degrees(turn.magnitude()))
 
 
 class Diagnosis:

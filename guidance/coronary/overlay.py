@@ -6,6 +6,7 @@ import numpy as np
 
 from guidance.arrays import Mask
 from guidance.coronary import calibration, state
+from guidance.coronary.diagnosis import ANGLES
 from guidance.coronary.filling import HIDDEN_MM, past_occlusions
 from guidance.coronary.lock import Lock, View
 from guidance.coronary.placement import Placement, place
@@ -48,7 +49,7 @@ def estimate(registration: Registration, sights: Sequence[Sight], ahead_s: float
         hidden_reliability=hidden_mm and round(identity * within_2mm(hidden_mm, calibration.HIDDEN_LAW), 4),
         cardiac_phase=round(frame[state.PHASE] % 1, 3) % 1 if lock.beat.certainty[0] > 0.7 else None,
         views=[_draw(lock, *each) for each in zip(lock.views, placements, sights, strict=True)],
-        reason=None if reliability >= BELIEVED else _why_doubted(registration, lock),
+        reason=ANGLES if registration.askew else None if reliability >= BELIEVED else _why_doubted(registration, lock),
         heart_rate_bpm=rate_bpm and round(rate_bpm, 1),
         respiration_mm=round(float(frame[state.BREATH]), 2),
     )

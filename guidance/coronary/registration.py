@@ -8,7 +8,7 @@ import numpy as np
 
 from guidance.arrays import Floats
 from guidance.coronary import state
-from guidance.coronary.diagnosis import Diagnosis, mistakes
+from guidance.coronary.diagnosis import MOST_POSTURE_DEG, Diagnosis, mistakes, posture_deg
 from guidance.coronary.filling import Filling
 from guidance.coronary.fit import Fit, strain_cost
 from guidance.coronary.injection import FIRST_LOOK_S
@@ -60,7 +60,7 @@ class Registration:
         self.lock, self._bearing = None, bearing
         self.ostium: tuple[int, Floats] | None = None  # the operator's starting point: view and pixel
         self.diagnosis = Diagnosis()
-        self.recalled = self.was_found = False
+        self.recalled = self.was_found = self.askew = False
         self.unsure_s = 0.0  # of contrast with no sure lock
         self._anchor_mm = bearing.anchor_mm if bearing else None
         self._projections: list[Projection] = []
@@ -116,6 +116,9 @@ class Registration:
             self.memory.trust(lock.window, step_s)
             self.unsure_s, self.diagnosis = 0.0, Diagnosis()
             if not searched and self._wants_second_opinion(lock, step_s):
+                self.askew = (
+                    self.vessels.source == "ct" and posture_deg(lock.views[0], lock.window.shared) > MOST_POSTURE_DEG
+                )
                 self._search(sights, beat, step_s)
         elif not any(sight.contrast for sight in sights):
             self._look_anyway(sights, beat, step_s)

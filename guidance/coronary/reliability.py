@@ -53,14 +53,14 @@ def read_signs(fit: Fit, evidence: Evidence, bent: float) -> Signs:
         ridges.position_mm[dark], fit.shape.at_mm[lying], fit.part.radius_mm[lying] * 0.5 + 0.4 + step_mm / 2
     )
     own = fit.matched * voice + 1e-9
-    contrast = np.log(np.maximum(fit.strength, 0.05 * fit.strength.max() + 1e-6))
+    contrast = np.log(np.maximum(fit.strength, 0.05 * max(fit.strength.max(), 1e-5)))
     steps = np.square(contrast - contrast[fit.part.parent[fit.part.parent]])
     both = own * own[fit.part.parent[fit.part.parent]] * (fit.part.parent > 0) + 1e-9
     projected, root = fit.shape.projection.of(fit.part), np.sqrt(own)[:, None]
     affine, moved_mm = projected.node_basis[:, :4], fit.shape.at_mm - projected.rest_mm[fit.part.point]
     bend_mm = moved_mm - affine @ np.linalg.lstsq(root * affine, root * moved_mm, rcond=1e-4)[0]
     kink_mm2 = np.square(bend_mm - bend_mm[fit.part.parent[fit.part.parent]]).sum(axis=1)
-    return Signs(
+    signs = Signs(
         length=np.log(np.clip(fit.matched_mm, 10, 250) / 100),
         coverage=found @ weight / (weight.sum() + 1e-9),
         explained=mass @ on_tree / (mass.sum() + 1e-9),
@@ -71,6 +71,10 @@ def read_signs(fit: Fit, evidence: Evidence, bent: float) -> Signs:
         in_view=np.mean(fit.shape.clear > 0),
         patchiness=0.5 * np.log(both @ steps / both.sum() + 0.01) + 1,
     )
+    if fit.shape.projection.vessels.source == "ct":
+        return signs
+    # A roadmap is this patient's for certain, and being flat it has to bend to follow a solid heart.
+    return signs._replace(kink=min(signs.kink, -0.6), strain=min(signs.strain, -0.7))
 
 
 def plainer(best: Signs, now: Signs) -> Signs:

@@ -50,9 +50,8 @@ def test_curvature_agrees_with_scikit_image_and_centres_lie_where_frangi_peaks()
 def test_an_edge_is_not_a_line():
     dark = gaussian_filter((across_px(1.2, 0) > 0).astype(float), 2)
     pixels = np.random.default_rng(0).normal(170 - 110 * dark, 1.5).astype(np.uint8)
-    ridges = find_ridges(scale_space(attenuation(pixels, PIXEL_MM)))
-    clear_of_the_frame = np.abs(ridges.position_mm - 256 * PIXEL_MM).max(axis=1) < 52
-    assert ridges.salience[clear_of_the_frame].max() < 12
+    levels = scale_space(attenuation(pixels, PIXEL_MM))
+    assert find_ridges(levels).height.max() < 0.15 * max(level.across.max() for level in levels)
 
 
 def test_the_bit_depth_changes_nothing():
