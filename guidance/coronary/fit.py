@@ -15,7 +15,7 @@ from guidance.coronary.vessels import Part
 
 CREST_MM, JUDGE_MM = 0.7, 0.4  # the tolerance for a crest: to be pulled by it, then to count as a sign of contrast
 # For each comparison with the rendered tree, the tolerance on top of its own noise.
-THOROUGH, QUICK = (0.6, 0.3), (0.3,)
+LIKENESS_MM = (0.6, 0.3)
 DETAIL_MM = 0.35  # error that neighbouring nodes share
 DARKEST = 2.5  # times the tree's usual contrast: a darker line is a tool
 UNCONFIRMED = 0.6  # the say of a node that is never seen by itself
@@ -61,7 +61,7 @@ def strain_cost(strain: float) -> float:
 
 def fit_near(expected: Expectation, shape: Shape, evidence: Evidence, filling: Filling) -> Fit:
     """For a shape within about two millimetres of its vessels."""
-    return _polish(expected, shape, evidence, filling, QUICK, surprised=False)
+    return _polish(expected, shape, evidence, filling, surprised=False)
 
 
 def fit_far(
@@ -74,7 +74,7 @@ def fit_far(
         shifts_mm, _ = align(shape, evidence, weight, expected.surprised.node_variance(shape.part))
     prior, coefficients = capture(expected, shape, shifts_mm, evidence, filling)
     captured = Shape(shape.projection, shape.part, coefficients)
-    return _polish(prior, captured, evidence, filling, THOROUGH, surprised=prior is not expected)
+    return _polish(prior, captured, evidence, filling, surprised=prior is not expected)
 
 
 def _polish(
@@ -82,7 +82,6 @@ def _polish(
     shape: Shape,
     evidence: Evidence,
     filling: Filling,
-    passes: tuple[float, ...],
     surprised: bool,
 ) -> Fit:
     projection, part, flow = shape.projection, shape.part, filling.flow(shape.part)
@@ -98,7 +97,7 @@ def _polish(
         match.filled * (1 - match.refuted), np.maximum(0.8 * match.confirmed * crowded, 0.7 * flow.present)
     )
     inside = (shape.clear > 0) & ~part.inferred
-    for tolerance_mm in passes:
+    for tolerance_mm in LIKENESS_MM:
         shape = Shape(projection, part, coefficients)
         offset_mm, variance, strength, strength_variance = likeness.compare(evidence.levels[0], shape, filled * inside)
         sure = (match.filled > 0.9) * match.voice * (strength > 0) + 1e-9

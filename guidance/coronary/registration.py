@@ -28,7 +28,7 @@ from guidance.geometry.tree import TreeMotion
 
 # Log odds that a lock is right: to give it up, to take it, and to stop looking for a better one.
 DROP, TAKE, SURE = -4.0, -1.5, 2.2
-LEAD, APART_MM = 8.0, 1.0  # by which a search must beat a lock, and differ from it, to replace it
+LEAD, APART_MM = 4.0, 0.7  # by which a search must beat a lock, and differ from it, to replace it
 DIAGNOSE_AFTER_S = 0.8
 STRAY_MM = 20.0  # more than beat and breath move a tree
 UNANNOUNCED_MM = 90.0  # the length to match when no contrast was seen to arrive

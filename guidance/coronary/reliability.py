@@ -83,6 +83,13 @@ def plainer(best: Signs, now: Signs) -> Signs:
     return now if fuller or (now.kink < best.kink and now.length > best.length - 0.1) else best
 
 
+def terms(features: Floats) -> Floats:
+    """An identity's features, and two that tell only past a point: distortion over a long match, and wide gaps."""
+    length, gaps = features[..., Signs._fields.index("length")], features[..., Signs._fields.index("gaps")]
+    distorted = np.clip(length + 0.9, 0, 1.5) * np.maximum(features[..., -1] + 0.3, 0)
+    return np.concatenate([features, np.stack([distorted, np.maximum(gaps - 0.25, 0)], axis=-1)], axis=-1)
+
+
 class Identity:
     """The chance that a lock is right, from the signs of its frames so far."""
 
@@ -104,7 +111,7 @@ class Identity:
         recent = say * now + (1 - say) * self._usual
         self._plainest = plainer(self._plainest, Signs(*recent))
         self.features = np.r_[self._usual, recent, np.log(min(self._watched_s, 1.0) + 0.03), self._plainest.kink]
-        self.log_odds = float(calibration.IDENTITY @ np.r_[1, self.features])
+        self.log_odds = float(calibration.IDENTITY[0] + terms(self.features) @ calibration.IDENTITY[1:])
 
     @property
     def chance(self) -> float:
