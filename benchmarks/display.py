@@ -52,7 +52,7 @@ class Rig:
             sent_s[frame.index] = time.perf_counter()
             self._push.send_multipart(zeromq.encode(replace(frame, time_s=frame.time_s + 100 * self._runs)), copy=False)
             while (left_s := start_s + (frame.index + 1) / FPS - time.perf_counter()) > 0:
-                if self._sub.poll(1000 * left_s):
+                if self._sub.poll(int(1000 * left_s) + 1):
                     packed, heard_s = self._sub.recv_multipart()[1], time.perf_counter()
                     index = msgpack.unpackb(packed)["frame"]
                     if index >= SETTLING_FRAMES and index in sent_s:
