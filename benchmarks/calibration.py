@@ -16,10 +16,10 @@ from benchmarks.common import table
 from benchmarks.scoring import scored
 from guidance.archive.workers import executor
 from guidance.arrays import Floats
-from guidance.coronary import calibration
 from guidance.coronary.overlay import spreads
-from guidance.coronary.reliability import SIGNS_FAVOUR, Signs
 from guidance.coronary.tracker import CoronaryTracker
+from guidance.coronary.trust import calibration
+from guidance.coronary.trust.reliability import SIGNS_FAVOUR, Signs, terms
 from guidance.geometry.tree import Tree
 from guidance.pipeline.session import Session
 from simulators.coronary import Scenario, scenario
@@ -136,7 +136,8 @@ def fit(samples: dict[str, list[Floats]]) -> None:
     """Rewrites the tracker's calibration. The laws steer lock-on too, so a large change deserves a second round."""
     rng = np.random.default_rng(0)
     cases = samples["identity"] + [unlike_images(case, rng) for case in samples["identity"] for _ in range(2)]
-    arrays = {"IDENTITY": logistic(cases, np.r_[SIGNS_FAVOUR, SIGNS_FAVOUR, 1, -1], 1.0)}
+    cases = [np.c_[terms(case[:, :-1]), case[:, -1]] for case in cases]
+    arrays = {"IDENTITY": logistic(cases, np.r_[SIGNS_FAVOUR, SIGNS_FAVOUR, 1, -1, -1, -1], 1.0)}
     arrays |= {
         f"{name.upper()}_LAW": logistic(samples[name], -np.ones(1), 0.01) for name in ("tracking", "coasting", "hidden")
     }

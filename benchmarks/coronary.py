@@ -13,8 +13,9 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.common import main, table
-from guidance.coronary import motion, smoother
-from guidance.coronary.motion import MotionModel
+from guidance.coronary import smoother
+from guidance.coronary.model import motion
+from guidance.coronary.model.motion import MotionModel
 from guidance.formats.centrelines import read_centrelines
 from guidance.formats.runs import read_runs
 from guidance.geometry.tree import Tree

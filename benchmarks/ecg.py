@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.common import main, table
 from guidance.arrays import Floats
-from guidance.coronary.ecg import RWaveDetector
+from guidance.coronary.sensing.ecg import RWaveDetector
 from simulators.coronary.physiology import Physiology
 
 SAME_BEAT_S, LEARNT_S = 0.05, 2.0

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from guidance.arrays import Floats, Ints
-from guidance.coronary import state
-from guidance.coronary.motion import BREATHING, HARMONICS, SYSTOLE
-from guidance.coronary.projection import field_weights
-from guidance.coronary.scene import Sight
+from guidance.coronary.model import state
+from guidance.coronary.model.motion import BREATHING, HARMONICS, SYSTOLE
+from guidance.coronary.model.projection import field_weights
+from guidance.coronary.sensing.scene import Sight
 from guidance.estimation.window import Normal
 from guidance.imaging.patches import Readings
 

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary import state
-from guidance.coronary.capture import SURPRISE
 from guidance.coronary.coasting import Guide
-from guidance.coronary.filling import Filling
-from guidance.coronary.fit import Fit, fit_far, fit_near
-from guidance.coronary.motion import MotionModel
-from guidance.coronary.placement import Placement, place
-from guidance.coronary.projection import Projection, inverse
-from guidance.coronary.reliability import Identity, read_signs
-from guidance.coronary.scene import Sight
-from guidance.coronary.shape import Shape
+from guidance.coronary.fitting.capture import SURPRISE
+from guidance.coronary.fitting.filling import Filling
+from guidance.coronary.fitting.fit import Fit, fit_far, fit_near
+from guidance.coronary.fitting.placement import Placement, place
+from guidance.coronary.fitting.shape import Shape
+from guidance.coronary.model import state
+from guidance.coronary.model.motion import MotionModel
+from guidance.coronary.model.projection import Projection, inverse
+from guidance.coronary.model.vessels import Vessels
+from guidance.coronary.sensing.scene import Sight
 from guidance.coronary.smoother import Prediction, standing
-from guidance.coronary.vessels import Vessels
+from guidance.coronary.trust.reliability import Identity, read_signs
 from guidance.estimation.window import Measurement, Window
 
 KEEP_MM, REGAIN_MM = 14.0, 28.0  # the matched length that shows contrast: to stay with it, and to take it up again

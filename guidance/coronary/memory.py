@@ -3,7 +3,7 @@
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.motion import MotionModel
+from guidance.coronary.model.motion import MotionModel
 from guidance.coronary.smoother import new_window
 from guidance.errors import Refusal
 from guidance.estimation.window import Window

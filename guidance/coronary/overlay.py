@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from guidance.arrays import Mask
-from guidance.coronary import calibration, state
-from guidance.coronary.diagnosis import ANGLES
-from guidance.coronary.filling import HIDDEN_MM, past_occlusions
+from guidance.coronary.fitting.filling import HIDDEN_MM, past_occlusions
+from guidance.coronary.fitting.placement import Placement, place
 from guidance.coronary.lock import Lock, View
-from guidance.coronary.placement import Placement, place
+from guidance.coronary.model import state
 from guidance.coronary.registration import DIAGNOSE_AFTER_S, Registration
-from guidance.coronary.reliability import within_2mm
-from guidance.coronary.scene import Sight
+from guidance.coronary.sensing.scene import Sight
 from guidance.coronary.smoother import Prediction
 from guidance.coronary.spatial import moving_tree
+from guidance.coronary.trust import calibration
+from guidance.coronary.trust.diagnosis import ANGLES
+from guidance.coronary.trust.reliability import within_2mm
 from guidance.records import DrawnBranch, DrawnView, Estimate, nothing_to_draw
 
 BELIEVED = 0.9

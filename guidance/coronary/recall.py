@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary import state
 from guidance.coronary.coasting import Guide
-from guidance.coronary.filling import Filling
+from guidance.coronary.fitting.filling import Filling
 from guidance.coronary.lock import Lock, View
-from guidance.coronary.motion import MotionModel
-from guidance.coronary.projection import Projection, VesselMeasurement
-from guidance.coronary.reliability import Identity
+from guidance.coronary.model import state
+from guidance.coronary.model.motion import MotionModel
+from guidance.coronary.model.projection import Projection, VesselMeasurement
 from guidance.coronary.smoother import Prediction
+from guidance.coronary.trust.reliability import Identity
 from guidance.estimation.window import Window
 
 # Halfway through a beat, between breaths: the instant at which a shape is put by.

@@ -7,22 +7,22 @@ from functools import partial
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary import state
-from guidance.coronary.diagnosis import MOST_POSTURE_DEG, Diagnosis, mistakes, posture_deg
-from guidance.coronary.filling import Filling
-from guidance.coronary.fit import Fit, strain_cost
-from guidance.coronary.injection import FIRST_LOOK_S
+from guidance.coronary.fitting.filling import Filling
+from guidance.coronary.fitting.fit import Fit, strain_cost
+from guidance.coronary.fitting.search import search
 from guidance.coronary.lock import Lock, View
 from guidance.coronary.memory import Memory
-from guidance.coronary.motion import MotionModel
-from guidance.coronary.projection import Projection
+from guidance.coronary.model import state
+from guidance.coronary.model.motion import MotionModel
+from guidance.coronary.model.projection import Projection
+from guidance.coronary.model.rhythm import Rhythm
+from guidance.coronary.model.vessels import Vessels
 from guidance.coronary.recall import GAP_S, Bearing
-from guidance.coronary.reliability import first_impression, read_signs
-from guidance.coronary.rhythm import Rhythm
-from guidance.coronary.scene import Sight
-from guidance.coronary.search import search
+from guidance.coronary.sensing.injection import FIRST_LOOK_S
+from guidance.coronary.sensing.scene import Sight
 from guidance.coronary.smoother import Prediction
-from guidance.coronary.vessels import Vessels
+from guidance.coronary.trust.diagnosis import MOST_POSTURE_DEG, Diagnosis, mistakes, posture_deg
+from guidance.coronary.trust.reliability import first_impression, read_signs
 from guidance.geometry.camera import Camera
 from guidance.geometry.tree import TreeMotion
 
@@ -117,7 +117,8 @@ class Registration:
             self.unsure_s, self.diagnosis = 0.0, Diagnosis()
             if not searched and self._wants_second_opinion(lock, step_s):
                 self.askew = (
-                    self.vessels.source == "ct" and posture_deg(lock.views[0], lock.window.shared) > MOST_POSTURE_DEG
+                    self.vessels.source == "ct"
+                    and posture_deg(lock.views[0].placement.shape, lock.window.shared) > MOST_POSTURE_DEG
                 )
                 self._search(sights, beat, step_s)
         elif not any(sight.contrast for sight in sights):

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary import state
-from guidance.coronary.fit import Fit
-from guidance.coronary.motion import HARMONICS, SYSTOLE, MotionModel
-from guidance.coronary.projection import Projection, VesselMeasurement
-from guidance.coronary.shape import Expectation
+from guidance.coronary.fitting.fit import Fit
+from guidance.coronary.fitting.shape import Expectation
+from guidance.coronary.model import state
+from guidance.coronary.model.motion import HARMONICS, SYSTOLE, MotionModel
+from guidance.coronary.model.projection import Projection, VesselMeasurement
 from guidance.estimation.window import Measurement, Transition, Window
 
 WINDOW_FRAMES = 3

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from guidance.coronary import state
 from guidance.coronary.lock import Lock
-from guidance.coronary.projection import field_weights
+from guidance.coronary.model import state
+from guidance.coronary.model.projection import field_weights
 from guidance.records import DrawnView, MovingBranch
 
 ISOCENTRE_OFFSET_MM = 3.0  # between the planes of a biplane room

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary import state
+from guidance.coronary.model import state
+from guidance.coronary.model.vessels import Vessels
 from guidance.coronary.overlay import estimate
 from guidance.coronary.recall import Bearing
 from guidance.coronary.registration import Registration
 from guidance.coronary.roadmap.mapper import Mapper, usual_geometry
-from guidance.coronary.scene import SAME_ANGLE_DEG, Scene, Sight, turn_deg
-from guidance.coronary.signals import Signals
-from guidance.coronary.vessels import Vessels
+from guidance.coronary.sensing.scene import SAME_ANGLE_DEG, Scene, Sight, turn_deg
+from guidance.coronary.sensing.signals import Signals
 from guidance.errors import Refusal
 from guidance.geometry.tree import Tree, TreeMotion
 from guidance.messages import ChooseTree, Frame, NewRun, Reset, Restore, Signal, StartAt

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from guidance.coronary.ecg import RWaveDetector
+from guidance.coronary.sensing.ecg import RWaveDetector
 from simulators.coronary.physiology import Physiology
 
 

@@ -6,14 +6,14 @@ from collections.abc import Generator, Iterator, Sequence
 import numpy as np
 
 from guidance.arrays import Pixels
-from guidance.coronary.injection import FIRST_LOOK_S
+from guidance.coronary.model.vessels import Vessels
 from guidance.coronary.overlay import estimate
 from guidance.coronary.registration import Registration
 from guidance.coronary.roadmap.extraction import Vessel, extract_vessels
 from guidance.coronary.roadmap.trial import Moment, Trial, lessons, sound
 from guidance.coronary.roadmap.trimming import Trimmer
-from guidance.coronary.scene import Sight
-from guidance.coronary.vessels import Vessels
+from guidance.coronary.sensing.injection import FIRST_LOOK_S
+from guidance.coronary.sensing.scene import Sight
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Branch, Tree
 from guidance.messages import Frame

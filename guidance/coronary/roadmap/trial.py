@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from guidance.coronary.model.vessels import Vessels
 from guidance.coronary.overlay import estimate
 from guidance.coronary.registration import Registration
 from guidance.coronary.roadmap.trimming import Trimmer
-from guidance.coronary.scene import Sight
-from guidance.coronary.vessels import Vessels
+from guidance.coronary.sensing.scene import Sight
 
 EFFORT, SEARCH_EFFORT = 4, 2  # for each frame that arrives, in units of following one frame
 MOST_SEARCHES = 6

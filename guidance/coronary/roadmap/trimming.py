@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from guidance.arrays import Floats, Mask
-from guidance.coronary.scene import Sight
-from guidance.coronary.vessels import Vessels
+from guidance.coronary.model.vessels import Vessels
+from guidance.coronary.sensing.scene import Sight
 from guidance.imaging.ridges import Level
 from guidance.records import Anatomy, AnatomyBranch, Estimate
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from guidance.arrays import Floats
 from guidance.compiled import kernel
-from guidance.coronary.shape import Shape
+from guidance.coronary.fitting.shape import Shape
 from guidance.imaging.ridges import TEXTURE_BLOCK, Level, bilinear
 
 SAMPLE_PX = 0.9

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from guidance.arrays import Floats, Ints
-from guidance.coronary.evidence import Clutter, Evidence
-from guidance.coronary.injection import ContrastGauge
+from guidance.coronary.sensing.evidence import Clutter, Evidence
+from guidance.coronary.sensing.injection import ContrastGauge
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
 from guidance.imaging.attenuation import Attenuation, attenuation

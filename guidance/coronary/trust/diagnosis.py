@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from guidance.arrays import Floats
-from guidance.coronary.lock import View
-from guidance.coronary.motion import MISMATCH
+from guidance.coronary.fitting.shape import Shape
+from guidance.coronary.model.motion import MISMATCH
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
 
@@ -41,9 +41,9 @@ def mistakes(geometry: Geometry, rows: int, columns: int) -> list[tuple[str, Cal
     ]
 
 
-def posture_deg(view: View, shared: Floats) -> float:
+def posture_deg(shape: Shape, shared: Floats) -> float:
     """How far the CT has had to be turned to fit. Patients do not lie this differently, but headers can be wrong."""
-    shape, model = view.placement.shape, view.projection.model
+    model = shape.projection.model
     points_mm = shape.part.in_space_mm - shape.part.in_space_mm.mean(axis=0)
     moved_mm = model.node_basis[shape.part.nodes] @ model.fields(shared)[MISMATCH]
     turn = Rotation.align_vectors(points_mm + moved_mm - moved_mm.mean(axis=0), points_mm)[0]

@@ -12,8 +12,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from guidance.arrays import Floats
-from guidance.coronary.contraction import contraction_fields, waveform
-from guidance.coronary.vessels import Vessels
+from guidance.coronary.model.contraction import contraction_fields, waveform
+from guidance.coronary.model.vessels import Vessels
 from guidance.geometry.tree import TreeMotion
 
 # The shared block, field by field, and how many of the smoothest basis functions each may use.

@@ -6,10 +6,10 @@ import numpy as np
 
 from guidance.arrays import Floats, Ints, Mask
 from guidance.compiled import kernel
-from guidance.coronary.fit import Fit
-from guidance.coronary.projection import Projection
-from guidance.coronary.shape import Shape
-from guidance.coronary.vessels import Part
+from guidance.coronary.fitting.fit import Fit
+from guidance.coronary.fitting.shape import Shape
+from guidance.coronary.model.projection import Projection
+from guidance.coronary.model.vessels import Part
 
 DETAIL_MM = 0.25  # what the smooth basis cannot express
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary import matching
-from guidance.coronary.alignment import elastic_shifts
-from guidance.coronary.evidence import Evidence, direction_of
-from guidance.coronary.filling import Filling
-from guidance.coronary.shape import Expectation, Pull, Shape
+from guidance.coronary.fitting import matching
+from guidance.coronary.fitting.alignment import elastic_shifts
+from guidance.coronary.fitting.filling import Filling
+from guidance.coronary.fitting.shape import Expectation, Pull, Shape
+from guidance.coronary.sensing.evidence import Evidence, direction_of
 
 TOLERANCES_MM = (0.9, 0.7)  # for a crest, in each round
 SURPRISE = 30.0  # the chi-square by which the heavy-tailed prior must win

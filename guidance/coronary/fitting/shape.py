@@ -8,8 +8,8 @@ from scipy.linalg import blas, lapack
 
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
-from guidance.coronary.projection import Projection, inverse
-from guidance.coronary.vessels import Part
+from guidance.coronary.model.projection import Projection, inverse
+from guidance.coronary.model.vessels import Part
 
 BORDER_MM = 2.0
 

@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from guidance.coronary.ecg import RWaveDetector
+from guidance.coronary.sensing.ecg import RWaveDetector
 from guidance.messages import Frame, Signal
 
 R_WAVE_PRECISION_S = 0.01

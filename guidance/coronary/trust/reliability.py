@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from guidance.arrays import Floats, Ints
+from guidance.arrays import Floats
 from guidance.compiled import kernel
-from guidance.coronary import calibration
-from guidance.coronary.evidence import Evidence
-from guidance.coronary.fit import Fit
-from guidance.coronary.matching import upstream_of
+from guidance.coronary.fitting.fit import Fit
+from guidance.coronary.fitting.matching import upstream_of
+from guidance.coronary.sensing.evidence import Evidence
+from guidance.coronary.trust import calibration
 
 
 class Signs(NamedTuple):

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary import likeness, matching
-from guidance.coronary.capture import SURPRISE, align, capture
-from guidance.coronary.evidence import Evidence
-from guidance.coronary.filling import Filling
-from guidance.coronary.shape import Expectation, Pull, Shape
-from guidance.coronary.vessels import Part
+from guidance.coronary.fitting import likeness, matching
+from guidance.coronary.fitting.capture import SURPRISE, align, capture
+from guidance.coronary.fitting.filling import Filling
+from guidance.coronary.fitting.shape import Expectation, Pull, Shape
+from guidance.coronary.model.vessels import Part
+from guidance.coronary.sensing.evidence import Evidence
 
 CREST_MM, JUDGE_MM = 0.7, 0.4  # the tolerance for a crest: to be pulled by it, then to count as a sign of contrast
 # For each comparison with the rendered tree, the tolerance on top of its own noise.

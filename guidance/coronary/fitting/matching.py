@@ -6,9 +6,9 @@ import numpy as np
 
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
-from guidance.coronary.evidence import Evidence, direction_of
-from guidance.coronary.filling import Flow
-from guidance.coronary.vessels import Part
+from guidance.coronary.fitting.filling import Flow
+from guidance.coronary.model.vessels import Part
+from guidance.coronary.sensing.evidence import Evidence, direction_of
 from guidance.imaging.ridges import TEXTURE_BLOCK, bilinear
 
 SAMPLE_MM = 0.4

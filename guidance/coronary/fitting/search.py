@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.alignment import rigid_scores
-from guidance.coronary.capture import align
-from guidance.coronary.evidence import Evidence, direction_of
-from guidance.coronary.filling import Filling
-from guidance.coronary.fit import Fit, fit_far
-from guidance.coronary.shape import Expectation, Shape
-from guidance.coronary.vessels import Part
+from guidance.coronary.fitting.alignment import rigid_scores
+from guidance.coronary.fitting.capture import align
+from guidance.coronary.fitting.filling import Filling
+from guidance.coronary.fitting.fit import Fit, fit_far
+from guidance.coronary.fitting.shape import Expectation, Shape
+from guidance.coronary.model.vessels import Part
+from guidance.coronary.sensing.evidence import Evidence, direction_of
 
 CELL_MM = 2.0
 SHAPES = 14  # drawn anew from the prior for each frame, so a search that goes on tries ever more

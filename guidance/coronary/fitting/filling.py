@@ -6,7 +6,7 @@ import numpy as np
 
 from guidance.arrays import Floats, Ints, Mask
 from guidance.compiled import kernel
-from guidance.coronary.vessels import Part, Vessels
+from guidance.coronary.model.vessels import Part, Vessels
 
 STARVED_S = 0.5  # a vessel that stays empty this long beside a filled tree is not merely slow
 HIDDEN_MM = 30.0

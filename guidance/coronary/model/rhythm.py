@@ -9,8 +9,8 @@ import numpy as np
 
 from guidance.arrays import Floats
 from guidance.compiled import kernel
-from guidance.coronary.contraction import END_SYSTOLE, systole_s, waveform
-from guidance.coronary.state import Beat
+from guidance.coronary.model.contraction import END_SYSTOLE, systole_s, waveform
+from guidance.coronary.model.state import Beat
 
 PHASES = (np.arange(50) + 0.5) / 50
 RATES_BPM = np.geomspace(36, 170, 32)
@@ -80,7 +80,7 @@ class Rhythm:
             )
         elif heard:
             since_s = time_s - self._last_r_s
-            self.belief *= np.where(PHASES / SPEED < since_s - 0.25, np.where(PHASES < END_SYSTOLE, 0.3, 1.0), 1.0)
+            self.belief *= np.where(since_s - 0.25 > PHASES / SPEED, np.where(PHASES < END_SYSTOLE, 0.3, 1.0), 1.0)
         self.belief /= self.belief.sum()
 
     def observe(self, contraction: float, variance: float, learn_s: float) -> None:

@@ -13,9 +13,9 @@ from scipy.linalg import lapack
 
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
-from guidance.coronary import state
-from guidance.coronary.motion import BREATHING, MISMATCH, SYSTOLE, MotionModel
-from guidance.coronary.vessels import Part, Vessels
+from guidance.coronary.model import state
+from guidance.coronary.model.motion import BREATHING, MISMATCH, SYSTOLE, MotionModel
+from guidance.coronary.model.vessels import Part, Vessels
 from guidance.estimation.window import Normal
 from guidance.geometry.camera import Camera
 from guidance.imaging.attenuation import Attenuation

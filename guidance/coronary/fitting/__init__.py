@@ -1,0 +1,1 @@
+"""Places the tree on one image."""

@@ -1,0 +1,1 @@
+"""What images and signals show before any tree is placed on them."""

@@ -1,0 +1,1 @@
+"""How far a fit can be believed, and why not."""
