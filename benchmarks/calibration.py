@@ -101,7 +101,11 @@ def gather(seeds: range) -> dict[str, list[Floats]]:
 def logistic(cases: list[Floats], favour: Floats, shrinkage: float) -> Floats:
     """Each weight is held to the sign that its feature should have, which keeps the law sane on unlike images."""
     rows = np.vstack(cases)
-    weight = np.concatenate([np.full(len(case), 1 / max(len(case), 30)) for case in cases])  # one vote for each case
+    # One vote for each case. A third of them have the wrong tree, for the sake of examples, and get half a vote.
+    votes = [1 if case[:, -1].any() else 0.5 for case in cases]
+    weight = np.concatenate(
+        [np.full(len(case), vote / max(len(case), 30)) for case, vote in zip(cases, votes, strict=True)]
+    )
     design, truth = np.c_[np.ones(len(rows)), rows[:, :-1]], rows[:, -1]
     penalty = shrinkage * np.r_[0, design[:, 1:].var(axis=0)]
 
@@ -145,7 +149,7 @@ def fit(samples: dict[str, list[Floats]]) -> None:
     laws["IDENTITY"] += "  # fmt: skip  # noqa: E501"
     for name in ("tracking", "coasting"):
         constant, (corridor_mm, error_mm) = f"{name.upper()}_CORRIDOR", np.vstack(samples[f"{name} corridor"]).T
-        laws[constant] = f"{getattr(calibration, constant) * np.quantile(error_mm / corridor_mm, 0.955):.2f}"
+        laws[constant] = f"{getattr(calibration, constant) * np.quantile(error_mm / corridor_mm, 0.95):.2f}"
     path = Path(calibration.__file__)
     lines = path.read_text().splitlines()
     for index, line in enumerate(lines):
@@ -182,6 +186,7 @@ def run(shared: Path | None, diagram: Path | None = None) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shared", nargs="?", help="accepted like any benchmark, and never read")
     parser.add_argument("--fit", action="store_true")
     parser.add_argument("--diagram", type=Path, help="a picture to write")
     arguments = parser.parse_args()

@@ -13,6 +13,7 @@ _HOMES = {
     "Session": "guidance.pipeline.session",
     "Settings": "guidance.pipeline.settings",
     "ShapeModel": "guidance.models.shape",
+    "track": "guidance.pipeline.offline",
 }
 __all__ = list(_HOMES)
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
-Ints = NDArray[np.integer[Any]]
+# NumPy and OpenCV lose track of precision in most operations, so these two tell the reader and not the checker.
+Floats = NDArray[Any]
+Ints = NDArray[Any]
 Mask = NDArray[np.bool_]
 Pixels = NDArray[Any]  # (rows, columns)

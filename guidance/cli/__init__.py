@@ -1,12 +1,13 @@
 """The command line: a file for each command, which imports what is heavy only when it runs."""
 
-import pkgutil
 import sys
 from importlib import import_module
 
 import typer
 
 from guidance.errors import Refusal
+
+COMMANDS = ("demo", "serve", "replay", "watch", "track", "batch", "inspect", "prepare", "views", "model", "bone")
 
 
 def build() -> typer.Typer:
@@ -16,10 +17,8 @@ def build() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for found in pkgutil.iter_modules(__path__):
-        module = import_module(f"{__name__}.{found.name}")
-        if hasattr(module, "app"):
-            app.add_typer(module.app)
+    for command in COMMANDS:
+        app.add_typer(import_module(f"{__name__}.{command}").app)
     return app
 
 

@@ -168,7 +168,7 @@ class LandmarkMeasurement:
         squared = (miss * _apply(_invert(total + jacobian @ covariance @ jacobian.transpose(0, 2, 1)), miss)).sum(
             axis=1
         )
-        step, stiffness = np.zeros(len(frame)), np.linalg.inv(covariance)
+        stiffness = np.linalg.inv(covariance)
         for _ in range(3):
             self.trust = (1 + squared / 12) ** -2
             information, gradient = self._normal(miss, jacobian)

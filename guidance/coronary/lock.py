@@ -25,7 +25,7 @@ from guidance.estimation.window import Measurement, Window
 KEEP_MM, REGAIN_MM = 14.0, 28.0  # the matched length that shows contrast: to stay with it, and to take it up again
 LEAST_SCORE = 12.0
 THOROUGH_EVERY = 4  # frames; the others look only near the prediction, for as long as that does as well as usual
-AS_GOOD, FAR_LEAD = 0.85, 5.0
+AS_GOOD, FAR_LEAD = 0.8, 5.0
 YOUNG_S = 0.8  # until then the beat is too little known to rely on the prediction
 SURE_CHANCE = 0.95  # above this, a frame that went as well as the last is published without being judged anew
 SLIP_MM = 14.0
@@ -94,7 +94,9 @@ class Lock:
                 support = max(support, agreeing)
 
         self._thorough = bool(found)
-        fits = list(found) or [self._follow(view, sight, prediction, guess, step_s) for view, sight in pairs]
+        fits: Sequence[Fit | None] = found or [
+            self._follow(view, sight, prediction, guess, step_s) for view, sight in pairs
+        ]
         self._frames, self.age_s = self._frames + 1, self.age_s + step_s
         self.dry_s = 0.0 if any(fits) else self.dry_s + step_s
         self.unsupported_s = 0.0 if any(fits) or support > 0.45 else self.unsupported_s + step_s
@@ -225,5 +227,6 @@ def _slipped(last: Fit, fit: Fit) -> bool:
     """Whether a stretch that was matched in the last frame is matched no more."""
     if last.part is not fit.part:
         return False
-    lost = np.count_nonzero((last.matched > 0.6) & (fit.matched < 0.2) & (fit.shape.clear > 0))
-    return lost * fit.shape.projection.vessels.step_mm > SLIP_MM
+    had = last.matched > 0.6
+    lost = np.count_nonzero(had & (fit.matched < 0.2) & (fit.shape.clear > 0))
+    return bool(lost > max(SLIP_MM / fit.shape.projection.vessels.step_mm, 0.12 * had.sum()))

@@ -116,10 +116,8 @@ class Registration:
             self.memory.trust(lock.window, step_s)
             self.unsure_s, self.diagnosis = 0.0, Diagnosis()
             if not searched and self._wants_second_opinion(lock, step_s):
-                self.askew = (
-                    self.vessels.source == "ct"
-                    and posture_deg(lock.views[0].placement.shape, lock.window.shared) > MOST_POSTURE_DEG
-                )
+                turned_deg = posture_deg(lock.views[0].placement.shape, lock.window.shared)
+                self.askew = self.vessels.source == "ct" and turned_deg > MOST_POSTURE_DEG
                 self._search(sights, beat, step_s)
         elif not any(sight.contrast for sight in sights):
             self._look_anyway(sights, beat, step_s)
@@ -252,4 +250,4 @@ def _beats(found: Sequence[Fit], held: Lock) -> bool:
         apart_mm = max(apart_mm, np.sqrt(np.square(gaps_mm).sum(axis=1).mean()))
     # Starting again costs all that the lock has learnt of the beat.
     stake = np.interp(held.age_s, (1, 2.5), (0.01, 0.1)) * sum(view.fit.evidence for view in held.views if view.fit)
-    return lead > LEAD + stake and apart_mm > APART_MM
+    return bool(lead > LEAD + stake and apart_mm > APART_MM)

@@ -140,7 +140,11 @@ class Window:
 
     def loosen(self, indices: Ints, variances: Floats) -> None:
         """Let some shared unknowns take an independent random step, so that old evidence does not rule for ever."""
-        columns = np.where(np.arange(len(self._potential))[:, None] < indices, self._information[indices].T, self._information[:, indices])
+        columns = np.where(
+            np.arange(len(self._potential))[:, None] < indices,
+            self._information[indices].T,
+            self._information[:, indices],
+        )
         whiten = lapack.dtrtri(np.linalg.cholesky(columns[indices] + np.diag(1 / variances)), lower=1)[0]
         tie = columns @ whiten.T
         self._potential = self._potential - tie @ (whiten @ self._potential[indices])
@@ -180,9 +184,7 @@ class Window:
             information[own, own] += slot.stiffness
             gradient[before] -= matrix.T @ pull
             gradient[own] += pull
-            normal = Normal(
-                shared, information[own, :n], information[own, own], gradient[:n], gradient[own]
-            )
+            normal = Normal(shared, information[own, :n], information[own, own], gradient[:n], gradient[own])
             for measurement in slot.measurements:
                 measurement.linearise(self.shared, slot.state, normal)
             previous = slot.state

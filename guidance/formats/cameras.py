@@ -28,7 +28,7 @@ class Calibration:
 
     def undistorted(self, pixels: Pixels) -> Pixels:
         for table in self.maps:
-            pixels = cv2.remap(pixels, table, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+            pixels = cv2.remap(pixels, table, None, cv2.INTER_LINEAR)
         return pixels
 
 

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import trimesh
@@ -47,7 +48,7 @@ def read_mesh(path: Path, axes: str | None = None, report: Report = log_note) ->
 
 def write_mesh(path: Path, mesh: Mesh, per_vertex: Mapping[str, Floats] | None = None) -> None:
     """PLY, STL or OBJ, by the suffix. Only PLY keeps the values given for each vertex."""
-    attributes = {name: np.asarray(values, np.float32) for name, values in (per_vertex or {}).items()}
+    attributes: dict[str, Any] = {name: np.asarray(values, np.float32) for name, values in (per_vertex or {}).items()}
     surface = trimesh.Trimesh(mesh.vertices_mm, mesh.faces, vertex_attributes=attributes, process=False)
     with atomic_path(path) as partial:
         surface.export(partial, file_type=path.suffix.lower()[1:])

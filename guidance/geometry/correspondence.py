@@ -168,7 +168,7 @@ class _Warp:
 
         def kernel(a: Floats) -> Floats:
             squares = cdist(a, knots, "sqeuclidean") / radius**2
-            return sum((size * radius) ** 2 * np.exp(-squares / (2 * width**2)) for width, size in WARP_SCALES)
+            return np.sum([(size * radius) ** 2 * np.exp(-squares / (2 * width**2)) for width, size in WARP_SCALES], 0)
 
         values, vectors = np.linalg.eigh(kernel(knots))
         self._basis = kernel(points) @ (vectors[:, -WARP_RANK:] / np.sqrt(values[-WARP_RANK:]))

@@ -32,7 +32,7 @@ def working_size(rows: int, columns: int, pixel_mm: float) -> tuple[int, int]:
 
 def find_edges(pixels: Pixels, pixel_mm: float) -> Edges:
     """`pixel_mm` is a pixel's size at the bone. The result is of `working_size`, and blind to gain and offset."""
-    rows, columns = working_size(*pixels.shape, pixel_mm)
+    rows, columns = working_size(pixels.shape[0], pixels.shape[1], pixel_mm)
     pixel_mm *= pixels.shape[0] / rows
     image = _resized(pixels.astype(np.float32), rows, columns, cv2.INTER_AREA)
     small = _resized(image, rows // COARSE, columns // COARSE, cv2.INTER_AREA)

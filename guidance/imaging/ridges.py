@@ -145,7 +145,7 @@ def _curvatures(smooth: Floats, sigma_px: float) -> tuple[Floats, Floats]:
             for value in near:
                 lower = 0
                 for other in near:
-                    lower += other < value
+                    lower += int(other < value)
                 fourth = max(fourth, value * (lower <= 3))
             texture[j, i] = max(min(fourth, 1.6 * typical), 0.7 * typical, MIN_TEXTURE)
     return across, texture

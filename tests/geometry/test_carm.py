@@ -7,7 +7,13 @@ from numpy.testing import assert_allclose
 from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 
-USUAL = {"primary_deg": 0, "secondary_deg": 0, "source_detector_mm": 1000, "source_isocentre_mm": 750, "pixel_mm": (0.4, 0.2)}
+USUAL = {
+    "primary_deg": 0,
+    "secondary_deg": 0,
+    "source_detector_mm": 1000,
+    "source_isocentre_mm": 750,
+    "pixel_mm": (0.4, 0.2),
+}
 LEFT, BACK, HEAD = 30 * np.eye(3)
 
 
@@ -38,7 +44,12 @@ def test_flips_rotation_and_table():
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.floats(-180, 180), st.floats(-90, 90), st.floats(-180, 180), st.booleans())
 def test_unprojection_and_the_jacobian_agree_with_projection(primary_deg, secondary_deg, rotation_deg, flip):
-    changes = {"primary_deg": primary_deg, "secondary_deg": secondary_deg, "rotation_deg": rotation_deg, "flip_rows": flip}
+    changes = {
+        "primary_deg": primary_deg,
+        "secondary_deg": secondary_deg,
+        "rotation_deg": rotation_deg,
+        "flip_rows": flip,
+    }
     camera = Geometry(**USUAL | changes).camera(300, 500)
     points_mm = np.random.default_rng(0).normal(0, 40, (5, 3))
     pixels = camera.project(points_mm)

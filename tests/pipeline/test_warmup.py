@@ -14,7 +14,8 @@ def compiled():
 
 warm_up()
 before = compiled()
-for made, with_ct in ((scenario(2, "fade", bits=12, seconds=6), True), (scenario(1, "dual", seconds=2), True), (scenario(2), False)):
+fading, dual = scenario(2, "fade", bits=12, seconds=6), scenario(1, "dual", seconds=2)
+for made, with_ct in ((fading, True), (dual, True), (scenario(2), False)):
     session = Session()
     session.handle(LoadPatient(made.ct if with_ct else None))
     for message in made.messages():

@@ -49,7 +49,7 @@ class MotionModel:
         reaches = {reach for kernel in KERNELS_MM.values() for reach in kernel}
         grams = {reach: np.exp(np.maximum(squared_mm / (-2 * reach**2), -30), dtype=np.float32) for reach in reaches}
         self.node_basis = self._smoothest_functions(
-            sum(size**2 * grams[reach] for reach, size in KERNELS_MM["basis"].items())
+            np.sum([size**2 * grams[reach] for reach, size in KERNELS_MM["basis"].items()], axis=0)
         )
         self._unit_kernels = {
             reach: _positive(self.coefficients(self.coefficients(gram).T)) for reach, gram in grams.items()

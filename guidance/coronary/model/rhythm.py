@@ -79,8 +79,8 @@ class Rhythm:
                 np.exp(-0.5 * late**2) + 1e-4
             )
         elif heard:
-            since_s = time_s - self._last_r_s
-            self.belief *= np.where(since_s - 0.25 > PHASES / SPEED, np.where(PHASES < END_SYSTOLE, 0.3, 1.0), 1.0)
+            waited_s = time_s - self._last_r_s
+            self.belief *= np.where(waited_s - 0.25 > PHASES / SPEED, np.where(PHASES < END_SYSTOLE, 0.3, 1.0), 1.0)
         self.belief /= self.belief.sum()
 
     def observe(self, contraction: float, variance: float, learn_s: float) -> None:

@@ -28,6 +28,7 @@ class RWaveDetector:
         self._usual_peak = 0.0  # negative if the QRS points down; 0 while no beats stand out
         self._sharpness: deque[float] = deque(maxlen=BLOCK * BLOCKS)
         self._total_steps = 0
+        self._time_s = self._integral = 0.0
         self._restart(-math.inf, 0.0)
 
     def feed(self, times_s: Floats, values: Floats) -> list[float]:
@@ -49,9 +50,9 @@ class RWaveDetector:
 
     def _restart(self, time_s: float, value: float) -> None:
         self._start_s: float = time_s
-        self._time_s: float = time_s
+        self._time_s = time_s
         self._zero: float = value
-        self._integral: float = 0.0
+        self._integral = 0.0
         self._steps: int = 0
         self._integrals: deque[float] = deque(maxlen=MEAN + BEFORE + AFTER + 1)
         self._last_r_s = -math.inf

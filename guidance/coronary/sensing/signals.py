@@ -43,7 +43,7 @@ class Signals:
         return found
 
     def breath(self, time_s: float) -> float | None:
-        """The trace at a frame's time, scaled once, on its first values, to about the millimetres that a heart moves."""
+        """The trace at a frame's time, scaled once, on its first values, to about a heart's millimetres."""
         values = []
         while self._breaths and not time_s < self._breaths[0][0] < time_s + 5:
             sample_s, value = self._breaths.popleft()

@@ -68,7 +68,7 @@ def read_signs(fit: Fit, evidence: Evidence, bent: float) -> Signs:
         misfit=0.5 * np.log(own @ fit.residual_mm**2 / own.sum() / 0.2**2 + 0.3),
         strain=np.log(max(bent, fit.strain) / 60 + 0.3),
         kink=0.5 * np.log(both @ kink_mm2 / both.sum() / (0.2 * step_mm) ** 2 + 0.1),
-        in_view=np.mean(fit.shape.clear > 0),
+        in_view=float(np.mean(fit.shape.clear > 0)),
         patchiness=0.5 * np.log(both @ steps / both.sum() + 0.01) + 1,
     )
     if fit.shape.projection.vessels.source == "ct":
