@@ -17,6 +17,7 @@ from guidance.coronary.model import state
 from guidance.coronary.model.motion import MotionModel
 from guidance.coronary.model.projection import Projection, inverse
 from guidance.coronary.model.vessels import Vessels
+from guidance.coronary.sensing.injection import WET_RISE
 from guidance.coronary.sensing.scene import Sight
 from guidance.coronary.smoother import Prediction, standing
 from guidance.coronary.trust.reliability import Identity, read_signs
@@ -76,7 +77,7 @@ class Lock:
         self.state = window.newest  # of the latest frame
         self._unlearnt: _Frame | None = None
         self._frames = self._probes = self._next_probe = 0
-        self._thorough, self._unjudged_s = True, 0.0
+        self._thorough, self._unjudged_s, self._most_rise = True, 0.0, 0.0
 
     @property
     def tracking(self) -> bool:
@@ -207,6 +208,11 @@ class Lock:
         if fits and self._unjudged_s:
             bent = self.model.bent(self.window.shared)
             shown_mm = max(max(fit.matched_mm, evidence.fresh_mm.sum()) for fit, evidence in fits)
+            # New lines with little opacity behind them are a wire or a noisier dose, not an injection to judge by.
+            rise = pairs[0][1].rise
+            self._most_rise = max(self._most_rise, rise)
+            if self._most_rise > 2 * WET_RISE and rise < 0.4 * self._most_rise:
+                shown_mm = 0.0
             signs = [read_signs(fit, evidence, bent) for fit, evidence in fits]
             self.identity.update(signs, shown_mm, self._unjudged_s)
             self._unjudged_s = 0.0

@@ -187,20 +187,18 @@ class Registration:
         return float(np.mean(log_odds)), fits
 
     def _search(self, sights: Sequence[Sight], beat: state.Beat, step_s: float) -> None:
-        # What was learnt may be what is wrong, if the patient has moved.
-        # A second opinion must not be told what the first has concluded.
-        if self.lock and self.lock.tracking:
-            window = self.lock.origin
-        else:
-            window = self.memory.innocent if self._searches % 8 == 7 else self.memory.learnt()
-        prediction = Prediction(window, state.start(beat), beat, self.model)
-        sure = self.lock and self.lock.tracking and self.lock.identity.log_odds > 2 * SURE and self._opinions % 3
-        self._opinions += 1
-        log_odds, found = self._best(
-            prediction, sights, self._projections, self.lock.lit if self.lock and sure else None
-        )
-        self.diagnosis.note(log_odds)
         held = self.lock
+        sure = held and held.tracking and held.identity.log_odds > SURE
+        # What was learnt may be what is wrong, and a second opinion must not be told what the first has concluded.
+        self._opinions += 1
+        if self._opinions % 2 == 0 and not sure:
+            window = self.memory.innocent
+        else:
+            window = held.origin if held and held.tracking else self.memory.learnt()
+        prediction = Prediction(window, state.start(beat), beat, self.model)
+        likely = held.lit if held and sure and self._opinions % 3 else None
+        log_odds, found = self._best(prediction, sights, self._projections, likely)
+        self.diagnosis.note(log_odds)
         self._unchallenged_s, self._challenged_mm = 0.0, held.views[0].most_mm if held else 0.0
         if log_odds < self._bar(found, sights[0]):
             return

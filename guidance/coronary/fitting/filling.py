@@ -21,6 +21,7 @@ class Flow(NamedTuple):
     starved: Floats
     bias: Floats  # log odds
     may_start: Floats  # the chance of contrast under an empty parent: washing out, or through collaterals
+    dry_mm: Floats  # each node's length if contrast has never shown it; 0 too if another tree could feed it from beyond
 
 
 class Filling:
@@ -34,9 +35,9 @@ class Filling:
 
     def flow(self, part: Part) -> Flow:
         present, starved = self.present[part.nodes], self.starved[part.nodes]
-        return Flow(
-            present, starved, 0.3 * present - 1.2 * starved, np.where(part.parent < 0, 0.8, 0.003 + 0.1 * present)
-        )
+        may_start = np.where(part.parent < 0, 0.8, 0.003 + 0.1 * present)
+        dry_mm = self._vessels.step_mm * ~self.seen[part.nodes] * (part.group == part.group[0]).all()
+        return Flow(present, starved, 0.3 * present - 1.2 * starved, may_start, dry_mm)
 
     def update(self, part: Part, filled: Floats, visible: Floats, step_s: float) -> None:
         """`visible` is how well each node could have been seen: 0 outside the image or behind another vessel."""

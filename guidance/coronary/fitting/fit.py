@@ -103,13 +103,13 @@ def _polish(
         sure = (match.filled > 0.9) * match.voice * (strength > 0) + 1e-9
         usual = np.exp(sure @ np.log(np.maximum(strength, 1e-4)) / sure.sum())
         alike = inside * likeness.odds_of_contrast(strength, strength_variance, usual)
-        alike = np.minimum(alike, alike * match.novelty)
+        alike = np.minimum(alike, alike * match.novelty * ~match.stranded)
         odds = np.where(
             alike > 0,
             np.maximum(match.odds, alike),
             np.minimum(match.odds, np.maximum(match.odds + 1.5 * alike, alike)),
         )
-        filled = matching.filled(odds + match.voice * flow.bias, part.parent, flow.may_start)[0]
+        filled = matching.filled(odds + match.voice * flow.bias, part.parent, flow.may_start)[0] * ~match.stranded
         say = np.maximum(
             match.confirmed,
             UNCONFIRMED * (1 - matching.upstream_of((1 - filled) * inside * (odds < -0.5), part.parent)),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from guidance.arrays import Floats, Ints
+from guidance.arrays import Floats, Ints, Mask
 from guidance.compiled import kernel
 from guidance.coronary.fitting.filling import Flow
 from guidance.coronary.model.vessels import Part
@@ -20,6 +20,7 @@ PEAK_SPACING_MM = 2.5  # of peaks in the background
 MAY_STOP = 0.02  # the chance that contrast ends between one node and the next
 CLEARANCE_MM = 1.3  # between two vessels' walls, for each to have its own crest
 LEAST_CROWDING = 0.65  # even a thin neighbour can lend its line to a wide vessel that is empty
+LONGEST_GAP_MM = 14.0  # of plainly empty vessel that contrast may have crossed unseen
 MISSED = 0.12  # the chance that a filled vessel shows no peak at a node
 
 
@@ -44,6 +45,7 @@ class Match(NamedTuple):
     # An empty branch could lie on a filled neighbour and look matched, so it is judged where it runs alone.
     confirmed: Floats
     refuted: Floats
+    stranded: Mask  # beyond a stretch that has never held contrast, so that any line here is some other vessel
 
 
 def find_candidates(evidence: Evidence, at_mm: Floats, normal: Floats, radius_mm: Floats) -> Candidates:
@@ -74,7 +76,9 @@ def match(
     blur_mm = crowded * (0.4 + 0.4 * part.radius_mm)  # how far overlap may displace a crest
     crests = _weigh(*candidates, moved_mm, tolerance_mm, blur_mm)
     return Match(
-        *_conclude(crests, tolerance_mm, clear * ~part.inferred, crowded, part.parent, flow.bias, flow.may_start)
+        *_conclude(
+            crests, tolerance_mm, clear * ~part.inferred, crowded, part.parent, flow.bias, flow.may_start, flow.dry_mm
+        )
     )
 
 
@@ -85,18 +89,39 @@ def crowding(at_mm: Floats, normal: Floats, part: Part, present: Floats) -> Floa
 
 @kernel
 def _conclude(
-    crests: Floats, tolerance_mm: float, usable: Floats, crowded: Floats, parent: Ints, bias: Floats, may_start: Floats
-) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]:
+    crests: Floats,
+    tolerance_mm: float,
+    usable: Floats,
+    crowded: Floats,
+    parent: Ints,
+    bias: Floats,
+    may_start: Floats,
+    dry_mm: Floats,
+) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Mask]:
     odds, share, offset_mm, variance_mm2, novelty = crests[0], crests[1], crests[2], crests[3], crests[4]
     voice, alone = usable * (1 - crowded), np.minimum(np.maximum(1.5 - 2.5 * crowded, 0.0), 1.0)
     chance = filled(voice * (odds + bias), parent, may_start)[0]
+    stranded = _stranded(chance, (1 - chance) * voice * (odds < -0.5) * dry_mm, parent)
+    odds, chance = np.where(stranded, np.minimum(odds, 0.0), odds), chance * ~stranded
     matched = chance * share * usable
     confirmed = np.maximum(alone, upstream_of(matched * novelty * alone, parent))
     refuted = upstream_of((1 - chance) * usable * alone, parent) * (1 - confirmed)
     precision = (
         confirmed * matched * (0.1 + 0.9 * novelty) * (1 - 0.9 * crowded) / (variance_mm2 + 0.3 * tolerance_mm**2)
     )
-    return offset_mm, precision, share, novelty, voice, voice * odds, chance, confirmed, refuted
+    return offset_mm, precision, share, novelty, voice, voice * odds, chance, confirmed, refuted, stranded
+
+
+@kernel
+def _stranded(chance: Floats, empty_mm: Floats, parent: Ints) -> Mask:
+    gap_mm, fed = np.zeros(len(parent)), chance > 0.9
+    for node in range(len(parent)):
+        if parent[node] >= 0:
+            before_mm = gap_mm[parent[node]]
+            fed[node] |= fed[parent[node]]
+            bridged = chance[node] > 0.9 and before_mm < LONGEST_GAP_MM
+            gap_mm[node] = 0.5 * before_mm if bridged else before_mm + empty_mm[node] * fed[node]
+    return gap_mm >= LONGEST_GAP_MM
 
 
 @kernel
