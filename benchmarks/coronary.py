@@ -98,7 +98,7 @@ def run(shared: Path | None) -> None:
         )
 
         variants = {"the whole model": whole, "no R-wave marks": scores(lambda frame: replace(frame, r_wave=False))}
-        with patch.object(smoother, "WINDOW_FRAMES", 1):
+        with patch.multiple(smoother, WINDOW_FRAMES=1, FIRST_BEAT_FRAMES=1):
             variants["a window of one frame (a filter)"] = scores()
         with _unlearnable_heartbeat():
             variants["the heartbeat not learnt"] = scores()

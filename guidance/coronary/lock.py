@@ -19,7 +19,7 @@ from guidance.coronary.model.projection import Projection, inverse
 from guidance.coronary.model.vessels import Vessels
 from guidance.coronary.sensing.injection import WET_RISE
 from guidance.coronary.sensing.scene import Sight
-from guidance.coronary.smoother import Prediction, standing
+from guidance.coronary.smoother import Prediction, standing, window_frames
 from guidance.coronary.trust.reliability import Identity, read_signs
 from guidance.estimation.window import Measurement, Window
 
@@ -46,6 +46,7 @@ class View:
     full: bool = False  # enough is filled to do without landmarks
     usual_score: float = 0.0
     rest: Floats = field(init=False)  # what the window's model left of the latest fit
+    correction: Floats | None = None  # from a second opinion
     start: Shape = field(init=False)  # of the latest fit
     placement: Placement = field(init=False)
 
@@ -129,12 +130,19 @@ class Lock:
                 self.state = _state_shown(prediction, first)
             self._judge(pairs)
         seen = [(view, sight, view.fit) for view, sight in pairs if view.fit]
+        self.window.length = window_frames(self._frames)
         prediction.commit(
             [*measurements, *(prediction.vessels(fit, sight.delay_s) for _, sight, fit in seen)], self.state
         )
         self.state = self.window.newest
         for view, sight, fit in seen:
             self._teach(view, sight, fit)
+
+    def nudge(self, better: Sequence[Fit]) -> None:
+        """Begin the next frame from better fits of this one."""
+        for view, fit in zip(self.views, better, strict=True):
+            if view.fit:
+                view.correction = fit.shape.coefficients - view.fit.shape.coefficients
 
     def _follow(self, view: View, sight: Sight, prediction: Prediction, guess: Floats, step_s: float) -> Fit | None:
         if not (view.fit or sight.contrast) or not sight.frame.live:
@@ -146,6 +154,9 @@ class Lock:
         if view.fit:  # what the model missed in the last frame is partly there still
             carried = np.exp(-step_s / REST_MEMORY_S) * view.rest
             start, expected = start + carried, replace(expected, mean=expected.mean + carried)
+        if view.correction is not None:
+            start, expected = start + view.correction, replace(expected.surprised, mean=expected.mean + view.correction)
+            view.correction = None
         view.start = Shape(view.projection, self.vessels.part(self.lit), start)
         fit = fit_near(expected, view.start, sight.evidence, view.filling)
         if not view.fit or fit.score < AS_GOOD * view.usual_score or _slipped(view.fit, fit):

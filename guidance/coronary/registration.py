@@ -30,6 +30,7 @@ from guidance.geometry.tree import TreeMotion
 DROP, TAKE, SURE = -4.0, -1.5, 2.2
 LEAD, APART_MM = 4.0, 0.7  # by which a search must beat a lock, and differ from it, to replace it
 DIAGNOSE_AFTER_S = 0.8
+STAKE = (0.03, 0.2)  # the share of a young and of an old lock's evidence by which a search must lead to restart it
 STRAY_MM = 20.0  # more than beat and breath move a tree
 UNANNOUNCED_MM = 90.0  # the length to match when no contrast was seen to arrive
 
@@ -202,8 +203,15 @@ class Registration:
         self._unchallenged_s, self._challenged_mm = 0.0, held.views[0].most_mm if held else 0.0
         if log_odds < self._bar(found, sights[0]):
             return
-        if held and not _beats(found, held):
-            return
+        if held:
+            lead, apart_mm = _lead(found, held)
+            if lead <= LEAD or apart_mm <= APART_MM:
+                return
+            # Starting again costs all that the lock has learnt of the beat, so a small lead only corrects it.
+            stake = np.interp(held.age_s, (0.3, 2), STAKE) * sum(view.fit.evidence for view in held.views if view.fit)
+            if lead < stake and np.isfinite(apart_mm):
+                held.nudge(found)
+                return
         if window is self.memory.innocent:
             self.rhythm.forget_size()
         prediction.window = window.past()
@@ -238,14 +246,12 @@ class Registration:
         self.diagnosis.note(self._best(prediction, [sight], [self._projection(camera(), sight, 0)])[0], mistake)
 
 
-def _beats(found: Sequence[Fit], held: Lock) -> bool:
-    """Whether a search's fits explain the images better than the lock's, with both held to the search's prior."""
+def _lead(found: Sequence[Fit], held: Lock) -> tuple[float, float]:
+    """By how much a search's fits beat the lock's, with both held to the search's prior, and how far apart they lie."""
     lead = apart_mm = 0.0
     for new, view in zip(found, held.views, strict=True):
         old = view.fit
         lead += new.score - (old.evidence - strain_cost(new.expected.strain(old.shape.coefficients)) if old else 0)
         gaps_mm = new.shape.at_mm - old.shape.at_mm if old and old.part is new.part else np.full((1, 2), np.inf)
         apart_mm = max(apart_mm, np.sqrt(np.square(gaps_mm).sum(axis=1).mean()))
-    # Starting again costs all that the lock has learnt of the beat.
-    stake = np.interp(held.age_s, (1, 2.5), (0.01, 0.1)) * sum(view.fit.evidence for view in held.views if view.fit)
-    return bool(lead > LEAD + stake and apart_mm > APART_MM)
+    return lead, apart_mm

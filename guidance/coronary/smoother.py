@@ -12,7 +12,7 @@ from guidance.coronary.model.motion import HARMONICS, SYSTOLE, MotionModel
 from guidance.coronary.model.projection import Projection, VesselMeasurement
 from guidance.estimation.window import Measurement, Transition, Window
 
-WINDOW_FRAMES = 3
+WINDOW_FRAMES, FIRST_BEAT_FRAMES = 3, 12
 SAY = 0.25  # an image's errors repeat in its neighbours, so each counts for this much in what is learnt
 
 
@@ -71,6 +71,11 @@ def standing(window: Window, beat: state.Beat, model: MotionModel, liveliness: f
     """The newest frame itself, as a prediction of no time at all."""
     still = Transition(np.eye(state.SIZE), np.zeros(state.SIZE), np.zeros((state.SIZE, state.SIZE)))
     return Prediction(window, still, beat, model, liveliness)
+
+
+def window_frames(age_frames: int) -> int:
+    """The first beat stays in the window whole, because the systolic field is not yet good enough to linearise on."""
+    return max(min(FIRST_BEAT_FRAMES, 2 * FIRST_BEAT_FRAMES + WINDOW_FRAMES - age_frames), WINDOW_FRAMES)
 
 
 def new_window(mean: Floats, information: Floats) -> Window:

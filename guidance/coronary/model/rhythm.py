@@ -28,6 +28,7 @@ _JUMP = np.exp(-0.5 * (np.log(RATES_BPM[:, None] / RATES_BPM) / IRREGULARITY[:, 
 _JUMP /= _JUMP.sum(axis=2, keepdims=True)
 JUMP = 0.93 * _JUMP + 0.07 * _JUMP[-1]  # any heart may throw an ectopic beat
 MEMORY_S = 4.0
+MOST_SIZE = 0.7  # twice the usual: a larger prediction only shrinks the systolic field, and feeds on itself
 ECG_TIMEOUT_S = 2.5
 _CIRCLE = np.exp(2j * np.pi * PHASES)
 _USUAL = waveform(PHASES)
@@ -54,6 +55,7 @@ class Rhythm:
         """The window fixes the contraction's zero and unit as it pleases; they are read off without needing a phase."""
         weight, total, squares = self._moments.tolist()
         self._level, self._size = total / weight, max(squares / weight - (total / weight) ** 2, 0.2**2) ** 0.5
+        self._size = min(self._size, MOST_SIZE)
         shape = self._sum / self._weight
         shape -= shape.sum() / len(shape)
         self.waveform = self._level + shape * self._size / (np.sqrt(shape @ shape / len(shape)) + 1e-6)
