@@ -31,7 +31,7 @@ SEATED_MM = 7.0  # a moving landmark this near the ostium is the catheter's tip
 
 class Lesson(NamedTuple):
     weights: Floats  # of the fields
-    panned_mm: Floats
+    table_mm: Floats
     readings: Readings
     generation: Ints
     worth: float
@@ -52,19 +52,15 @@ class Guide:
         self._responses: Responses | None = None
         self._seats = np.zeros((0, len(FIELD_SPREAD), 2))
         self._swing: deque[tuple[Readings, Floats]] = deque(maxlen=16)
-        self.origin_mm = np.zeros(2)  # the window's table shift when the background has not been panned
+        self.origin_mm = np.zeros(2)  # of the table's shift; a run that recalls this view moves it
 
     def watch(self, sight: Sight) -> None:
         """Take any frame without contrast, to know which landmarks move at all."""
         self._swing.append((sight.landmarks, sight.panned_mm))
 
     def learn(self, sight: Sight, weights: Floats, worth: float, table_mm: Floats, ostia: Floats) -> None:
-        """`ostia` (ostia, fields, 2) is where each ostium lies, less the table's shift, for each unit of each field.
-
-        Lessons allow for the pans that the background showed. The window's own table also soaks up its errors.
-        """
-        self._lessons.append(Lesson(weights, sight.panned_mm, sight.landmarks, sight.generation, worth))
-        self.origin_mm = table_mm - sight.panned_mm
+        """`ostia` (ostia, fields, 2) is where each ostium lies, less the table's shift, for each unit of each field."""
+        self._lessons.append(Lesson(weights, table_mm - self.origin_mm, sight.landmarks, sight.generation, worth))
         self._seats, self._responses = ostia.copy(), None
         self._seats[:, 0] += self.origin_mm
 
@@ -82,7 +78,15 @@ class Guide:
         observed_mm = readings.position_mm[used] + carried[:, None] * self.origin_mm
         noise = responses.scatter[used, None, None] * _covariance(readings.information[used])
         return LandmarkMeasurement(
-            responses.slopes[used], responses.doubt[used], noise, observed_mm, carried, beat, sight.delay_s, table
+            responses.slopes[used],
+            responses.doubt[used],
+            noise,
+            observed_mm,
+            carried,
+            beat,
+            sight.delay_s,
+            table,
+            int(np.count_nonzero(responses.generation)),
         )
 
     def _regress(self) -> Responses:
@@ -90,7 +94,7 @@ class Guide:
         generation = lessons[-1].generation
         design = np.array([lesson.weights for lesson in lessons])
         observed_mm = np.array([lesson.readings.position_mm for lesson in lessons])
-        observed_mm[:, :-1] -= np.array([lesson.panned_mm for lesson in lessons])[:, None]
+        observed_mm[:, :-1] -= np.array([lesson.table_mm for lesson in lessons])[:, None]
         information = np.array([lesson.readings.information for lesson in lessons])
         worth = np.array([lesson.worth * (lesson.generation == generation) for lesson in lessons])
         worth = worth * (information[..., 0, 0] > 0)
@@ -128,7 +132,7 @@ class Guide:
         spread, seated = np.tile(FIELD_SPREAD, (len(place_mm), 1)), np.zeros(len(place_mm), bool)
         if len(self._swing) < 4:
             return mean, spread, seated
-        track_mm = np.array([readings.position_mm - table_mm for readings, table_mm in self._swing])
+        track_mm = np.array([readings.position_mm - panned_mm for readings, panned_mm in self._swing])
         found = np.array([readings.information[:, 0, 0] > 0 for readings, _ in self._swing]).mean(axis=0) > 0.7
         swing_mm = np.sqrt(track_mm.var(axis=0).sum(axis=1))
         for seat in self._seats:
@@ -150,13 +154,14 @@ class LandmarkMeasurement:
     beat: state.Beat
     delay_s: float
     table: slice
+    taught: int  # how many landmarks could have been found
 
     def __post_init__(self) -> None:
         self.trust = np.ones(len(self.slopes))
         self._precision: Floats | None = None
 
     def settle(self, frame: Floats, covariance: Floats) -> tuple[Floats, float]:
-        """The state that these landmarks and a prediction agree on, and the share of them that agree.
+        """The state that these landmarks and a prediction agree on, and the share of all known ones that agree.
 
         It also fixes each landmark's weight, so that one which has jumped to something else is not heard.
         """
@@ -175,7 +180,7 @@ class LandmarkMeasurement:
             step = np.linalg.solve(information + stiffness, gradient)
             left = miss - jacobian @ step
             squared = SHARED_ERROR * (left * _apply(self._precision, left)).sum(axis=1)
-        return frame + step, float(self.trust.mean())
+        return frame + step, float(self.trust.sum() / self.taught)
 
     def linearise(self, shared: Floats, frame: Floats, normal: Normal) -> None:
         information, gradient = self._normal(*self._linear(frame))

@@ -29,6 +29,7 @@ THOROUGH_EVERY = 4  # frames; the others look only near the prediction, for as l
 AS_GOOD, FAR_LEAD = 0.8, 5.0
 YOUNG_S = 0.8  # until then the beat is too little known to rely on the prediction
 SURE_CHANCE = 0.95  # above this, a frame that went as well as the last is published without being judged anew
+LEAST_SUPPORT = 0.2  # noise alone matches a few landmarks
 SLIP_MM = 14.0
 REST_MEMORY_S = 0.1
 SECOND_TREE_MM, SECOND_TREE_SCORE = 40.0, 55.0
@@ -101,7 +102,7 @@ class Lock:
         ]
         self._frames, self.age_s = self._frames + 1, self.age_s + step_s
         self.dry_s = 0.0 if any(fits) else self.dry_s + step_s
-        self.unsupported_s = 0.0 if any(fits) or support > 0.45 else self.unsupported_s + step_s
+        self.unsupported_s = 0.0 if any(fits) or support > LEAST_SUPPORT else self.unsupported_s + step_s
         for view, fit in zip(self.views, fits, strict=True):
             view.fit = fit
             if fit:

@@ -192,7 +192,7 @@ class Registration:
         sure = held and held.tracking and held.identity.log_odds > SURE
         # What was learnt may be what is wrong, and a second opinion must not be told what the first has concluded.
         self._opinions += 1
-        if self._opinions % 2 == 0 and not sure:
+        if self._opinions % 2 == 0 and not sure and self.unsure_s > 0.4:
             window = self.memory.innocent
         else:
             window = held.origin if held and held.tracking else self.memory.learnt()

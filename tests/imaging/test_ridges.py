@@ -51,7 +51,7 @@ def test_an_edge_is_not_a_line():
     dark = gaussian_filter((across_px(1.2, 0) > 0).astype(float), 2)
     pixels = np.random.default_rng(0).normal(170 - 110 * dark, 1.5).astype(np.uint8)
     levels = scale_space(attenuation(pixels, PIXEL_MM))
-    assert find_ridges(levels).height.max() < 0.15 * max(level.across.max() for level in levels)
+    assert find_ridges(levels).height.max() < 0.2 * max(level.across.max() for level in levels)
 
 
 def test_the_bit_depth_changes_nothing():

@@ -23,7 +23,7 @@ def code_of(status):
 
 
 @pytest.mark.parametrize(
-    "arrange", [lambda p: p[None], lambda p: p, lambda p: np.repeat(p[None, ..., None], 3, axis=3)], ids=str
+    "arrange", [lambda p: p[None], lambda p: p, lambda p: np.repeat(p[None, ..., None], 3, axis=3)], ids=range(3)
 )
 async def test_stock_pyigtl_sends_frames_and_gets_state_and_points(arrange):
     frame = next(noise_frames(1))

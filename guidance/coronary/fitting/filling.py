@@ -36,7 +36,8 @@ class Filling:
     def flow(self, part: Part) -> Flow:
         present, starved = self.present[part.nodes], self.starved[part.nodes]
         may_start = np.where(part.parent < 0, 0.8, 0.003 + 0.1 * present)
-        dry_mm = self._vessels.step_mm * ~self.seen[part.nodes] * (part.group == part.group[0]).all()
+        one_ct_tree = self._vessels.source == "ct" and (part.group == part.group[0]).all()
+        dry_mm = self._vessels.step_mm * ~self.seen[part.nodes] * one_ct_tree
         return Flow(present, starved, 0.3 * present - 1.2 * starved, may_start, dry_mm)
 
     def update(self, part: Part, filled: Floats, visible: Floats, step_s: float) -> None:

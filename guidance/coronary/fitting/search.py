@@ -58,6 +58,8 @@ def search(
         for guess in guesses[:FITS]
         if guess.score >= CONTENDER * guesses[0].score
     ]
+    if ostium_mm is not None:  # a fit can slide a long way along a vessel
+        fits = [fit for fit in fits if np.hypot(*(fit.shape.at_mm[0] - ostium_mm)) < START_RADIUS_MM]
     return max(fits, key=lambda fit: fit.score, default=None)
 
 
