@@ -139,12 +139,6 @@ class Lock:
         for view, sight, fit in seen:
             self._teach(view, sight, fit)
 
-    def nudge(self, better: Sequence[Fit]) -> None:
-        """Begin the next frame from better fits of this one."""
-        for view, fit in zip(self.views, better, strict=True):
-            if view.fit:
-                view.correction = fit.shape.coefficients - view.fit.shape.coefficients
-
     def _follow(self, view: View, sight: Sight, prediction: Prediction, guess: Floats, step_s: float) -> Fit | None:
         if not (view.fit or sight.contrast) or not sight.frame.live:
             return None

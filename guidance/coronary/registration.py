@@ -203,15 +203,8 @@ class Registration:
         self._unchallenged_s, self._challenged_mm = 0.0, held.views[0].most_mm if held else 0.0
         if log_odds < self._bar(found, sights[0]):
             return
-        if held:
-            lead, apart_mm = _lead(found, held)
-            if lead <= LEAD or apart_mm <= APART_MM:
-                return
-            # Starting again costs all that the lock has learnt of the beat, so a small lead only corrects it.
-            stake = np.interp(held.age_s, (0.3, 2), STAKE) * sum(view.fit.evidence for view in held.views if view.fit)
-            if lead < stake and np.isfinite(apart_mm):
-                held.nudge(found)
-                return
+        if held and not _supplants(found, held):
+            return
         if window is self.memory.innocent:
             self.rhythm.forget_size()
         prediction.window = window.past()
@@ -246,12 +239,20 @@ class Registration:
         self.diagnosis.note(self._best(prediction, [sight], [self._projection(camera(), sight, 0)])[0], mistake)
 
 
-def _lead(found: Sequence[Fit], held: Lock) -> tuple[float, float]:
-    """By how much a search's fits beat the lock's, with both held to the search's prior, and how far apart they lie."""
-    lead = apart_mm = 0.0
-    for new, view in zip(found, held.views, strict=True):
-        old = view.fit
-        lead += new.score - (old.evidence - strain_cost(new.expected.strain(old.shape.coefficients)) if old else 0)
-        gaps_mm = new.shape.at_mm - old.shape.at_mm if old and old.part is new.part else np.full((1, 2), np.inf)
-        apart_mm = max(apart_mm, np.sqrt(np.square(gaps_mm).sum(axis=1).mean()))
-    return lead, apart_mm
+def _supplants(found: Sequence[Fit], held: Lock) -> bool:
+    """Whether a search's fits call for a new lock. That costs the learnt beat, so a small lead only corrects a view."""
+    olds = [view.fit for view in held.views]
+    # Both are held to the search's prior.
+    leads = [
+        new.score - (old.evidence - strain_cost(new.expected.strain(old.shape.coefficients)) if old else 0)
+        for new, old in zip(found, olds, strict=True)
+    ]
+    if not all(old and old.part is new.part for new, old in zip(found, olds, strict=True)):
+        return sum(leads) > LEAD
+    differ = False
+    for view, new, lead in zip(held.views, found, leads, strict=True):
+        assert view.fit
+        if lead > LEAD and np.square(new.shape.at_mm - view.fit.shape.at_mm).sum(axis=1).mean() > APART_MM**2:
+            view.correction, differ = new.shape.coefficients - view.fit.shape.coefficients, True
+    stake = np.interp(held.age_s, (0.3, 2), STAKE) * sum(old.evidence for old in olds if old)
+    return differ and sum(leads) >= stake

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from guidance.arrays import Floats
+from guidance.arrays import Floats, Mask
 from guidance.coronary.fitting import likeness, matching
 from guidance.coronary.fitting.capture import SURPRISE, align, capture
-from guidance.coronary.fitting.filling import Filling
+from guidance.coronary.fitting.filling import Filling, Flow
 from guidance.coronary.fitting.shape import Expectation, Pull, Shape
 from guidance.coronary.model.vessels import Part
 from guidance.coronary.sensing.evidence import Evidence
@@ -93,29 +93,14 @@ def _polish(
     match = matching.match(candidates, pull.moved_mm(coefficients), JUDGE_MM, shape.clear, crowded, part, flow)
 
     # Contrast that is seen downstream has come through the knots that crests cannot resolve.
-    filled = np.maximum(
-        match.filled * (1 - match.refuted), np.maximum(0.8 * match.confirmed * crowded, 0.7 * flow.present)
-    )
+    through_knots = np.maximum(0.8 * match.confirmed * crowded, 0.7 * flow.present)
+    filled = np.maximum(match.filled * (1 - match.refuted), through_knots)
     inside = (shape.clear > 0) & ~part.inferred
     for tolerance_mm in LIKENESS_MM:
         shape = Shape(projection, part, coefficients)
-        offset_mm, variance, strength, strength_variance = likeness.compare(evidence.levels[0], shape, filled * inside)
-        sure = (match.filled > 0.9) * match.voice * (strength > 0) + 1e-9
-        usual = np.exp(sure @ np.log(np.maximum(strength, 1e-4)) / sure.sum())
-        alike = inside * likeness.odds_of_contrast(strength, strength_variance, usual)
-        alike = np.minimum(alike, alike * match.novelty * ~match.stranded)
-        odds = np.where(
-            alike > 0,
-            np.maximum(match.odds, alike),
-            np.minimum(match.odds, np.maximum(match.odds + 1.5 * alike, alike)),
-        )
-        filled = matching.filled(odds + match.voice * flow.bias, part.parent, flow.may_start)[0] * ~match.stranded
-        say = np.maximum(
-            match.confirmed,
-            UNCONFIRMED * (1 - matching.upstream_of((1 - filled) * inside * (odds < -0.5), part.parent)),
-        )
-        belief = say * filled * inside * (0.3 + 0.7 * shape.clear) * (0.08 + 0.92 * match.novelty)
-        belief /= (1 + (strength / (DARKEST * usual)) ** 4) * (1 + np.minimum(alike, 0) ** 2)
+        like = likeness.compare(evidence.levels[0], shape, filled * inside)
+        offset_mm, variance = like.offset_mm, like.offset_variance
+        odds, alike, filled, say, belief = _weigh(like, match, shape, flow, inside)
         variance = 2 * variance + DETAIL_MM**2
         precision = belief / variance / (1 + offset_mm**2 / (3 * (variance + tolerance_mm**2)))
         pull = Pull(shape, offset_mm, precision)
@@ -131,8 +116,31 @@ def _polish(
         crowded=crowded,
         residual_mm=offset_mm - pull.moved_mm(coefficients),
         precision=precision,
-        strength=strength,
+        strength=like.strength,
         novelty=match.novelty,
         evidence=matching.filled(odds, part.parent, np.where(part.parent < 0, 0.5, 0.01))[1],
         surprised=surprised,
     )
+
+
+def _weigh(
+    like: likeness.Likeness, match: matching.Match, shape: Shape, flow: Flow, inside: Mask
+) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """Crests and likeness together, by node.
+
+    Returns the log odds of contrast, those from the likeness alone, the chance of being filled, the say of a node that
+    may be lying on a neighbour, and the weight of its offset.
+    """
+    parent, sure = shape.part.parent, (match.filled > 0.9) * match.voice * (like.strength > 0) + 1e-9
+    usual = np.exp(sure @ np.log(np.maximum(like.strength, 1e-4)) / sure.sum())
+    alike = inside * likeness.odds_of_contrast(like.strength, like.strength_variance, usual)
+    alike = np.minimum(alike, alike * match.novelty * ~match.stranded)
+    # The likeness finds vessels whose crest a neighbour has spoilt, and vetoes crests too faint for their radius.
+    vetoed = np.minimum(match.odds, np.maximum(match.odds + 1.5 * alike, alike))
+    odds = np.where(alike > 0, np.maximum(match.odds, alike), vetoed)
+    filled = matching.filled(odds + match.voice * flow.bias, parent, flow.may_start)[0] * ~match.stranded
+    empty_beyond = matching.upstream_of((1 - filled) * inside * (odds < -0.5), parent)
+    say = np.maximum(match.confirmed, UNCONFIRMED * (1 - empty_beyond))
+    belief = say * filled * inside * (0.3 + 0.7 * shape.clear) * (0.08 + 0.92 * match.novelty)
+    belief /= (1 + (like.strength / (DARKEST * usual)) ** 4) * (1 + np.minimum(alike, 0) ** 2)
+    return odds, alike, filled, say, belief
