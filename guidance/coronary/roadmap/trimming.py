@@ -16,8 +16,8 @@ from guidance.imaging.ridges import Level
 from guidance.records import Anatomy, AnatomyBranch, Estimate
 
 LEAST_HEIGHT = 0.3  # of the tree's median, for a point to count as lying on a line
-FULL = 0.65  # a frame is heard while the tree is this dark beside its darkest
-HEARD_FOR_S = 1.6  # a beat or two; later frames would bring the wash-out, and change nothing else
+FULL = 0.5  # a frame is heard while the tree is this dark beside its darkest
+HEARD_FOR_S = 3.0  # a few beats; later frames would bring the wash-out, and change nothing else
 TRUST = 0.7  # what the picture that it was taken from counts for, in frames
 EVEN_SHARE = 0.65  # of the frames, to keep a point
 TRUNK_MM = 1.0  # wider vessels overlap, so one steep side is enough for them
