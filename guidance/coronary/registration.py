@@ -255,4 +255,4 @@ def _supplants(found: Sequence[Fit], held: Lock) -> bool:
         if lead > LEAD and np.square(new.shape.at_mm - view.fit.shape.at_mm).sum(axis=1).mean() > APART_MM**2:
             view.correction, differ = new.shape.coefficients - view.fit.shape.coefficients, True
     stake = np.interp(held.age_s, (0.3, 2), STAKE) * sum(old.evidence for old in olds if old)
-    return differ and sum(leads) >= stake
+    return differ and sum(leads) >= float(stake)
