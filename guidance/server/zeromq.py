@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from guidance.wire.urls import Url
 
 BATCH = 16  # messages read before the event loop gets a turn
 FAREWELL_MS = 200  # for the last status to leave
+LONGEST_CLOSE_S = 1.0
 
 
 class _Bound(Endpoint):
@@ -69,7 +71,10 @@ class _Bound(Endpoint):
         self._socket.close(FAREWELL_MS)
         self._events.close(0)
         self._gate.close(0)
-        await asyncio.to_thread(self._context.term)
+        # libzmq now and then never finishes this, even with every socket closed, and a stop must not wait for ever.
+        ending = threading.Thread(target=self._context.term, name="zeromq-term", daemon=True)
+        ending.start()
+        await asyncio.to_thread(ending.join, LONGEST_CLOSE_S)
 
     def _watch(self, watched: zmq.Socket, drain: Callable[[], None]) -> None:
         """The descriptor signals only a change, so `drain` must read until nothing is left."""

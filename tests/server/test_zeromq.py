@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import threading
 from dataclasses import replace
 
 import msgpack
@@ -262,3 +263,19 @@ async def test_a_port_in_use_is_refused_and_leaves_no_recording(tmp_path):
             async with room_with(Spy(), source=room.sources[0], record=tmp_path / "new.mcap"):
                 pass
     assert not list(tmp_path.iterdir())
+
+
+async def test_a_room_stops_even_if_libzmq_never_finishes_closing(monkeypatch):
+    release, finished, term = threading.Event(), [], zmq.Context.term
+
+    def stuck(context):
+        if threading.current_thread() is not threading.main_thread():
+            release.wait(30)
+            finished.append(context)
+        term(context)
+
+    monkeypatch.setattr(zmq.Context, "term", stuck)
+    async with room_with(Spy()):
+        pass
+    assert not finished
+    release.set()
