@@ -6,27 +6,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from guidance.cli.options import bone_options, described
 from guidance.errors import Refusal
 
 app = typer.Typer(name="bone", help="Shape and motion of bones from calibrated X-ray views.", no_args_is_help=True)
-
-
-def _option(metavar: str | None, description: str, panel: str) -> Any:
-    return typer.Option(metavar=metavar, help=description, rich_help_panel=panel, show_default=False)
-
-
-Meshes = Annotated[
-    list[str] | None, _option("[NAME=]FILE", "A known shape: a CT bone or an implant. Repeatable.", "Bones")
-]
-Models = Annotated[list[str] | None, _option("[NAME=]FILE", "A shape model, from model build. Repeatable.", "Bones")]
-Starts = Annotated[
-    list[str] | None, _option("[NAME=]FILE", "A rough 4x4 world_from_bone for the first frame.", "Bones")
-]
-MeshAxes = Annotated[str | None, _option("LPS|RAS", "The meshes' axes, where they do not say.", "Bones")]
-Tables = Annotated[list[Path] | None, _option("FILE", "XMALab's undistortion table. One for each view.", "X-ray")]
-Cameras = Annotated[list[Path] | None, _option("FILE", "A calibrated camera. One for each view.", "X-ray")]
-BrightBone = Annotated[bool, typer.Option("--bright-bone", help="Bone is white, not dark.", rich_help_panel="X-ray")]
-WorldUnits = Annotated[str | None, _option("mm|cm|m", "The unit of the cameras and starts; mm by default.", "X-ray")]
 
 
 class _PairedViews(TyperCommand):
@@ -45,19 +28,14 @@ class _PairedViews(TyperCommand):
     cls=_PairedViews,
     epilog="Example: guidance bone track --view a.json a/ --view b.json b/ --model femur.npz --out result",
 )
+@bone_options(without=("camera",))
 def track(
-    view: Annotated[list[str], _option("CAMERA FRAMES", "A camera file and its frames. One for each view.", "X-ray")],
-    out: Annotated[Path, _option("DIR", "The folder for surface.ply, poses.csv and the measures.", "Results")],
-    mesh: Meshes = None,
-    model: Models = None,
-    start: Starts = None,
-    mesh_axes: MeshAxes = None,
-    undistort: Tables = None,
-    world_units: WorldUnits = None,
-    bright_bone: BrightBone = False,
-    fps: Annotated[float | None, _option("N", "Frames a second, in place of the files' own timing.", "X-ray")] = None,
-    video: Annotated[Path | None, _option("FILE.mp4", "The frames with the outlines on them.", "Results")] = None,
-    report: Annotated[Path | None, _option("FILE.html", "One page, with plots of the kinematics.", "Results")] = None,
+    bones: dict[str, Any],
+    view: Annotated[list[str], described("CAMERA FRAMES", "A camera file and its frames. One for each view.", "X-ray")],
+    out: Annotated[Path, described("DIR", "The folder for surface.ply, poses.csv and the measures.", "Results")],
+    fps: Annotated[float | None, described("N", "Frames a second, in place of the files' own timing.", "X-ray")] = None,
+    video: Annotated[Path | None, described("FILE.mp4", "The frames with the outlines on them.", "Results")] = None,
+    report: Annotated[Path | None, described("FILE.html", "One page, with plots of the kinematics.", "Results")] = None,
 ) -> None:
     """Recover each bone's surface, and its pose in every frame. With two views, no start is needed."""
     from contextlib import ExitStack
@@ -70,15 +48,7 @@ def track(
     from guidance.pipeline.bones.outputs import Outputs
     from guidance.pipeline.bones.trial import Trial
 
-    given: dict[str, Any] = {
-        "mesh": mesh,
-        "model": model,
-        "start": start,
-        "mesh_axes": mesh_axes,
-        "undistort": undistort,
-    }
-    given |= {"world_units": world_units, "bright_bone": bright_bone, "camera": view[::2]}
-    choices = BoneChoices.parse({name: value for name, value in given.items() if value})
+    choices = BoneChoices.parse(bones | {"camera": view[::2]})
     runs = [Path(frames) for frames in view[1::2]]
     trial = Trial(choices, runs, fps, note)
     outputs = Outputs(trial, out)

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from guidance.cli.bone import BrightBone, Cameras, MeshAxes, Meshes, Models, Starts, Tables, WorldUnits
-from guidance.cli.options import tracking_options
+from guidance.cli.options import bone_options, described, tracking_options
 from guidance.errors import Refusal
 
 if TYPE_CHECKING:
@@ -15,14 +14,16 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def _option(metavar: str, description: str, panel: str = "Service") -> Any:
-    return typer.Option(metavar=metavar, help=description, rich_help_panel=panel, show_default=False)
+def _option(metavar: str, description: str) -> Any:
+    return described(metavar, description, "Service")
 
 
 @app.command()
 @tracking_options(without=("fps", "biplane", "ignore_patient_ids", "geometry"))
+@bone_options()
 def serve(
     choices: "Choices",
+    bones: dict[str, Any],
     source: Annotated[
         list[str] | None, _option("URL", "Where frames come from: zmq://, igtl-listen:// or igtl:// HOST:PORT.")
     ] = None,
@@ -30,20 +31,12 @@ def serve(
         list[str] | None, _option("URL", "Where records go: the same, http:// or mqtt://HOST:PORT/PREFIX. Repeatable.")
     ] = None,
     geometry: Annotated[
-        list[Path] | None, _option("FILE", "JSON for what the frames do not state. Repeat for each view.", "X-ray")
+        list[Path] | None, described("FILE", "JSON for what the frames do not state. Repeat for each view.", "X-ray")
     ] = None,
     record: Annotated[Path | None, _option("FILE", "Record everything to a new MCAP file, or into a folder.")] = None,
     state: Annotated[Path | None, _option("DIR", "Keep the case here, to take it up again after a crash.")] = None,
     config: Annotated[Path | None, _option("FILE", "TOML with any of these, credentials, a grabber or rooms.")] = None,
     room: Annotated[str | None, _option("NAME", "This room's name; of a file with several, run it alone.")] = None,
-    mesh: Meshes = None,
-    model: Models = None,
-    start: Starts = None,
-    mesh_axes: MeshAxes = None,
-    camera: Cameras = None,
-    undistort: Tables = None,
-    world_units: WorldUnits = None,
-    bright_bone: BrightBone = False,
     supervised: Annotated[bool, typer.Option(hidden=True)] = False,
     restarted: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
@@ -61,8 +54,6 @@ def serve(
     from guidance.server.config import anchored, configure, read_rooms
     from guidance.server.logs import logging_for
 
-    bones = _given(mesh=mesh, model=model, start=start, mesh_axes=mesh_axes, bright_bone=bright_bone)
-    bones |= _given(camera=camera, undistort=undistort, world_units=world_units)
     typed = {name: getattr(choices, name) for name in choices.model_fields_set}
     typed |= _given(
         source=source, publish=publish, geometry=geometry, record=record, state=state, room=room, bones=bones

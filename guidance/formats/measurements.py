@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from guidance.arrays import Floats, Ints
-from guidance.errors import Refusal
+from guidance.errors import Refusal, first_fault
 from guidance.formats.reading import read_json
 
 Triple = tuple[float, float, float]
@@ -27,10 +27,9 @@ def read_measurements(path: Path) -> tuple[Ints, Floats, Floats]:
     try:
         found = TypeAdapter(list[_Measurement]).validate_python(read_json(path))
     except ValidationError as error:
-        fault = error.errors()[0]
-        place = fault["loc"]
+        place, cause = first_fault(error)
         where = f"entry {int(place[0]) + 1}: {place[1] if place[1:] else 'value'}" if place else "the whole file"
-        raise Refusal(f"{path}: {where}: {fault['msg']}") from None
+        raise Refusal(f"{path}: {where}: {cause}") from None
     for number, one in enumerate(found, 1):
         if (one.sd_mm is None) == (one.covariance_mm2 is None):
             raise Refusal(f"{path}: entry {number}: give either sd_mm or covariance_mm2")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from guidance.errors import Refusal
+from guidance.errors import Refusal, bad_value
 from guidance.geometry.camera import Camera
 
 Distance = Annotated[float, Field(ge=100, le=5000)]
@@ -38,8 +38,7 @@ class Geometry(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            fault = error.errors()[0]
-            raise Refusal(f"{origin}: {fault['loc'][0] if fault['loc'] else 'value'}: {fault['msg']}") from None
+            raise bad_value(error, origin) from None
 
     def as_map(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from guidance.errors import Refusal
+from guidance.errors import bad_option
 from guidance.formats.centrelines import read_centrelines
 from guidance.formats.geometry import read_geometry
 from guidance.formats.motion import read_motion_prior
@@ -42,9 +42,7 @@ class Choices(Settings):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            fault = error.errors()[0]
-            flag = "--" + str(fault["loc"][0]).replace("_", "-")
-            raise Refusal(f"{flag}: {fault['msg'].removeprefix('Value error, ')}") from None
+            raise bad_option(error) from None
 
     @property
     def settings(self) -> Settings:

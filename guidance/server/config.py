@@ -8,12 +8,11 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, IPvAnyNetwork, ValidationError, model_validator
 
-from guidance.errors import Refusal
+from guidance.errors import Refusal, bad_value
 from guidance.formats.reading import read_text
 from guidance.pipeline.bones.choices import BoneChoices
 from guidance.pipeline.choices import Choices
 from guidance.pipeline.grabber import Grabber
-from guidance.wire.commands import first_fault
 from guidance.wire.urls import PUBLISH_SCHEMES, SOURCE_SCHEMES, Url
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -105,7 +104,7 @@ def configure(values: dict[str, Any], origin: str = "options") -> RoomConfig:
     try:
         return RoomConfig.model_validate(values)
     except ValidationError as error:
-        raise Refusal(f"{origin}: {first_fault(error)}") from None
+        raise bad_value(error, origin) from None
 
 
 def read_rooms(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from guidance.errors import Refusal
+from guidance.errors import bad_value
 from guidance.geometry.carm import Geometry, Offset
 from guidance.geometry.tree import Branch
 
@@ -71,11 +71,4 @@ def parse_command(values: Any) -> Spoken:
     try:
         return _SPOKEN.validate_json(values) if isinstance(values, str | bytes) else _SPOKEN.validate_python(values)
     except ValidationError as error:
-        raise Refusal(f"command: {first_fault(error)}") from None
-
-
-def first_fault(error: ValidationError) -> str:
-    fault = error.errors()[0]
-    place = ".".join(map(str, fault["loc"]))
-    cause = fault["msg"].removeprefix("Value error, ")
-    return f"{place}: {cause}" if place else cause
+        raise bad_value(error, "command") from None

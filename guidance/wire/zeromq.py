@@ -7,10 +7,10 @@ import msgpack
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from guidance.errors import Refusal
+from guidance.errors import Refusal, bad_value
 from guidance.geometry.carm import Geometry
 from guidance.messages import Frame, Signal
-from guidance.wire.commands import Request, first_fault, parse_command
+from guidance.wire.commands import Request, parse_command
 from guidance.wire.pixels import Levels, check_size
 
 MAX_HEADER_BYTES = 2**16
@@ -67,7 +67,7 @@ def decode(parts: Sequence[Part], levels: Levels) -> Frame | Signal | Request:
             return _signal(_SignalHeader.model_validate(header))
         stated = _FrameHeader.model_validate(header)
     except ValidationError as error:
-        raise Refusal(f"ZeroMQ header: {first_fault(error)}") from None
+        raise bad_value(error, "ZeroMQ header") from None
     try:
         return _frame(stated, parts, levels)
     except Refusal as refusal:

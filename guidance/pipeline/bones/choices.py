@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-from guidance.errors import Refusal
+from guidance.errors import bad_option
 
 MOST_BONES = 8
 NAME = r"[A-Za-z][\w-]{0,19}"  # fits an OpenIGTLink device name, and is safe as a folder's
@@ -53,9 +53,7 @@ class BoneChoices(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            fault = error.errors()[0]
-            flag = f"--{str(fault['loc'][0]).replace('_', '-')}: " if fault["loc"] else ""
-            raise Refusal(flag + fault["msg"].removeprefix("Value error, ")) from None
+            raise bad_option(error) from None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

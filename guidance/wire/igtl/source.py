@@ -8,11 +8,11 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from guidance.arrays import Pixels
-from guidance.errors import Refusal
+from guidance.errors import Refusal, bad_value
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Branch
 from guidance.messages import Frame, Signal
-from guidance.wire.commands import PatientLines, Request, first_fault, parse_command
+from guidance.wire.commands import PatientLines, Request, parse_command
 from guidance.wire.igtl import contents
 from guidance.wire.igtl.framing import NAME_BYTES, Packet
 from guidance.wire.pixels import MAX_MESSAGE_BYTES, Levels
@@ -102,7 +102,7 @@ class Source:
         try:
             place = _Place.model_validate({name: fields.pop(name) for name in _Place.model_fields if name in fields})
         except ValidationError as error:
-            raise Refusal(first_fault(error)) from None
+            raise bad_value(error) from None
         if place.view in self._views_seen or place.views == 1 or abs(time_s - self._instant_s) > SAME_INSTANT_S:
             self._index += 1
             self._instant_s = time_s
