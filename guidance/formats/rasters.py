@@ -11,7 +11,8 @@ import numpy as np
 
 from guidance.errors import Refusal
 
-RASTER_SUFFIXES = (".mha", ".mhd", ".nrrd", ".nhdr")
+NRRD_SUFFIXES = (".nrrd", ".nhdr")
+RASTER_SUFFIXES = (".mha", ".mhd", *NRRD_SUFFIXES)
 MAX_VOXELS = 1_000_000_000
 META_TYPES = {"CHAR": "i1", "SHORT": "i2", "INT": "i4", "LONG": "i4", "LONG_LONG": "i8", "FLOAT": "f4", "DOUBLE": "f8"}
 META_TYPES |= {f"U{name}": code.replace("i", "u") for name, code in META_TYPES.items() if code[0] == "i"}
@@ -45,11 +46,11 @@ class Raster:
 
     @property
     def is_nrrd(self) -> bool:
-        return self.path.suffix.lower() in (".nrrd", ".nhdr")
+        return self.path.suffix.lower() in NRRD_SUFFIXES
 
     @classmethod
     def open(cls, path: Path) -> "Raster":
-        raster = _open_nrrd(path) if path.suffix.lower() in (".nrrd", ".nhdr") else _open_meta(path)
+        raster = _open_nrrd(path) if path.suffix.lower() in NRRD_SUFFIXES else _open_meta(path)
         if raster.stored:
             file, offset, deflated = raster.stored
             held = file.stat().st_size - offset

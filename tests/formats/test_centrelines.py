@@ -150,6 +150,30 @@ def test_a_rotterdam_folder_has_a_file_for_each_vessel(tmp_path):
     assert_is_the_tree(read_centrelines(tmp_path))
 
 
+def test_a_damaged_table_in_a_folder_is_refused_and_not_left_out(tmp_path):
+    for number, path in enumerate(PATHS):
+        np.savetxt(tmp_path / f"{number}.csv", path, delimiter=",", header="x,y,z,radius", comments="")
+    (tmp_path / "notes.txt").write_text("Columns: x y z radius")
+    assert_is_the_tree(read_centrelines(tmp_path))
+    damaged = tmp_path / "1.csv"
+    damaged.write_text(damaged.read_text().replace("\n", "\n1.5,#REF!,2.5,1\n", 1))
+    assert is_centreline_file(damaged)
+    with pytest.raises(Refusal, match=r"1\.csv: line 2, column 2"):
+        read_centrelines(tmp_path)
+
+
+def test_only_slicer_curves_are_splined_wherever_they_lie_in_a_folder(tmp_path):
+    corners = [[0, 0, 0], [20, 0, -20], [0, 0, -40], [20, 0, -60]]
+    (tmp_path / "curves/lad").mkdir(parents=True)
+    curve = {"markups": [{"type": "Curve", "controlPoints": [{"position": corner} for corner in corners]}]}
+    (tmp_path / "curves/lad/lad.mrk.json").write_text(json.dumps(curve))
+    (tmp_path / "table").mkdir()
+    np.savetxt(tmp_path / "table/lad.csv", corners, delimiter=",", header="x,y,z", comments="")
+    (tmp_path / "table/geometry.json").write_text('{"primary_deg": 10}')
+    for folder, file in (("curves", "lad/lad.mrk.json"), ("table", "lad.csv")):
+        assert read_centrelines(tmp_path / folder).length_mm == read_centrelines(tmp_path / folder / file).length_mm
+
+
 def test_paths_listed_one_after_another_are_told_apart(read):
     tree, notes = read("bare.txt", table("", " ", named=False))
     assert_is_the_tree(tree)

@@ -9,7 +9,7 @@ from guidance.errors import Refusal
 from guidance.formats.centrelines.checks import in_lps_mm, without_jumps
 from guidance.formats.centrelines.lines import MAX_LINES, Lines
 from guidance.formats.centrelines.markups import read_simvascular, read_slicer, splined
-from guidance.formats.centrelines.table import read_table
+from guidance.formats.centrelines.table import has_axes_header, read_table
 from guidance.formats.centrelines.vmtk import read_vmtk, write_vmtk
 from guidance.formats.output import atomic_path
 from guidance.formats.reading import Report, log_note, refusing, visible_files
@@ -24,12 +24,15 @@ READERS: dict[str, Callable[[Path], Lines]] = {
 
 
 def is_centreline_file(path: Path) -> bool:
-    """By its name. Text and JSON may be anything, so they count only if they read as lines."""
+    """By its name, or a table by its header, so that a damaged one is refused and not passed over.
+
+    Other text and JSON may be anything, so they count only if they read as lines.
+    """
     reader = READERS.get(path.suffix.lower())
     if reader in (read_vmtk, read_simvascular) or path.name.lower().endswith(".mrk.json"):
         return True
     try:
-        return reader is not None and bool(_lines(path).lines)
+        return (reader is read_table and has_axes_header(path)) or (reader is not None and bool(_lines(path).lines))
     except Refusal:
         return False
 
@@ -45,9 +48,11 @@ def read_centrelines(
     notes: list[str] = []
     with refusing(path, "centrelines"):
         files = [_lines(file) for file in _files(path)]
-        lines = [line for found in files for line in in_lps_mm(found, units, axes, notes.append)]
-        if path.suffix.lower() == ".json" or any(path.glob("*.json")):
-            lines = [splined(line) for line in lines]
+        lines = [
+            splined(line) if found.control_points else line
+            for found in files
+            for line in in_lps_mm(found, units, axes, notes.append)
+        ]
         if len(lines) > MAX_LINES:
             raise Refusal(f"it has {len(lines):,} lines; the limit is {MAX_LINES:,}")
         tree = Tree(tuple(lines))

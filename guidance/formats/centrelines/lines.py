@@ -16,6 +16,7 @@ class Lines:
     axes: str | None = None
     is_tree: bool = False  # written by this product: the parents hold, and nothing overlaps
     patient_hash: str | None = None
+    control_points: bool = False  # the vessel is a smooth curve through them
 
 
 def plain_name(name: str) -> str:

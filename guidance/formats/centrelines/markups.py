@@ -46,7 +46,7 @@ def read_slicer(path: Path) -> Lines:
             radius = _radius(markup)
             radius = None if radius is None else radius[[index for index, _ in placed]] * MM_IN[units]
             lines.append(Branch(markup.get("name") or stems[0], points, radius_mm=radius))
-    return Lines(lines, "mm", "lps")
+    return Lines(lines, "mm", "lps", control_points=True)
 
 
 def label_stem(label: str) -> str:

@@ -36,6 +36,15 @@ def read_table(path: Path) -> Lines:
     return found
 
 
+def has_axes_header(path: Path) -> bool:
+    """Directly above numbers, as against prose that speaks of x, y and z."""
+    rows = [cells for _, cells in _rows(read_text(path).splitlines()[:200])]
+    return any(
+        _axes_columns(cells) and any(sum(map(_is_number, below)) >= 3 for below in rows[at + 1 : at + 4])
+        for at, cells in enumerate(rows)
+    )
+
+
 def _rows(lines: list[str]) -> list[Row]:
     """Split by the separator that yields the most numbers. A comma comes last, as it may be a decimal mark."""
     lines = list(map(_uncommented, lines))
