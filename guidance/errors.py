@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""The one exception that users are meant to see, and how its one line is worded."""
 
 from typing import TYPE_CHECKING
 
@@ -8,6 +8,16 @@ if TYPE_CHECKING:
 
 class Refusal(ValueError):
     """Input that cannot be used. The message is one line that names the file or message, and the cause."""
+
+
+def one_line(error: Exception) -> str:
+    named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
+    return printable(" ".join((named or str(error)).split()))
+
+
+def printable(text: str) -> str:
+    """Names from files and peers may hold line breaks, terminal escapes and bytes that are not UTF-8."""
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def first_fault(error: "ValidationError") -> tuple[tuple[int | str, ...], str]:

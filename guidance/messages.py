@@ -4,8 +4,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from guidance.arrays import Floats, Pixels
+from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Side, Tree, TreeMotion
+
+MIN_SIDE_PX, MAX_SIDE_PX = 64, 4096
+MAX_VIEWS = 4
+MAX_FPS = 1000
+RUN_GAP_S = 1.0  # a longer jump in the frames' time, either way, begins a new run
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +28,18 @@ class Frame:
     live: bool = True  # False for a repeated, held or replayed image, which adds no evidence
     geometry_carried: bool = False  # the geometry was stated earlier, or in a file, and not with this frame
     skipped_s: float = 0.0  # the time covered by frames passed over just before this one, which is no jump in time
+
+    def check(self) -> None:
+        """Refuses a frame that no tracker can take."""
+        name, shape = f"frame {self.index}", self.pixels.shape
+        if len(shape) != 2 or min(shape) < MIN_SIDE_PX or max(shape) > MAX_SIDE_PX:
+            raise Refusal(f"{name}: its shape is {shape}; sides must be {MIN_SIDE_PX} to {MAX_SIDE_PX} pixels")
+        if self.pixels.dtype not in ("uint8", "uint16"):
+            raise Refusal(f"{name}: its pixels are {self.pixels.dtype}, not uint8 or uint16")
+        if not abs(self.time_s) < 1e12:
+            raise Refusal(f"{name}: its time is {self.time_s}")
+        if not 0 <= self.view < self.views <= MAX_VIEWS:
+            raise Refusal(f"{name}: it claims to be view {self.view} of {self.views}")
 
 
 @dataclass(frozen=True, eq=False)

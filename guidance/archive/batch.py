@@ -5,12 +5,11 @@ from concurrent.futures import BrokenExecutor, CancelledError, as_completed
 from pathlib import Path
 
 from guidance.archive.receipts import Outcome
-from guidance.archive.study import printable, results_path, track_study
+from guidance.archive.study import results_path, track_study
 from guidance.archive.workers import executor, usable_cores
-from guidance.errors import Refusal
-from guidance.formats.geometry import read_geometry
+from guidance.errors import Refusal, one_line, printable
 from guidance.formats.reading import natural_key
-from guidance.pipeline.choices import Choices
+from guidance.pipeline.choices import Choices, anchored
 
 
 def find_studies(archive: Path, out: Path) -> list[Path]:
@@ -31,12 +30,23 @@ def track_studies(
     studies: Sequence[Path], out: Path, choices: Choices, scheduler: str | None = None, workers: int | None = None
 ) -> Iterator[Outcome]:
     """An outcome for each study, as it finishes."""
-    for path in choices.geometry:
-        read_geometry(path)  # refused once, not for every study
-    choices = choices.model_copy(update={"geometry": tuple(path.resolve() for path in choices.geometry)})
+    _check_for_all(choices)
+    choices = anchored(choices, Path.cwd())
     out = out.resolve()
     out.mkdir(parents=True, exist_ok=True)
     yield from _share_out(list(studies), out, choices, scheduler, workers or usable_cores())
+
+
+def _check_for_all(choices: Choices) -> None:
+    """So that a bad option is refused once, and does not fail every study."""
+    choices.read_geometries()
+    if prior := choices.motion_prior:
+        if prior.is_for_one_patient:
+            raise Refusal(f"{prior.paths[-1]}: it is one patient's heart; use static, mean:MODEL or statistical:MODEL")
+        if prior.paths:
+            from guidance.formats.hearts import read_population
+
+            read_population(prior.paths[0])
 
 
 def _share_out(left: list[Path], out: Path, choices: Choices, scheduler: str | None, workers: int) -> Iterator[Outcome]:
@@ -62,15 +72,13 @@ def _share_out(left: list[Path], out: Path, choices: Choices, scheduler: str | N
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
     if isinstance(error, CancelledError):
         return "the scheduler was lost"
-    return str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
+    return one_line(error) if isinstance(error, Refusal | OSError) else f"{type(error).__name__}: {one_line(error)}"
 
 
 def _failed(folder: Path, out: Path, cause: str) -> Outcome:
     results = results_path(folder, out)
     if results.is_file():  # from other inputs: it must neither pass for this run's nor be lost
         results.replace(results.with_suffix(".jsonl.stale"))
-    return Outcome(study=printable(folder.name), result="failed", cause=printable(" ".join(cause.split())))
+    return Outcome(study=printable(folder.name), result="failed", cause=cause)

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from guidance.archive.receipts import Outcome, Receipt, digest, earlier_outcome, fingerprint
-from guidance.errors import Refusal
+from guidance.errors import Refusal, printable
 from guidance.formats.centrelines import is_centreline_file
 from guidance.formats.reading import visible_files
 from guidance.formats.runs import find_runs
@@ -47,7 +47,8 @@ def _track(folder: Path, choices: Choices, results: Path) -> Outcome:
         raise Refusal(f"{folder}: it holds no X-ray run")
     geometry = (folder / OWN_GEOMETRY,) if (folder / OWN_GEOMETRY).exists() else choices.geometry
     outcome = Outcome(study=printable(folder.name), result="tracked", anatomy="ct" if patient else "angiogram")
-    study = Study(runs, choices.model_copy(update={"patient": patient, "geometry": geometry}), outcome.notes.append)
+    own = {"patient": patient, "geometry": geometry, "motion_prior": choices.motion_prior if patient else None}
+    study = Study(runs, choices.model_copy(update=own), outcome.notes.append)
     with results.open("wb") as file:
         for step in study:
             file.write(to_json(step.record) + b"\n")
@@ -67,8 +68,3 @@ def _patient(folder: Path) -> Path | None:
     if len(found) > 1:
         raise Refusal(f"{folder}: {found[0].name} and {found[1].name} both hold centrelines; a study may have one")
     return found[0] if found else None
-
-
-def printable(text: str) -> str:
-    """File names may hold line breaks, terminal escapes and bytes that are not UTF-8."""
-    return "".join(character if character.isprintable() else "?" for character in text)

@@ -7,7 +7,8 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
+from multiprocessing.synchronize import Lock
 
 from guidance.errors import Refusal
 from guidance.formats.reading import log_note
@@ -31,7 +32,7 @@ def usable_cores() -> int:
 def _processes(workers: int) -> Iterator[Executor]:
     context = multiprocessing.get_context("spawn")
     lifeline, held = context.Pipe(duplex=False)
-    with held, ProcessPoolExecutor(workers, context, _start_worker, (lifeline,)) as pool:
+    with held, ProcessPoolExecutor(workers, context, _start_worker, (lifeline, context.Lock())) as pool:
         try:
             yield pool
         except BaseException:
@@ -39,16 +40,23 @@ def _processes(workers: int) -> Iterator[Executor]:
             raise
 
 
-def _start_worker(lifeline: "multiprocessing.connection.Connection") -> None:
+def _start_worker(lifeline: Connection, first_to_compile: Lock) -> None:
     """One thread for each worker, which ends when the other end of the lifeline closes, even by a crash."""
 
     def end_with_parent() -> None:
         wait([lifeline])
         os._exit(1)
 
+    def say_once_for_all(text: str) -> None:
+        if first_to_compile.acquire(block=False):
+            log_note(text)
+
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()
+    from guidance.pipeline.compiling import CompilationNotice  # loads NumPy, so only after the limits on threads
+
+    CompilationNotice(say_once_for_all).listen_from_now_on()
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from importlib import import_module
 
 import typer
 
-from guidance.errors import Refusal
+from guidance.errors import Refusal, one_line
 
 COMMANDS = ("demo", "serve", "replay", "watch", "track", "batch", "inspect", "prepare", "views", "model", "bone")
 
@@ -25,12 +25,6 @@ def build() -> typer.Typer:
 def main() -> None:
     try:
         build()()
-    except Refusal as refusal:
-        _refuse(str(refusal))
-    except OSError as error:
-        _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-
-
-def _refuse(cause: str) -> None:
-    print(f"guidance: {' '.join(cause.split())}", file=sys.stderr)
-    sys.exit(2)
+    except (Refusal, OSError) as error:
+        print(f"guidance: {one_line(error)}", file=sys.stderr)
+        sys.exit(2)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from guidance.cli.options import Axes, Units
+from guidance.errors import printable
 
 app = typer.Typer()
 
@@ -42,4 +43,4 @@ def _text(value: object) -> str:
         return ", ".join(filter(None, map(_text, value)))
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return "".join(filter(str.isprintable, "" if value is None else str(value)))  # names come from the file
+    return "" if value is None else printable(str(value))

@@ -1,3 +1,5 @@
+"""guidance replay"""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -48,8 +50,7 @@ def replay(
 
     url = Url.parse(to, SOURCE_SCHEMES)
     geometries = [read_geometry(path) for path in geometry or []]
-    given = geometries[0] if len(geometries) == 1 else geometries or None
-    played = read_runs(runs, fps=fps, biplane=biplane, geometry=given, ignore_ids=ignore_patient_ids, report=note)
+    played = read_runs(runs, fps=fps, biplane=biplane, geometry=geometries, ignore_ids=ignore_patient_ids, report=note)
     script = with_faults(itertools.chain.from_iterable(itertools.repeat(played)) if loop else played, fault or [])
 
     stop = threading.Event()

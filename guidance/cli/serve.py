@@ -1,3 +1,5 @@
+"""guidance serve"""
+
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -51,7 +53,8 @@ def serve(
     exit_at_once_on_signal()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # reaches a BLAS that is loaded late too, and starts no idle threads
 
-    from guidance.server.config import anchored, configure, read_rooms
+    from guidance.pipeline.choices import anchored
+    from guidance.server.config import configure, laid_over, read_rooms
     from guidance.server.logs import logging_for
 
     typed = {name: getattr(choices, name) for name in choices.model_fields_set}
@@ -61,7 +64,7 @@ def serve(
     common, rooms = read_rooms(config) if config else ({}, {})
 
     def configured(values: dict[str, Any]) -> "RoomConfig":
-        result = configure(values | typed, str(config or "options"))
+        result = configure(laid_over(values, typed), str(config or "options"))
         if not (result.source and result.publish):
             raise Refusal(f"{result.room} needs a --source and a --publish; see guidance serve --help")
         return anchored(result, config.parent, but=typed) if config else result

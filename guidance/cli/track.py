@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from guidance.cli.options import tracking_options
+from guidance.cli.options import described, tracking_options
 from guidance.cli.progress import bar, note
 from guidance.errors import Refusal
 
@@ -16,7 +16,7 @@ app = typer.Typer()
 
 
 def _result(metavar: str, description: str) -> Any:
-    return typer.Option(metavar=metavar, help=description, rich_help_panel="Results", show_default=False)
+    return described(metavar, description, "Results")
 
 
 @app.command(epilog="Example: guidance track run.dcm --patient coronaries.vtp --out results.jsonl --report report.html")
@@ -37,6 +37,7 @@ def track(
     """Track recorded runs, frame by frame as if they were live."""
     from guidance.display.results import open_results
     from guidance.display.summary import Summary
+    from guidance.pipeline.compiling import CompilationNotice
     from guidance.pipeline.offline import Study
 
     wanted = (out, video, report, table, points, capture)
@@ -44,9 +45,9 @@ def track(
         raise Refusal("name a file for the results, such as --out results.jsonl")
     study, summary = Study(runs, choices, note), Summary()
     title = runs[0].resolve().name + (f" and {len(runs) - 1} more" if len(runs) > 1 else "")
-    inputs = [*runs, *choices.geometry, *([choices.patient] if choices.patient else [])]
     with (
-        open_results(*wanted, title=title, runs=study.paths, inputs=inputs) as results,
+        CompilationNotice(note).listening(),
+        open_results(*wanted, title=title, runs=study.paths, inputs=[*runs, *choices.paths]) as results,
         bar("Tracking", study.frames) as advance,
     ):
         for step in study:

@@ -1,7 +1,11 @@
+"""guidance watch"""
+
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from guidance.errors import printable
 
 app = typer.Typer()
 
@@ -68,5 +72,4 @@ def describe(record: dict[str, Any]) -> str:
         case _:
             words = ["offline" if not record["online"] else "receiving" if record["receiving"] else "no frames"]
             words += ["recording" if record.get("recording") else "", record.get("problem") or ""]
-    line = "  ".join([f"{record['type']:7}", *filter(None, words)])
-    return "".join(character if character.isprintable() else "?" for character in line)
+    return printable("  ".join([f"{record['type']:7}", *filter(None, words)]))

@@ -15,8 +15,8 @@ from guidance.formats.runs import open_run
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
 from guidance.geometry.pose import compose
+from guidance.messages import MAX_SIDE_PX, MIN_SIDE_PX
 
-MAX_SIDE_PX = 4096
 MAX_TABLE_BYTES = 600 << 20
 MAYACAM_BLOCKS = {"image size": 2, "camera matrix": 9, "rotation": 9, "translation": 3}
 
@@ -101,8 +101,8 @@ def _from_mayacam(text: str, unit_mm: float) -> Calibration:
 
 def _normalised(projection: Floats, size: Floats, unit_mm: float) -> Camera:
     """Its sign is left as given: only a point known to be in front of the source can settle that."""
-    if size.shape != (2,) or not all(side.is_integer() and 64 <= side <= MAX_SIDE_PX for side in size):
-        raise Refusal(f"its image size must be two whole numbers from 64 to {MAX_SIDE_PX}")
+    if size.shape != (2,) or not all(side.is_integer() and MIN_SIDE_PX <= side <= MAX_SIDE_PX for side in size):
+        raise Refusal(f"its image size must be two whole numbers from {MIN_SIDE_PX} to {MAX_SIDE_PX}")
     if projection.shape != (3, 4) or not np.isfinite(projection).all() or np.linalg.cond(projection[:, :3]) > 1e9:
         raise Refusal("its projection must be a 3x4 matrix of a camera with a source at a finite distance")
     return Camera(projection * [1, 1, 1, unit_mm] / np.linalg.norm(projection[2, :3]), int(size[1]), int(size[0]))

@@ -2,11 +2,15 @@
 
 import re
 from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, model_validator
 
 from guidance.errors import Refusal
 from guidance.geometry.tree import Tree, TreeMotion
 
 FORMS = {
+    "built-in": ("",),
     "static": ("",),
     "own": ("HEART_CYCLE",),
     "mean": ("MODEL", "MODEL,HEART"),
@@ -16,24 +20,45 @@ FORMS = {
 }
 
 
-def read_motion_prior(text: str | None, tree: Tree | None) -> TreeMotion | None:
-    """From `KIND[:FILE[,FILE]][@PERCENT]`, where the percentage is the CT's phase. None is the built-in prior."""
-    if text is None or text.lower() == "built-in":
-        return None
+class PriorChoice(BaseModel, frozen=True):
+    """Written as KIND[:FILE[,FILE]][@PERCENT], where the percentage is the CT's phase."""
+
+    kind: str
+    paths: tuple[Path, ...] = ()
+    ct_time: float = 0.0  # as a share of the beat
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        return _split(value) if isinstance(value, str) else value
+
+    @property
+    def is_for_one_patient(self) -> bool:
+        return self.kind == "own" or len(self.paths) > 1
+
+
+def _split(text: str) -> dict[str, Any]:
     timed = re.fullmatch(r"(.*)@(\d{1,2}(?:\.\d+)?)%?", text)
     kind, _, files = (timed[1] if timed else text).partition(":")
-    kind, ct_time = kind.lower(), float(timed[2]) / 100 if timed else 0.0
-    paths = [Path(name.strip()).expanduser() for name in files.split(",") if name.strip()]
+    kind, paths = kind.lower(), [Path(name.strip()).expanduser() for name in files.split(",") if name.strip()]
     if kind not in FORMS:
-        raise Refusal(f"--motion-prior {text}: it must be built-in, {', '.join(FORMS)}")
+        raise Refusal(f"{text}: it must be {', '.join(FORMS)}")
     if len(paths) not in [len(re.findall(r"\w+", form)) for form in FORMS[kind]]:
-        raise Refusal(f"--motion-prior {text}: write {' or '.join(f'{kind}:{f}'.rstrip(':') for f in FORMS[kind])}")
+        raise Refusal(f"{text}: write {' or '.join(f'{kind}:{form}'.rstrip(':') for form in FORMS[kind])}")
+    return {"kind": kind, "paths": paths, "ct_time": float(timed[2]) / 100 if timed else 0.0}
+
+
+def read_motion_prior(choice: PriorChoice | str | None, tree: Tree | None) -> TreeMotion | None:
+    """None is the built-in prior."""
+    choice = PriorChoice(**_split(choice)) if isinstance(choice, str) else choice
+    if choice is None or choice.kind == "built-in":
+        return None
     if tree is None:
-        raise Refusal(f"--motion-prior {text}: it moves the CT's coronaries, so it needs --patient")
-    return _build(kind, paths, tree, ct_time)
+        raise Refusal(f"--motion-prior {choice.kind}: it moves the CT's coronaries, so it needs --patient")
+    return _build(choice.kind, choice.paths, tree, choice.ct_time)
 
 
-def _build(kind: str, paths: list[Path], tree: Tree, ct_time: float) -> TreeMotion:
+def _build(kind: str, paths: tuple[Path, ...], tree: Tree, ct_time: float) -> TreeMotion:
     # scikit-learn and trimesh take a second to import, which the built-in prior should not cost.
     from guidance.coronary.population.priors import OffTheHeart, own_prior, population_prior, static_prior
     from guidance.formats.hearts import read_cycle, read_landmarks, read_population

@@ -1,5 +1,6 @@
 """C-arm geometry as DICOM states it, and the camera that follows from it."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -46,6 +47,10 @@ class Geometry(BaseModel):
     def overridden_by(self, other: "Geometry") -> "Geometry":
         return self.model_copy(update=other.model_dump(exclude_none=True))
 
+    def conflicts_with(self, other: "Geometry") -> list[str]:
+        """The keys that both state, with different values."""
+        return [key for key, value in self if value is not None and getattr(other, key) not in (None, value)]
+
     @property
     def missing(self) -> list[str]:
         return [name for name in REQUIRED if getattr(self, name) is None]
@@ -79,3 +84,8 @@ class Geometry(BaseModel):
         pixels_from_arm[:2, :2] = (signs * self.source_detector_mm / np.array(self.pixel_mm))[:, None] * turned
         pixels_from_arm[:2, 2] = self.centre_px or ((columns - 1) / 2, (rows - 1) / 2)
         return Camera(pixels_from_arm @ np.c_[arm_from_world, shift_mm], rows, columns)
+
+
+def for_view(geometries: Sequence[Geometry], view: int) -> Geometry:
+    """From one for all views, or one for each."""
+    return geometries[min(view, len(geometries) - 1)]

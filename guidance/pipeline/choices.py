@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from guidance.errors import bad_option
 from guidance.formats.centrelines import read_centrelines
 from guidance.formats.geometry import read_geometry
-from guidance.formats.motion import read_motion_prior
+from guidance.formats.motion import PriorChoice, read_motion_prior
 from guidance.formats.reading import Report, log_note
-from guidance.messages import ChooseTree, Command, LoadPatient, SetGeometry, StartAt
+from guidance.geometry.carm import Geometry
+from guidance.messages import MAX_FPS, ChooseTree, Command, LoadPatient, StartAt
 from guidance.pipeline.settings import Settings
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 def _pixel(value: Any) -> Any:
@@ -30,9 +33,9 @@ class Choices(Settings):
     units: Annotated[Literal["mm", "cm", "m"] | None, ANY_CASE] = None
     axes: Annotated[Literal["lps", "ras"] | None, ANY_CASE] = None
     ignore_patient_ids: bool = False
-    motion_prior: str | None = None
+    motion_prior: PriorChoice | None = None
     geometry: Annotated[tuple[Path, ...], ONE_OR_MORE] = ()  # live, one for each view; of files, for all or for each
-    fps: Annotated[float, Field(ge=1, le=10_000)] | None = None
+    fps: Annotated[float, Field(ge=1, le=MAX_FPS)] | None = None
     biplane: bool = False
     tree: Annotated[Literal["left", "right", "both"] | None, ANY_CASE] = None
     start_at: Annotated[tuple[float, float] | None, BeforeValidator(_pixel)] = None
@@ -48,6 +51,14 @@ class Choices(Settings):
     def settings(self) -> Settings:
         return Settings(**self.model_dump(include=set(Settings.model_fields)))
 
+    @property
+    def paths(self) -> list[Path]:
+        """Of every file that these choices name."""
+        return [*filter(None, [self.patient]), *self.geometry, *(self.motion_prior.paths if self.motion_prior else ())]
+
+    def read_geometries(self) -> list[Geometry]:
+        return [read_geometry(path) for path in self.geometry]
+
     def load_patient(self, note: Report = log_note) -> LoadPatient:
         tree = read_centrelines(self.patient, units=self.units, axes=self.axes, report=note) if self.patient else None
         return LoadPatient(tree, read_motion_prior(self.motion_prior, tree))
@@ -59,6 +70,19 @@ class Choices(Settings):
 
     def opening(self, note: Report = log_note) -> list[Command]:
         """The messages that a live session starts with."""
-        geometries = [SetGeometry(read_geometry(path), view) for view, path in enumerate(self.geometry)]
         patient = self.load_patient(note)
-        return [*([patient] if patient.tree else []), *geometries, *self.hints()]
+        return [*([patient] if patient.tree else []), *self.hints()]
+
+
+def anchored(model: Model, folder: Path, but: Mapping[str, Any] | None = None) -> Model:
+    """With every relative path in it taken from `folder`, `but` for the values that came from this other map."""
+
+    def placed(value: Any, kept: Any = None) -> Any:
+        if isinstance(value, BaseModel) and isinstance(kept, Mapping | None):
+            return anchored(value, folder, kept)
+        if kept is None and isinstance(value, tuple):
+            return tuple(map(placed, value))
+        return folder / value if kept is None and isinstance(value, Path) else value
+
+    update = {key: placed(getattr(model, key), (but or {}).get(key)) for key in model.model_fields_set}
+    return model.model_copy(update=update)

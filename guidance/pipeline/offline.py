@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from guidance.errors import Refusal
-from guidance.formats.geometry import read_geometry
 from guidance.formats.reading import Report, log_note
 from guidance.formats.recording import Recording, is_recording
-from guidance.formats.runs import Runs, read_runs
-from guidance.messages import Frame, LoadPatient, Message, NewRun, Restore, SetGeometry
+from guidance.formats.runs import Replayed, Runs, read_runs
+from guidance.geometry.carm import for_view
+from guidance.messages import MAX_VIEWS, Frame, LoadPatient, Message, NewRun, Restore, SetGeometry
 from guidance.pipeline.choices import Choices
 from guidance.pipeline.session import Session
 from guidance.pipeline.settings import Settings
@@ -50,25 +50,20 @@ class Study:
     def __init__(self, runs: Sequence[Path | str], choices: Choices | None = None, note: Report = log_note) -> None:
         self._choices, self._note = choices or Choices(), note
         self._patient = self._choices.load_patient(note)
-        self._geometries = [read_geometry(path) for path in self._choices.geometry]
-        self._source: Recording | Runs
+        self._geometries = self._choices.read_geometries()
         recordings = [path for path in map(Path, runs) if is_recording(path)]
         if recordings and len(runs) > 1:
             raise Refusal(f"{recordings[0]}: a recording holds a whole session, so it is tracked alone")
-        if recordings and (self._choices.fps or self._choices.biplane):
-            raise Refusal(f"{recordings[0]}: a recording has its own timing and views; leave out --fps and --biplane")
-        if recordings:
-            self._source = Recording(recordings[0])
-        else:
-            self._source = read_runs(
-                runs,
-                fps=self._choices.fps,
-                biplane=self._choices.biplane,
-                geometry=self._geometries,
-                patient=self._patient.tree,
-                ignore_ids=self._choices.ignore_patient_ids,
-                report=note,
-            )
+        opened = read_runs(
+            runs,
+            fps=self._choices.fps,
+            biplane=self._choices.biplane,
+            geometry=None if recordings else self._geometries,
+            patient=self._patient.tree,
+            ignore_ids=self._choices.ignore_patient_ids,
+            report=note,
+        )
+        self._source = next((group.recording for group in opened.groups if isinstance(group, Replayed)), opened)
 
     @property
     def frames(self) -> int | None:
@@ -90,14 +85,14 @@ class Study:
         session = Session(self._choices.settings)
         for command in (self._patient, *self._choices.hints()):
             yield from _handle(session, command)
-        groups = iter(runs.groups)
+        first_views = (group[0].path for group in runs.groups if isinstance(group, tuple))
         for message in runs:
             if isinstance(message, NewRun):
-                group = next(groups)
+                path = next(first_views)
             try:
                 yield from _handle(session, message)
             except Refusal as refusal:
-                raise Refusal(f"{group[0].path if isinstance(group, tuple) else group}: {refusal}") from None
+                raise Refusal(f"{path}: {refusal}") from None
 
     def _replay(self, recording: Recording) -> Iterator[Step]:
         """As it happened live, apart from what the user chooses now."""
@@ -112,9 +107,9 @@ class Study:
     def _overruled(self, recorded: Iterable[Message]) -> Iterator[Message]:
         hints = self._choices.hints()
         replaced: tuple[type, ...] = (LoadPatient, Restore) if self._patient.tree else ()
-        replaced += (SetGeometry,) if self._geometries else ()
         yield from (self._patient, *hints)
-        yield from (SetGeometry(geometry, view) for view, geometry in enumerate(self._geometries))
+        if self._geometries:
+            yield from (SetGeometry(for_view(self._geometries, view), view) for view in range(MAX_VIEWS))
         for message in recorded:
             if not isinstance(message, replaced):
                 yield message

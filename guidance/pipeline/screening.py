@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from guidance.messages import Frame, NewRun, Reset, Signal
+from guidance.messages import RUN_GAP_S, Frame, NewRun, Reset, Signal
 from guidance.pipeline.repeats import Fingerprint, Seen
 from guidance.pipeline.scenery import Scenery
 from guidance.pipeline.tracker import Tracker
 from guidance.records import Estimate, nothing_to_draw
 
-RUN_GAP_S = 1.0
 VIEW_CHANGED = "the view has changed and no new geometry has come"
 
 

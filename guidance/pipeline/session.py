@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from guidance.arrays import Floats
 from guidance.coronary.tracker import CoronaryTracker
-from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 from guidance.messages import (
+    RUN_GAP_S,
     ChooseTree,
     Frame,
     LoadPatient,
@@ -18,14 +18,10 @@ from guidance.messages import (
     Signal,
     StartAt,
 )
-from guidance.pipeline.screening import RUN_GAP_S, Screening
+from guidance.pipeline.screening import Screening
 from guidance.pipeline.settings import Settings
 from guidance.pipeline.tracker import Deferring, Tracker
 from guidance.records import VALID_FOR_S, Anatomy, Overlay, Record
-from guidance.wire.pixels import MAX_SIDE_PX
-
-MIN_SIDE_PX = 64
-MAX_VIEWS = 4
 
 Notice = NewRun | Signal | Reset | ChooseTree | StartAt | Restore
 
@@ -85,7 +81,7 @@ class Session:
         self._tracker.notice(message)
 
     def _take(self, frame: Frame) -> Overlay | None:
-        check_frame(frame)
+        frame.check()
         step_s = frame.time_s - self._times_s.get(frame.view, frame.time_s)
         if not self._times_s or abs(step_s - frame.skipped_s) > RUN_GAP_S:
             self._run += 1
@@ -128,15 +124,3 @@ class Session:
         if last == self._anatomy_id:
             return None
         return anatomy or Anatomy(type="anatomy", id="none", source="none", branches=[])
-
-
-def check_frame(frame: Frame) -> None:
-    shape = frame.pixels.shape
-    if len(shape) != 2 or min(shape) < MIN_SIDE_PX or max(shape) > MAX_SIDE_PX:
-        raise Refusal(f"frame {frame.index}: its shape is {shape}; sides must be {MIN_SIDE_PX} to {MAX_SIDE_PX} pixels")
-    if frame.pixels.dtype not in ("uint8", "uint16"):
-        raise Refusal(f"frame {frame.index}: its pixels are {frame.pixels.dtype}, not uint8 or uint16")
-    if not abs(frame.time_s) < 1e12:
-        raise Refusal(f"frame {frame.index}: its time is {frame.time_s}")
-    if not 0 <= frame.view < frame.views <= MAX_VIEWS:
-        raise Refusal(f"frame {frame.index}: it claims to be view {frame.view} of {frame.views}")

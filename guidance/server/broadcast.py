@@ -26,6 +26,7 @@ class Broadcast:
         self.state: State | None = None  # None while no frames come
         self.anatomy_id: str | None = None
         self.live = False
+        self.online = True
         self._announce = announce
         self._loop = asyncio.get_running_loop()
         self._quiet: asyncio.Handle | None = None
@@ -41,11 +42,22 @@ class Broadcast:
         self._problem = cause, time.monotonic()
         self._announce()
 
-    def anatomy(self, news: Encoded) -> None:
-        self.anatomy_id = str(news.record.get("id")) if news.record.get("branches") else None
-        self.send(news)
+    def solved(self, records: Sequence[Encoded], views: Sequence[Frame], arrived_s: float) -> None:
+        for news in records if self.online else ():
+            if news.type == "anatomy":
+                self.anatomy_id = str(news.record.get("id")) if news.record.get("branches") else None
+                self.send(news)
+            else:
+                self._overlay(news, views, arrived_s)
 
-    def overlay(self, news: Encoded, views: Sequence[Frame], arrived_s: float) -> None:
+    def sign_off(self) -> None:
+        """The last status says that the room is offline, and nothing follows it."""
+        self.online = False
+        self.withdraw()
+        self._announce()
+        self.publishers = []
+
+    def _overlay(self, news: Encoded, views: Sequence[Frame], arrived_s: float) -> None:
         overlay = cast(Overlay, news.record)
         if overlay["live"]:
             self._live_s = arrived_s

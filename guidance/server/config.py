@@ -1,10 +1,9 @@
 """A room's settings, from TOML and the command line. What would be unsafe is refused here, before anything listens."""
 
 import tomllib
-from collections.abc import Container
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, IPvAnyNetwork, ValidationError, model_validator
 
@@ -14,8 +13,6 @@ from guidance.pipeline.bones.choices import BoneChoices
 from guidance.pipeline.choices import Choices
 from guidance.pipeline.grabber import Grabber
 from guidance.wire.urls import PUBLISH_SCHEMES, SOURCE_SCHEMES, Url
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def _urls(schemes: tuple[str, ...]) -> BeforeValidator:
@@ -116,24 +113,10 @@ def read_rooms(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
     rooms = common.pop("rooms", {})
     if not (isinstance(rooms, dict) and all(isinstance(room, dict) for room in rooms.values())):
         raise Refusal(f"{path}: give each room a table, like [rooms.lab1]")
-    return common, {name: _laid_over(common, room) | {"room": name} for name, room in rooms.items()}
+    return common, {name: laid_over(common, room) | {"room": name} for name, room in rooms.items()}
 
 
-def _laid_over(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+def laid_over(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """A table that both have is merged, key by key."""
     tables = {key for key in over if isinstance(over[key], dict) and isinstance(under.get(key), dict)}
     return under | over | {key: under[key] | over[key] for key in tables}
-
-
-def anchored(model: Model, folder: Path, but: Container[str] = ()) -> Model:
-    """With every relative path in it taken from `folder`, `but` for those of some fields."""
-
-    def placed(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(placed, value))
-        if isinstance(value, BaseModel):
-            return anchored(value, folder)
-        return folder / value if isinstance(value, Path) else value
-
-    return model.model_copy(
-        update={key: placed(getattr(model, key)) for key in model.model_fields_set if key not in but}
-    )

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from guidance.errors import Refusal
-from guidance.messages import Frame, NewRun, Signal
-from guidance.pipeline.session import RUN_GAP_S
+from guidance.messages import RUN_GAP_S, Frame, NewRun, Signal
 
 MAX_WAITING = 20_000
 MAX_SKIPPED_BYTES = 64 * 2**20

@@ -22,6 +22,7 @@ from guidance.server.case import Case
 from guidance.server.checkpoint import Checkpoint
 from guidance.server.config import RoomConfig
 from guidance.server.endpoint import Endpoint
+from guidance.server.geometries import Geometries
 from guidance.server.inbox import Inbox
 from guidance.server.intake import Intake, Sender
 from guidance.server.solver import Solver
@@ -54,18 +55,16 @@ class Room:
         self.sources: list[Url] = []  # as bound
         self.published: list[Url] = []
         self.endpoints: list[Endpoint] = []
-        commands = [*config.opening(self._note), *opening]
-        self._opening = [command for command in commands if not isinstance(command, SetGeometry)]
-        geometries = {command.view: command.geometry for command in commands if isinstance(command, SetGeometry)}
+        self._opening = [*config.opening(self._note), *opening]
         self._tracker, self._restarted = tracker, restarted
         self._inbox = Inbox()
-        self._intake = Intake(self._inbox, [geometries[view] for view in sorted(geometries)], config.grabber)
+        self._geometries = Geometries(config.read_geometries())
+        self._intake = Intake(self._inbox, self._geometries, config.grabber)
         self._checkpoint = Checkpoint(config.state, config.room, self._opening) if config.state else None
         self._local = Sender("this process")
         self._command_rate = limits.Rate(limits.COMMANDS_PER_S)
         self._report_rate = limits.Rate(limits.LOGGED_REFUSALS_PER_S)
         self._refused = self._commands = 0
-        self._online = True
         self._warm = tracker is not None
 
     async def __aenter__(self) -> Self:
@@ -109,7 +108,7 @@ class Room:
             case NewRun():
                 self._inbox.put(message)
             case SetGeometry():
-                self._intake.set_geometry(message.geometry, message.view)
+                self._geometries.override(message.geometry, message.view)
             case _:
                 self._in_turn(lambda: self._case.apply(message), "this process")
 
@@ -129,7 +128,7 @@ class Room:
         if not self._command_rate.allows():
             raise Refusal(f"command: there are more than {limits.COMMANDS_PER_S} a second")
         if isinstance(request, GeometryChoice):
-            self._intake.set_geometry(request.geometry, request.view)
+            self._geometries.override(request.geometry, request.view)
         return self._in_turn(lambda: self._case.obey(request), request.command)
 
     def refuse(self, cause: str, peer: str) -> None:
@@ -143,8 +142,8 @@ class Room:
     def status(self) -> Status:
         return Status(
             type="status",
-            online=self._online,
-            receiving=self._online and self._broadcast.state is not None,
+            online=self._broadcast.online,
+            receiving=self._broadcast.state is not None,
             room=self.config.room,
             live=self._broadcast.live,
             state=self._broadcast.state,
@@ -167,7 +166,7 @@ class Room:
     # What the solver calls, on its own thread; see `Listener`.
 
     def solved(self, records: list[Encoded], views: tuple[Frame, ...], arrived_s: float) -> None:
-        self._soon(self._publish, records, views, arrived_s)
+        self._soon(self._broadcast.solved, records, views, arrived_s)
 
     def failed(self, cause: str) -> None:
         self._soon(self.refuse, cause, "")
@@ -175,13 +174,6 @@ class Room:
     def _soon(self, work: Callable[..., None], *arguments: Any) -> None:
         with contextlib.suppress(RuntimeError):  # a stuck thread may outlive the loop
             self._loop.call_soon_threadsafe(work, *arguments)
-
-    def _publish(self, records: list[Encoded], views: tuple[Frame, ...], arrived_s: float) -> None:
-        for news in records if self._online else ():
-            if news.type == "anatomy":
-                self._broadcast.anatomy(news)
-            else:
-                self._broadcast.overlay(news, views, arrived_s)
 
     def _announce(self) -> None:
         news = Encoded(self.status())
@@ -208,7 +200,7 @@ class Room:
                 self.refuse(f"{name}: {cause}", "")
                 return cause
             if name in ("load_patient", "clear_patient"):
-                self._intake.forget_geometry(before_s=asked_s)
+                self._geometries.forget_overrides(before_s=asked_s)
             self._commands += 1
             log.info("obeyed %s", name)
             self._announce()
@@ -261,12 +253,9 @@ class Room:
         return endpoint
 
     async def _close(self) -> None:
-        self._online = False
         for task in self._tasks:
             task.cancel()
-        self._broadcast.withdraw()
-        self._announce()
-        self._broadcast.publishers = []
+        self._broadcast.sign_off()
         await asyncio.gather(*(endpoint.close() for endpoint in self.endpoints))
         await asyncio.to_thread(self._solver.stop, STOP_WITHIN_S)
         await asyncio.to_thread(self._case.close)

@@ -7,8 +7,7 @@ import os
 import signal
 import sys
 
-from numba.core import event
-
+from guidance.pipeline.compiling import CompilationNotice
 from guidance.pipeline.tracker import Tracker
 from guidance.server.config import RoomConfig
 from guidance.server.room import Room
@@ -23,28 +22,14 @@ class Stuck(Exception):
     """The room can no longer work, and should be started again."""
 
 
-class _CompilationNotice(event.Listener):
-    """Numba announces only a real compilation, never a load from its cache."""
-
-    def __init__(self) -> None:
-        self.given = False
-
-    def on_start(self, _: event.Event) -> None:
-        if not self.given:
-            log.warning("compiling for this machine, which takes up to a minute and happens only on the first run")
-        self.given = True
-
-    def on_end(self, _: event.Event) -> None:
-        pass
-
-
 async def serve(
     config: RoomConfig, supervised: bool = False, restarted: bool = False, tracker: Tracker | None = None
 ) -> None:
     if supervised:  # nothing is ever written to this pipe: it becomes readable when the supervisor dies
         asyncio.get_running_loop().add_reader(sys.stdin, _orphaned)
     gc.freeze()  # the collector need not walk what has been imported, over and over
-    with event.install_listener("numba:compile", notice := _CompilationNotice()):
+    notice = CompilationNotice(log.warning)
+    with notice.listening():
         if config.bones:
             from guidance.pipeline.bones.live import open_tracker
 

@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from guidance.errors import bad_value
 from guidance.geometry.carm import Geometry, Offset
 from guidance.geometry.tree import Branch
+from guidance.messages import MAX_VIEWS
 
 MAX_PATIENT_BYTES = 32 * 2**20
-View = Annotated[int, Field(ge=0, le=3)]
+View = Annotated[int, Field(ge=0, lt=MAX_VIEWS)]
 LabelText = Annotated[str, Field(max_length=80)]
 
 

@@ -5,8 +5,8 @@ import numpy as np
 
 from guidance.arrays import Pixels
 from guidance.errors import Refusal
+from guidance.messages import MAX_SIDE_PX
 
-MAX_SIDE_PX = 4096
 MAX_MESSAGE_BYTES = 4 * MAX_SIDE_PX**2 + 2**20  # the largest image at four bytes a pixel, and its metadata
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from guidance.archive.batch import find_studies
+from guidance.archive.batch import find_studies, track_studies
+from guidance.archive.receipts import fingerprint
 from guidance.archive.study import track_study
 from guidance.errors import Refusal
 from guidance.pipeline.choices import Choices
@@ -115,6 +116,31 @@ def test_results_are_kept_only_while_files_settings_and_results_are_unchanged(ar
     assert result() == "tracked"
     os.truncate(out / "a.jsonl", 100)
     assert [result(), result()] == ["tracked", "unchanged"]
+
+
+def test_a_motion_prior_serves_every_study_that_has_a_ct(archive, one_study, tmp_path):
+    folder, out, choices = archive("ct", "no ct"), tmp_path / "out", Choices(motion_prior="static")
+    (folder / "no ct/coronaries.vtp").unlink()
+    assert [track_study(study, out, choices).anatomy for study in find_studies(folder, out)] == ["ct", "angiogram"]
+    records = track(one_study / "run-00.dcm", one_study / "coronaries.vtp", motion_prior="static")
+    assert (out / "ct.jsonl").read_bytes().splitlines() == [to_json(record) for record in records]
+
+    model, prints = tmp_path / "hearts.npz", set()
+    for content in ("one", "another"):
+        model.write_text(content)
+        prints.add(fingerprint(folder / "ct", Choices(motion_prior=f"mean:{model}")))
+    assert len(prints) == 2
+    for text, cause in ((f"mean:{model}", "cannot be read as a model"), (f"mean:{model},h.ply", "one patient's")):
+        with pytest.raises(Refusal, match=cause):
+            next(track_studies([folder / "ct"], out, Choices(motion_prior=text)))
+
+
+@pytest.mark.parametrize("line", ["batch {archive} --out {out} --workers 2", "track {run} --out {out}.jsonl"])
+def test_the_first_run_says_that_it_is_compiling(archive, one_study, tmp_path, monkeypatch, line):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "empty cache"))
+    paths = {"archive": archive("a", "b"), "run": one_study / "run-00.dcm", "out": tmp_path / "out"}
+    with started("guidance", *(word.format(**paths) for word in line.split())) as process:
+        assert process.stdout.readline().startswith("compiling for this machine")
 
 
 def test_results_in_the_archive_are_not_a_study_and_may_not_lie_in_one(archive):

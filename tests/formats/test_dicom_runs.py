@@ -144,6 +144,17 @@ def test_missing_geometry_is_named_and_can_be_supplied_alone(path):
     assert list(read_runs([path], patient=coronaries(), geometry=supplied))[-1].geometry == WHOLE
 
 
+def test_a_geometry_file_that_contradicts_a_run_wins_and_says_so(path):
+    notes = []
+    runs = read_runs([cine(path)], geometry=Geometry(primary_deg=10, secondary_deg=25), report=notes.append)
+    assert list(runs)[-1].geometry.primary_deg == 10
+    assert notes == [f"{path}: --geometry's primary_deg of 10.0 is used in place of its own -30.0"]
+
+
+def test_an_impossible_pixel_size_counts_as_missing(path):
+    assert open_run(cine(path, ImagerPixelSpacing=[300, 300])).geometry.missing == ["pixel_mm"]
+
+
 @pytest.mark.parametrize("distance", [0, 76.5, 1050])
 def test_an_impossible_value_counts_as_missing(path, distance):
     assert open_run(cine(path, DistanceSourceToPatient=distance)).geometry.missing == ["source_isocentre_mm"]

@@ -8,7 +8,8 @@ import pytest
 
 from benchmarks.service.processes import ROOT, ZMQ
 from guidance.client import Credentials
-from guidance.server.config import anchored, configure, read_rooms
+from guidance.pipeline.choices import anchored
+from guidance.server.config import configure, read_rooms
 from guidance.server.room import Room
 from tests.server.rig import Spy, listening
 

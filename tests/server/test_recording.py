@@ -9,7 +9,11 @@ from benchmarks.service.processes import ZMQ, standing_in
 from benchmarks.service.standin import noise_frames
 from guidance.errors import Refusal
 from guidance.formats.recording import Recording, RecordingWriter
+from guidance.formats.runs import read_runs
+from guidance.geometry.carm import Geometry
 from guidance.messages import Frame, Reset, Signal
+from guidance.pipeline.choices import Choices
+from guidance.pipeline.offline import Study
 from guidance.wire.commands import parse_command
 from tests.server.rig import Pusher, Spy, eventually, listening, room_with
 
@@ -67,6 +71,20 @@ async def test_masked_text_is_never_recorded(tmp_path):
     (recorded,) = [each for each in Recording(tmp_path / "a.mcap").sent() if isinstance(each, Frame)]
     assert recorded.pixels.shape == (100, 100)
     assert recorded.pixels.max() < 128
+
+
+async def test_geometry_files_reach_every_recording_and_every_view(tmp_path):
+    async with room_with(Spy(), record=(path := tmp_path / "a.mcap")) as room:
+        for view, frame in enumerate(noise_frames(2)):
+            room.submit(replace(frame, index=0, time_s=0, view=view, views=2))
+    replayed = read_runs([path, path], geometry=[Geometry(primary_deg=1), Geometry(primary_deg=2)])
+    assert [each.geometry.primary_deg for each in replayed if isinstance(each, Frame)] == [1, 1, 2, 2]
+    with pytest.raises(Refusal, match="its own timing"):
+        read_runs([path], fps=30)
+
+    (tmp_path / "all.json").write_text('{"pixel_mm": 0.5}')
+    (*_, last) = Study([path], Choices(geometry=tmp_path / "all.json"))
+    assert [view.geometry.pixel_mm for view in last.views] == [(0.5, 0.5)] * 2
 
 
 def test_an_existing_file_is_never_overwritten(tmp_path):

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import time
+from pathlib import Path
 from subprocess import PIPE
 
 import aiohttp
@@ -13,11 +14,13 @@ import numpy as np
 import pytest
 
 from benchmarks.service.processes import HTTP, ZMQ
+from benchmarks.service.standin import noise_frames
 from guidance.errors import Refusal
 from guidance.formats.centrelines import write_centrelines
 from guidance.messages import ChooseTree, LoadPatient, Restore
+from guidance.pipeline.choices import anchored
 from guidance.server.checkpoint import Checkpoint
-from guidance.server.config import RoomConfig, anchored, configure, read_rooms
+from guidance.server.config import RoomConfig, configure, laid_over, read_rooms
 from guidance.server.room import Room
 from guidance.server.supervisor import supervise
 from guidance.wire.commands import parse_command
@@ -55,6 +58,29 @@ async def test_rooms_inherit_the_top_level_and_may_not_share_an_address(tmp_path
     ]
     with pytest.raises(Refusal, match="more than one room"):
         await supervise(path, rooms)
+
+
+def test_a_motion_priors_files_are_beside_the_configuration(tmp_path):
+    config = anchored(configure({"motion_prior": "conditional:hearts.npz,heart.ply@75"}), tmp_path)
+    assert config.paths == [tmp_path / "hearts.npz", tmp_path / "heart.ply"]
+    assert config.motion_prior.ct_time == 0.75
+
+
+def test_a_bone_option_joins_the_bones_table_and_keeps_its_own_folder(tmp_path):
+    typed = {"bones": {"start": ["today.txt"]}, "record": Path("a.mcap")}
+    config = anchored(configure(laid_over({"bones": {"mesh": "femur.stl"}}, typed)), tmp_path, but=typed)
+    assert (config.bones.paths, config.record) == ([tmp_path / "femur.stl", Path("today.txt")], Path("a.mcap"))
+
+
+async def test_the_stream_outranks_a_geometry_file_and_the_log_says_so_once(tmp_path, caplog):
+    (tmp_path / "c-arm.json").write_text('{"primary_deg": 10, "secondary_deg": 25, "rotation_deg": 90}')
+    async with room_with(spy := Spy(), geometry=tmp_path / "c-arm.json") as room:
+        for frame in noise_frames(3):
+            room.submit(frame)
+    assert (spy.tracked[-1][0].geometry.primary_deg, spy.tracked[-1][0].geometry.rotation_deg) == (-30, 90)
+    assert [message for message in caplog.messages if "--geometry" in message] == [
+        "the frames state a primary_deg of -30.0, which is used in place of --geometry's 10.0"
+    ]
 
 
 class Learner(Spy):

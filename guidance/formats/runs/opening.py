@@ -14,6 +14,7 @@ from guidance.formats.runs.run import DEFAULT_FPS, Run
 from guidance.formats.runs.sequences import open_sequence
 from guidance.formats.runs.video import VIDEO_FORMATS, open_video
 from guidance.formats.runs.xa import clock_s, open_dicom, open_dicom_frames
+from guidance.messages import MAX_FPS
 
 X_RAY_MODALITIES = ("XA", "RF", "OT", "SC", "DX", "CR", "", None)
 
@@ -28,8 +29,8 @@ def open_run(path: Path | str, fps: float | None = None) -> Run:
 
 def open_runs(path: Path, fps: float | None = None) -> list[Run]:
     """The one run in a file, or those in a DICOMDIR or a folder, in the order taken."""
-    if fps is not None and not 1 <= fps <= 1000:
-        raise Refusal(f"--fps is {fps:g}; it must be from 1 to 1000")
+    if fps is not None and not 1 <= fps <= MAX_FPS:
+        raise Refusal(f"--fps is {fps:g}; it must be from 1 to {MAX_FPS}")
     with refusing(path, "an X-ray run"):
         runs = _open_folder(path) if path.is_dir() else _open_file(path)
     for run in runs:

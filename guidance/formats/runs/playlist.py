@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +22,24 @@ MAX_PLANE_LAG_S = 0.5  # planes whose clocks differ by more did not stamp their 
 
 
 @dataclass(frozen=True, eq=False)
+class Replayed:
+    """A recording, as its C-arm sent it."""
+
+    recording: Recording
+    override: Geometry
+
+    def __iter__(self) -> Iterator[Message]:
+        for message in self.recording.sent():
+            if isinstance(message, Frame):
+                message = replace(message, geometry=message.geometry.overridden_by(self.override))
+            yield message
+
+
+@dataclass(frozen=True, eq=False)
 class Runs:
     """Iterating gives NewRun, Signal and Frame messages, from the start each time."""
 
-    groups: list[tuple[Run, ...] | Path]  # each run's views, or a recording
-    recording_geometry: Geometry | None = None
+    groups: list[tuple[Run, ...] | Replayed]  # each run's views, or a recording
 
     @property
     def frames(self) -> int | None:
@@ -36,13 +50,7 @@ class Runs:
     def __iter__(self) -> Iterator[Message]:
         for group in self.groups:
             yield NewRun()
-            if isinstance(group, tuple):
-                yield from _messages(group)
-                continue
-            for message in Recording(group).sent():
-                if isinstance(message, Frame) and self.recording_geometry:
-                    message = replace(message, geometry=message.geometry.overridden_by(self.recording_geometry))
-                yield message
+            yield from _messages(group) if isinstance(group, tuple) else group
 
 
 def read_runs(
@@ -63,15 +71,14 @@ def read_runs(
     overrides = [geometry] if isinstance(geometry, Geometry) else list(geometry or [Geometry()])
     if len(overrides) not in (1, len(paths)):
         raise Refusal(f"{len(overrides)} geometry files for {len(paths)} runs; give one for all, or one for each")
-    opened: list[Run | Path] = []
-    for index, path in enumerate(map(Path, paths)):
-        if is_recording(path):
-            Recording(path)
-            opened.append(path)
-            continue
-        for run in open_runs(path, fps):
-            run.geometries = [own.overridden_by(overrides[index % len(overrides)]) for own in run.geometries]
-            opened.append(run)
+    opened: list[Run | Replayed] = []
+    for path, override in zip(map(Path, paths), cycle(overrides)):
+        if not is_recording(path):
+            opened += [_overridden(run, override) for run in open_runs(path, fps)]
+        elif fps or biplane:
+            raise Refusal(f"{path}: a recording has its own timing and views; leave out --fps and --biplane")
+        else:
+            opened.append(Replayed(Recording(path), override))
     runs = [run for run in opened if isinstance(run, Run)]
     if not ignore_ids:
         _check_one_patient(runs, patient)
@@ -82,7 +89,15 @@ def read_runs(
     for run in runs:
         for note in run.notes:
             report(f"{run.path}: {note}")
-    return Runs(groups, overrides[0] if len(overrides) == 1 and overrides[0].as_map() else None)
+    return Runs(groups)
+
+
+def _overridden(run: Run, override: Geometry) -> Run:
+    for key in override.conflicts_with(run.geometry):
+        stated, given = getattr(run.geometry, key), getattr(override, key)
+        run.notes.append(f"--geometry's {key} of {given} is used in place of its own {stated}")
+    run.geometries = [own.overridden_by(override) for own in run.geometries]
+    return run
 
 
 def _check_one_patient(runs: list[Run], patient: Tree | None) -> None:
@@ -103,12 +118,12 @@ def _check_geometry(run: Run) -> None:
         raise Refusal("; ".join([f"{run.path}: {refusal}", *ignored, *run.geometry_hints])) from None
 
 
-def _paired(opened: list[Run | Path], biplane: bool) -> list[tuple[Run, ...] | Path]:
-    groups: list[tuple[Run, ...] | Path] = []
+def _paired(opened: list[Run | Replayed], biplane: bool) -> list[tuple[Run, ...] | Replayed]:
+    groups: list[tuple[Run, ...] | Replayed] = []
     waiting = opened[::-1]
     while waiting:
         first, second = waiting.pop(), waiting[-1] if waiting else None
-        if isinstance(first, Path):
+        if isinstance(first, Replayed):
             groups.append(first)
         elif isinstance(second, Run) and (biplane or _are_planes(first, second)):
             waiting.pop()

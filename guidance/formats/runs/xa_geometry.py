@@ -4,9 +4,10 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from guidance.arrays import Floats
-from guidance.errors import Refusal
+from guidance.errors import first_fault
 from guidance.formats.dicom import DicomFile, number, numbers, words
 from guidance.geometry.carm import Geometry
 
@@ -90,10 +91,10 @@ def _believable(values: dict[str, Any], notes: list[str]) -> Geometry:
         values["primary_deg"] = (values["primary_deg"] + 180) % 360 - 180
     while True:
         try:
-            geometry = Geometry.parse(values)
+            geometry = Geometry.model_validate(values)
             break
-        except Refusal as refusal:
-            key = str(refusal).split(": ")[1]
+        except ValidationError as error:
+            key = str(first_fault(error)[0][0])
             _note(notes, f"ignoring its {key} of {values.pop(key)}, which is out of range")
     if (geometry.source_isocentre_mm or 0) >= (geometry.source_detector_mm or np.inf):
         _note(notes, "ignoring its source_isocentre_mm, which is not less than source_detector_mm")
