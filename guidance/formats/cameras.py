@@ -10,7 +10,7 @@ import numpy as np
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
 from guidance.formats.dicom import is_dicom
-from guidance.formats.reading import read_json, read_text, refusing
+from guidance.formats.reading import is_number, read_json, read_text, refusing
 from guidance.formats.runs import open_run
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
@@ -60,9 +60,18 @@ def read_pose(path: Path, unit_mm: float = 1.0) -> Floats:
 
 
 def _numbers(text: str) -> Floats:
-    """Those on lines that hold nothing else, so that a title or a comment is passed over."""
-    lines = (line for line in text.splitlines() if re.fullmatch(r"[-+.\deE\s,;\[\]]*", line))
-    values = np.array([word for line in lines for word in re.findall(r"[^\s,;\[\]]+", line)], float)
+    """A title or a comment is passed over. A row with one bad value is refused, or the others would take its place."""
+    words: list[str] = []
+    for line in text.replace("\N{MINUS SIGN}", "-").splitlines():
+        cells = re.findall(r'[^\s;"\[\]]+', line)
+        if len(cells) < 2 or not all(map(is_number, cells)):  # then its commas are not decimal marks
+            cells = re.findall(r'[^\s,;"\[\]]+', line)
+        strays = [cell for cell in cells if not is_number(cell)]
+        if not strays:
+            words += cells
+        elif len(strays) == 1 < len(cells) - 1 and strays[0] != "#":
+            raise Refusal(f"{strays[0][:20]!r} is not a number, in the row {line.strip()[:40]!r}")
+    values = np.array([word.replace(",", ".") for word in words], float)
     if not np.isfinite(values).all():
         raise Refusal("it holds a number that is not finite")
     return values

@@ -15,6 +15,7 @@ Report = Callable[[str], None]
 log_note: Report = logging.getLogger("guidance").warning
 
 MAX_TEXT_BYTES = 64 << 20
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
 @contextmanager
@@ -63,6 +64,11 @@ def read_json(path: Path) -> Any:
             return json.loads(read_bytes(path), object_pairs_hook=unique)
         except json.JSONDecodeError as error:
             raise Refusal(f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
+
+
+def is_number(cell: str) -> bool:
+    """With a decimal point or a decimal comma."""
+    return NUMBER.fullmatch(cell) is not None
 
 
 def natural_key(path: Path) -> list[int | str]:

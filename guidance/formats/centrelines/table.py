@@ -11,13 +11,12 @@ from guidance.arrays import Floats
 from guidance.errors import Refusal
 from guidance.formats.centrelines.lines import MAX_POINTS, RADIUS_NAMES, Lines, plain_name
 from guidance.formats.centrelines.markups import label_stem
-from guidance.formats.reading import read_text
+from guidance.formats.reading import is_number, read_text
 from guidance.geometry.tree import Branch
 
 AXIS_NAMES = {None: "xyz", "lps": "lps", "ras": "ras"}
 BRANCH_NAMES = ["branch", "branchid", "branchname", "vessel", "vesselid", "vesselname", "artery", "line", "lineid"]
 BRANCH_NAMES += ["path", "pathid", "centerlineid", "centrelineid", "segment", "segmentid", "name", "label"]
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 UNIT = re.compile(r"[\s_(\[/]+(mm|cm|m)[)\]]?$", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
@@ -40,7 +39,7 @@ def has_axes_header(path: Path) -> bool:
     """Directly above numbers, as against prose that speaks of x, y and z."""
     rows = [cells for _, cells in _rows(read_text(path).splitlines()[:200])]
     return any(
-        _axes_columns(cells) and any(sum(map(_is_number, below)) >= 3 for below in rows[at + 1 : at + 4])
+        _axes_columns(cells) and any(sum(map(is_number, below)) >= 3 for below in rows[at + 1 : at + 4])
         for at, cells in enumerate(rows)
     )
 
@@ -56,7 +55,7 @@ def _rows(lines: list[str]) -> list[Row]:
         return [[cell.strip() for cell in row] for row in rows]
 
     def rows_of_numbers(separator: str) -> int:
-        return sum(sum(map(_is_number, cells)) >= 3 for cells in split(lines[:200], separator))
+        return sum(sum(map(is_number, cells)) >= 3 for cells in split(lines[:200], separator))
 
     separator = max(";\t| ,", key=rows_of_numbers)
     return [(number, cells) for number, cells in enumerate(split(lines, separator), 1) if any(cells)]
@@ -67,10 +66,6 @@ def _uncommented(line: str) -> str:
     if not re.match(r"\s*#(?!N/A|[A-Z/0]+[!?])", line):
         return line
     return re.sub(r"^\s*#\s*(columns\s*=)?", "", line) if _axes_columns(re.split(r"[\s,;|=#]+", line)) else ""
-
-
-def _is_number(cell: str) -> bool:
-    return NUMBER.fullmatch(cell) is not None
 
 
 def _titles(cells: list[str]) -> list[str]:
@@ -122,10 +117,10 @@ def _with_header(header: Row, rows: list[Row]) -> Lines:
 
 def _without_header(rows: list[Row]) -> Lines:
     """x, y, z, then the radius. Where one line ends and the next begins shows only as a jump."""
-    start = next((index for index, (_, cells) in enumerate(rows) if sum(map(_is_number, cells)) >= 3), None)
+    start = next((index for index, (_, cells) in enumerate(rows) if sum(map(is_number, cells)) >= 3), None)
     if start is None:
         raise Refusal("it has no rows of x, y and z")
-    if start and len(rows[start - 1][1]) == len(rows[start][1]) and sum(map(_is_number, rows[start - 1][1])) == 2:
+    if start and len(rows[start - 1][1]) == len(rows[start][1]) and sum(map(is_number, rows[start - 1][1])) == 2:
         start -= 1  # a first point with a bad value, not a title
     elif start and len(rows[start - 1][1]) == len(rows[start][1]) and any(map(_is_title, rows[start - 1][1])):
         raise Refusal(f"its columns are {', '.join(rows[start - 1][1])[:60]}; centrelines need x, y and z")
@@ -153,7 +148,7 @@ def _without_footer(body: list[Row], columns: list[int]) -> list[Row]:
         if cells[0].lower().rstrip(":") in ("total", "sum", "mean", "average"):
             return True
         placed = [cells[column] for column in columns if column < len(cells)]
-        return not any(map(_is_number, placed)) and sum(map(_is_number, cells)) < 2
+        return not any(map(is_number, placed)) and sum(map(is_number, cells)) < 2
 
     while body and is_remark(body[-1][1]):
         body = body[:-1]
@@ -166,7 +161,7 @@ def _numbers(body: list[Row], column: int, blank: float | None = None) -> Floats
     values = np.empty(len(body))
     for index, (number, cells) in enumerate(body):
         cell = cells[column] if column < len(cells) else ""
-        if _is_number(cell):
+        if is_number(cell):
             values[index] = float(cell.replace(",", "."))
         elif blank is not None and cell.lower() in ("", "nan", "na", "n/a", "#n/a", "null", "-"):
             values[index] = blank
@@ -186,6 +181,6 @@ def _branches(points: Floats, radius: Floats | None, names: list[str]) -> list[B
     if lone := [name for name, index in rows.items() if len(index) == 1]:
         raise Refusal(f"branch {lone[0]!r} has only one point; is its name misspelt?")
     return [
-        Branch("" if _is_number(name) else name, points[index], -1, None if radius is None else radius[index])
+        Branch("" if is_number(name) else name, points[index], -1, None if radius is None else radius[index])
         for name, index in rows.items()
     ]
