@@ -24,7 +24,7 @@ from guidance.messages import Frame
 from guidance.wire import zeromq
 from simulators.coronary import scenario
 
-FPS, SIZE_PX, SECONDS, ROUNDS = 30, 1024, 4.0, 3
+FPS, SIZE_PX, SECONDS, ROUNDS = 30, 1024, 4.0, 2
 SETTLING_FRAMES = 30  # lock-on is not what is measured
 COUNT_PAINTS = """
 window.painted = new Set();

@@ -15,10 +15,10 @@ from benchmarks.service.processes import HTTP, IGTL, ZMQ, cpu_s, descriptors, re
 from guidance.formats.centrelines import write_centrelines
 from simulators.coronary import scenario
 
-FIFTHS = 5
+FIFTHS, FRAMES = 5, 2000
 
 
-def run(shared: Path | None, frames: int = 3000, stand_in: bool = False) -> None:
+def run(shared: Path | None, frames: int = FRAMES, stand_in: bool = False) -> None:
     header = ["frames so far", "share tracking", "median, ms", "CPU a frame, ms", "MB", "descriptors"]
     table("Soak, with new connections every 100 frames", header, _fifths(frames, stand_in))
 
@@ -49,6 +49,6 @@ def _fifths(frames: int, stand_in: bool) -> Iterator[tuple[float, ...]]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("shared", nargs="?", type=Path)
-    parser.add_argument("--frames", type=int, default=3000)
+    parser.add_argument("--frames", type=int, default=FRAMES)
     parser.add_argument("--stand-in", action="store_true", help="measure the service alone, without the tracker")
     run(**vars(parser.parse_args()))
