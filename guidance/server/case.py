@@ -1,27 +1,20 @@
 """The patient on the table and the commands that change the case. All of it runs on the solver's thread."""
 
 import logging
-import re
-import tempfile
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from guidance.coronary.naming import named
 from guidance.errors import Refusal
-from guidance.formats.centrelines import read_centrelines
-from guidance.formats.centrelines.checks import in_lps_mm, without_jumps
-from guidance.formats.centrelines.lines import Lines
 from guidance.formats.recording import topic_of
-from guidance.geometry.merging import merge_lines
-from guidance.geometry.tree import Tree
 from guidance.messages import ChooseTree, Command, LoadPatient, Reset, Restore, StartAt
 from guidance.server.checkpoint import SAME_CASE_S, Checkpoint, Interrupted
 from guidance.server.config import RoomConfig
 from guidance.server.inbox import Inbox
 from guidance.server.recorder import Recorder, free_path
 from guidance.server.solver import Solver
+from guidance.server.uploads import read_upload
 from guidance.wire.commands import Label, PatientFile, PatientLines, Request, StartPoint, TreeChoice
 from guidance.wire.records import to_json
 
@@ -59,10 +52,8 @@ class Case:
 
     def obey(self, request: Request) -> None:
         match request:
-            case PatientFile():
-                self._load(*_read(request), request.label)
-            case PatientLines():
-                self._load(*_merge(request), "")
+            case PatientFile() | PatientLines():
+                self._load(request)
             case TreeChoice():
                 self.apply(ChooseTree(request.side))
             case StartPoint():
@@ -132,12 +123,13 @@ class Case:
             self.label, self.offer = interrupted.label, None
             log.info("resumed the case that was interrupted %.0f s ago", interrupted.age_s)
 
-    def _load(self, tree: Tree, notes: list[str], label: str) -> None:
+    def _load(self, upload: PatientFile | PatientLines) -> None:
         if not self._coronary:
             raise Refusal("this room tracks bones, and cannot take centrelines")
+        tree, notes = read_upload(upload)
         # A --motion-prior is fitted to the heart that the room was started with, so it is not carried over.
         self._replace(LoadPatient(tree))
-        self.label = label
+        self.label = upload.label
         if notes:
             self._complain("; ".join(notes))
 
@@ -185,26 +177,3 @@ def _without_identity(request: Request) -> dict[str, Any]:
         if isinstance(request, PatientFile | PatientLines | Label)
         else request.model_dump()
     )
-
-
-def _read(upload: PatientFile) -> tuple[Tree, list[str]]:
-    """Under a neutral name, because refusals are logged and a file's own name may be the patient's."""
-    suffix = re.search(r"(\.mrk)?\.[a-z]{1,5}$", upload.name.lower())
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"patient{suffix[0] if suffix else ''}")
-        path.write_bytes(upload.content)
-        notes: list[str] = []
-        try:
-            tree = read_centrelines(path, units=upload.units, axes=upload.axes, report=notes.append)
-        except Refusal as refusal:
-            raise Refusal(str(refusal).replace(f"{folder}/", "")) from None
-    return tree, [note.replace(f"{folder}/", "") for note in notes]
-
-
-def _merge(model: PatientLines) -> tuple[Tree, list[str]]:
-    notes: list[str] = []
-    lines = in_lps_mm(Lines(model.lines, units="mm", axes="ras"), None, None, notes.append)
-    tree = merge_lines(without_jumps(lines, notes.append))
-    if not tree.branches:
-        raise Refusal("its lines have no length")
-    return named(tree), notes

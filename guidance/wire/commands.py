@@ -60,6 +60,7 @@ class PatientLines:
 
     lines: list[Branch]  # in RAS, and not yet checked
     command: str = "load_patient"
+    label: str = ""
 
 
 Spoken = Plain | PatientFile | GeometryChoice | TreeChoice | StartPoint | Label

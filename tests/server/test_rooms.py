@@ -17,13 +17,16 @@ from benchmarks.service.processes import HTTP, ZMQ
 from benchmarks.service.standin import noise_frames
 from guidance.errors import Refusal
 from guidance.formats.centrelines import write_centrelines
+from guidance.geometry.tree import Branch
 from guidance.messages import ChooseTree, LoadPatient, Restore
 from guidance.pipeline.choices import anchored
 from guidance.server.checkpoint import Checkpoint
 from guidance.server.config import RoomConfig, configure, laid_over, read_rooms
 from guidance.server.room import Room
 from guidance.server.supervisor import supervise
-from guidance.wire.commands import parse_command
+from guidance.server.uploads import read_upload
+from guidance.wire.commands import PatientLines, parse_command
+from tests.formats.making import coronaries
 from tests.server.rig import Spy, eventually, room_with, small_tree
 
 
@@ -135,6 +138,12 @@ async def test_a_patient_who_has_gone_is_never_brought_back(tmp_path, monkeypatc
     checkpoint.remove()
     write()
     assert checkpoint.read() is None
+
+
+@pytest.mark.parametrize(("signs", "warned"), [([-1, -1, 1], False), ([1, 1, 1], True)])
+def test_a_model_that_is_sent_in_lps_gets_the_warning_that_a_file_would(signs, warned):
+    lines = [Branch("", branch.points_mm * signs) for branch in coronaries().branches]
+    assert any("turned round" in note for note in read_upload(PatientLines(lines))[1]) == warned
 
 
 def test_a_damaged_checkpoint_is_ignored(tmp_path):

@@ -1,6 +1,6 @@
 """Centreline files of every supported kind, to and from a `Tree`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,29 +45,34 @@ def read_centrelines(
     `units` (mm, cm or m) and `axes` (lps or ras) outrank what the file says; without either, mm and LPS are taken.
     """
     path = Path(path)
-    notes: list[str] = []
     with refusing(path, "centrelines"):
-        files = [_lines(file) for file in _files(path)]
-        lines = [
-            splined(line) if found.control_points else line
-            for found in files
-            for line in in_lps_mm(found, units, axes, notes.append)
-        ]
-        if len(lines) > MAX_LINES:
-            raise Refusal(f"it has {len(lines):,} lines; the limit is {MAX_LINES:,}")
-        tree = Tree(tuple(lines))
-        if len(files) > 1 or not files[0].is_tree:
-            from guidance.geometry.merging import merge_lines  # SciPy takes longer to import than a file to read
-
-            tree = merge_lines(without_jumps(lines, notes.append))
-        if not tree.branches:
-            raise Refusal("its lines have no length")
-    if looks_turned_round(tree):
-        other = "lps" if (axes or files[0].axes or "").lower() == "ras" else "ras"
-        notes.append(f"the tree looks turned round, as when RAS and LPS are mixed up; if so, give --axes {other}")
-    for note in dict.fromkeys(notes):
+        tree, notes = assemble([_lines(file) for file in _files(path)], units, axes)
+    for note in notes:
         report(f"{path}: {note}")
-    return named(replace(tree, patient_hash=files[0].patient_hash))
+    return tree
+
+
+def assemble(sources: Sequence[Lines], units: str | None = None, axes: str | None = None) -> tuple[Tree, list[str]]:
+    """One checked and named tree, wherever its lines came from, and what the user should be told about it."""
+    notes: list[str] = []
+    lines = [
+        splined(line) if found.control_points else line
+        for found in sources
+        for line in in_lps_mm(found, units, axes, notes.append)
+    ]
+    if len(lines) > MAX_LINES:
+        raise Refusal(f"it has {len(lines):,} lines; the limit is {MAX_LINES:,}")
+    tree = Tree(tuple(lines))
+    if len(sources) > 1 or not sources[0].is_tree:
+        from guidance.geometry.merging import merge_lines  # SciPy takes longer to import than a file to read
+
+        tree = merge_lines(without_jumps(lines, notes.append))
+    if not tree.branches:
+        raise Refusal("its lines have no length")
+    if looks_turned_round(tree):
+        other = "lps" if (axes or sources[0].axes or "").lower() == "ras" else "ras"
+        notes.append(f"the tree looks turned round, as when RAS and LPS are mixed up; if so, give --axes {other}")
+    return named(replace(tree, patient_hash=sources[0].patient_hash)), list(dict.fromkeys(notes))
 
 
 def read_points(
