@@ -11,6 +11,7 @@ from guidance.arrays import Floats
 from guidance.bone.outlines import STATE_SIZE, Outlines, View, shared_prior
 from guidance.bone.reliability import TOLERANCE_MM, Verdict, judge
 from guidance.bone.shape import Bone
+from guidance.bone.work import Work
 from guidance.estimation.window import Transition, Window
 from guidance.geometry.pose import transform
 
@@ -62,7 +63,7 @@ def fit(
     coefficients: Floats,
     spreads_mm: Sequence[float],
     released_mm: Floats | None = None,
-) -> Fit:
+) -> Work[Fit]:
     """Match and solve once for each spread. `coefficients` are a first guess at the leading modes.
 
     The part round `released_mm` takes no edges in the first round.
@@ -76,8 +77,10 @@ def fit(
         outlines.released_mm = released_mm if turn == 0 else None
         outlines.match(views, window.shared, window.newest, spread_mm)
         window.solve(2)
+        yield 1
     outlines.match(views, window.shared, window.newest, spreads_mm[-1])
     window.solve()
+    yield 1
     shape = window.shared[: bone.mode_count]
     return Fit(window, outlines, EVIDENCE_WEIGHT * outlines.evidence - float(shape @ shape) / 2)
 

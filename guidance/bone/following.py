@@ -1,9 +1,8 @@
 """One bone, frame after frame, using no later frame. Baka (2012), chapter 3, as a sliding window."""
 
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,10 +13,9 @@ from guidance.bone.outlines import STATE_SIZE, Outlines, View, shared_prior
 from guidance.bone.reliability import Verdict, judge
 from guidance.bone.search import Guesses, Scene
 from guidance.bone.shape import Bone
+from guidance.bone.work import Work, finish
 from guidance.estimation.window import Transition, Window
 from guidance.geometry.pose import rotation_vector
-
-Result = TypeVar("Result")
 
 WINDOW_FRAMES = 2
 # Loose enough for a landing at a low frame rate, in mm and radians a frame squared. Smoothing is left to offline use.
@@ -70,8 +68,8 @@ class Follower:
         """The next instant does not follow from the last."""
         self.verdict, self._misses, self._searches, self._search_at = UNPLACED, 0, 0, 0
 
-    def advance(self, views: Sequence[View], near_mm: Floats, frames_on: int = 1) -> Generator[None, None, None]:
-        """Bring the bone to these views. It yields between the pieces of any search."""
+    def advance(self, views: Sequence[View], near_mm: Floats, frames_on: int = 1) -> Work[None]:
+        """Bring the bone to these views. Only a search comes in pieces."""
         if self.placed and self._unconvincing < SEARCH_AFTER:
             self._follow(views, frames_on)
         else:
@@ -133,7 +131,7 @@ class Follower:
         change = state - other
         return float(np.linalg.norm(change[:3]) + np.linalg.norm(change[3:6]) * self.bone.mesh.radius_mm / 2)
 
-    def _find(self, views: Sequence[View], near_mm: Floats) -> Generator[None, None, None]:
+    def _find(self, views: Sequence[View], near_mm: Floats) -> Work[None]:
         hints = [] if self._hint is None else [self._hint]
         unaided = len(views) > 1 and (not hints or self._searches % 3 == 0)
         shakes = self._shakes // (1 + self._searches)
@@ -160,25 +158,17 @@ class Follower:
         self._open(found[0].world_from_bone)
         self._support, self._surprise_mm = found[0].outlines.support.mean(), np.inf
 
-    def _place(
-        self, views: Sequence[View], near_mm: Floats, hint: Floats | None, *others: Floats
-    ) -> Generator[None, None, Fit]:
+    def _place(self, views: Sequence[View], near_mm: Floats, hint: Floats | None, *others: Floats) -> Work[Fit]:
         """The best rigid fit of the shape as it now stands: near a hint, or with none, anywhere."""
-        rigid, scene, outlook = (
-            self.bone.fixed(self.window.shared),
-            Scene(views, near_mm),
-            self.locator.outlook_of(self.bone),
-        )
-        centre = self.bone.mesh.centre_mm
-        yield
+        rigid, outlook = self.bone.fixed(self.window.shared), self.locator.outlook_of(self.bone)
+        scene, centre = (yield from Scene.of(views, near_mm)), self.bone.mesh.centre_mm
         if hint is None:
             guesses = yield from scene.anywhere(outlook, 0.5 * self.bone.size_sd, 16)
         else:
             guesses = yield from scene.around(outlook, Guesses.at(hint, centre), 0.5 * self.bone.size_sd, 4)
         fits = []
         for pose in (*guesses.poses(centre), *others):
-            fits.append(fit(rigid, views, pose, np.zeros(0), (3, 2, 1)))
-            yield
+            fits.append((yield from fit(rigid, views, pose, np.zeros(0), (3, 2, 1))))
         return max(fits, key=lambda found: found.score)
 
     def _open(self, world_from_bone: Floats) -> Outlines:
@@ -188,15 +178,6 @@ class Follower:
 
     def _aspect(self, world_from_bone: Floats) -> tuple[int, ...]:
         return tuple(np.rint(rotation_vector(world_from_bone[:3, :3]) / ASPECT_RAD).astype(int).tolist())
-
-
-def finish(work: Generator[None, None, Result]) -> Result:
-    """Do at once what could be done in pieces."""
-    while True:
-        try:
-            next(work)
-        except StopIteration as end:
-            return end.value
 
 
 def constant_velocity(frames_on: int, acceleration_sd: Floats) -> Transition:

@@ -1,16 +1,18 @@
-"""The first fit of a bone: many rough poses, refined in rounds that keep the best. It yields between small pieces."""
+"""The first fit of a bone: many rough poses, refined in rounds that keep the best."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from guidance.arrays import Floats
 from guidance.bone.fitting import Fit, fit
-from guidance.bone.measures import measure
+from guidance.bone.measures import Measures, measure
 from guidance.bone.outlines import View
 from guidance.bone.particles import find_femurs
 from guidance.bone.search import Guesses, Outlook, Scene
 from guidance.bone.shape import Bone
+from guidance.bone.work import Work
 from guidance.geometry.pose import rigid
 
 ROUGH_MODES, SHAKEN_MODES = 16, 30
@@ -18,33 +20,39 @@ ROUGH_MM, FINE_MM = (4, 3, 2), (3, 2, 1.5, 1, 1, 0.7, 0.7)
 OTHER_SIDE_MARGIN = 0.1  # the share by which a mirror image must fit better to be preferred
 
 
+@dataclass(frozen=True, eq=False)
+class Side:
+    """A bone or its mirror image, with all that a search needs and that is too slow to make between frames."""
+
+    bone: Bone
+    rough: Bone
+    outlook: Outlook
+    measures: Measures
+
+    @classmethod
+    def of(cls, bone: Bone, outlook: Outlook) -> "Side":
+        return cls(bone, bone.truncated(ROUGH_MODES), outlook, measure(bone.mesh))
+
+
 class Locator:
     """Looks for one bone, and for its mirror image, since two views can tell a left bone from a right."""
 
     def __init__(self, bone: Bone) -> None:
-        self.bone, rough, outlook = bone, bone.truncated(ROUGH_MODES), Outlook.of(bone)
-        self.sides = [(bone, rough, outlook), (bone.mirrored(), rough.mirrored(), outlook.mirrored())]
+        self.bone, outlook = bone, Outlook.of(bone)
+        self.sides = [Side.of(bone, outlook), Side.of(bone.mirrored(), outlook.mirrored())]
 
     def outlook_of(self, bone: Bone) -> Outlook:
-        return self.sides[bone.is_mirrored != self.bone.is_mirrored][2]
+        return self.sides[bone.is_mirrored != self.bone.is_mirrored].outlook
 
     def locate(
         self, views: Sequence[View], near_mm: Floats, start: Floats | None, shakes: int, either_side: bool = True
-    ) -> Generator[None, None, list[Fit]]:
+    ) -> Work[list[Fit]]:
         """Fits, the best first. `start` is a rough world_from_bone, and `near_mm` a place about as deep as the bone."""
-        scene, random = Scene(views, near_mm), np.random.default_rng(0)
-        yield
+        scene, random = (yield from Scene.of(views, near_mm)), np.random.default_rng(0)
         by_side = []
-        for bone, rough, outlook in self.sides[: len(views) if either_side else 1]:
-            if start is None:
-                guesses = yield from scene.anywhere(outlook, bone.size_sd, 20)
-                if (measures := measure(bone.mesh)).part == "proximal femur":
-                    femurs = yield from find_femurs(scene, measures, bone.mesh.centre_mm, 12)
-                    guesses += yield from scene.climb(outlook, femurs, bone.size_sd, 4)
-            else:
-                given = Guesses.at(start, bone.mesh.centre_mm)
-                guesses = given + (yield from scene.around(outlook, given, bone.size_sd, 7))
-            by_side.append((yield from _refine(bone, rough, views, guesses, 6 if start is None else 3)))
+        for side in self.sides[: len(views) if either_side else 1]:
+            guesses = yield from _guesses(side, scene, start)
+            by_side.append((yield from _refine(side, views, guesses, 6 if start is None else 3)))
         best = [max(found.score for found in fits) for fits in by_side]
         fits = by_side[-1] if best[-1] > best[0] + OTHER_SIDE_MARGIN * max(best[0], 60) else by_side[0]
 
@@ -52,25 +60,32 @@ class Locator:
         for turn in range(shakes if self.bone.mode_count else 0):
             leaders = _distinct(fits, 3)
             parent = leaders[(0, 0, 1, 0, 2)[turn % 5] % len(leaders)]
-            fits.append((_shaken if turn % 2 else _released)(parent, views, random))
-            yield
+            fits.append((yield from (_shaken if turn % 2 else _released)(parent, views, random)))
         return sorted(fits, key=lambda found: -found.score)
 
 
-def _refine(
-    bone: Bone, rough: Bone, views: Sequence[View], guesses: Guesses, count: int
-) -> Generator[None, None, list[Fit]]:
-    first, fits = [], []
+def _guesses(side: Side, scene: Scene, start: Floats | None) -> Work[Guesses]:
+    centre_mm, size_sd = side.bone.mesh.centre_mm, side.bone.size_sd
+    if start is not None:
+        given = Guesses.at(start, centre_mm)
+        return Guesses.joined(given, (yield from scene.around(side.outlook, given, size_sd, 7)))
+    guesses = yield from scene.anywhere(side.outlook, size_sd, 20)
+    if side.measures.part != "proximal femur":
+        return guesses
+    femurs = yield from find_femurs(scene, side.measures, centre_mm, 12)
+    return Guesses.joined(guesses, (yield from scene.climb(side.outlook, femurs, size_sd, 4)))
+
+
+def _refine(side: Side, views: Sequence[View], guesses: Guesses, count: int) -> Work[list[Fit]]:
+    bone, first, fits = side.bone, [], []
     for pose, size in zip(guesses.poses(bone.mesh.centre_mm), guesses.sizes, strict=True):
-        first.append(fit(rough, views, pose, np.array([(size - 1) / (bone.size_sd or 1)]), ROUGH_MM))
-        yield
+        first.append((yield from fit(side.rough, views, pose, np.array([(size - 1) / (bone.size_sd or 1)]), ROUGH_MM)))
     for found in _distinct(first, count):
-        fits.append(fit(bone, views, found.world_from_bone, found.coefficients, FINE_MM))
-        yield
+        fits.append((yield from fit(bone, views, found.world_from_bone, found.coefficients, FINE_MM)))
     return fits
 
 
-def _released(parent: Fit, views: Sequence[View], random: np.random.Generator) -> Fit:
+def _released(parent: Fit, views: Sequence[View], random: np.random.Generator) -> Work[Fit]:
     bone = parent.outlines.bone
     vertices = np.concatenate([outline.silhouette.ends[:, 0] for outline in parent.outlines.seen] + [[0]])
     unusual = bone.modes[vertices, :, 1:] @ parent.coefficients[1:]  # all but size
@@ -79,7 +94,7 @@ def _released(parent: Fit, views: Sequence[View], random: np.random.Generator) -
     return fit(bone, views, parent.world_from_bone, parent.coefficients, (0.7, 1.5, 1, 1, 0.7), place_mm)
 
 
-def _shaken(parent: Fit, views: Sequence[View], random: np.random.Generator) -> Fit:
+def _shaken(parent: Fit, views: Sequence[View], random: np.random.Generator) -> Work[Fit]:
     shape = 0.6 * parent.coefficients
     shape[:SHAKEN_MODES] += 0.7 * random.normal(size=len(shape[:SHAKEN_MODES]))
     nudge = rigid(random.normal(0, 0.04, 3), random.normal(0, 1.0, 3), parent.window.newest[:3])

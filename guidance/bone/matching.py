@@ -180,9 +180,11 @@ def outbid(first: int, edges_mm: Floats, normals: Floats, places_mm: Floats, bid
 
     `edges_mm` are the matched positions in the picture, and `places_mm` the points in space.
     """
-    lost = np.zeros(first, np.bool_)
+    lost, by_x = np.zeros(first, np.bool_), np.argsort(edges_mm[:, 0])
+    x = edges_mm[by_x, 0]
     for i in range(first):
-        for j in range(len(bids)):
+        low, high = np.searchsorted(x, edges_mm[i, 0] - SAME_EDGE_MM), np.searchsorted(x, edges_mm[i, 0] + SAME_EDGE_MM)
+        for j in by_x[low:high]:
             dx, dy = edges_mm[j, 0] - edges_mm[i, 0], edges_mm[j, 1] - edges_mm[i, 1]
             if dx * dx + dy * dy < SAME_EDGE_MM**2 and bids[j] > bids[i]:
                 apart = 0.0

@@ -4,13 +4,12 @@ Shafts are drawn and weighed first, and each survivor then draws a neck and a he
 scores well is kept and perturbed, and the weights come from oriented edges alone.
 """
 
-from collections.abc import Generator
-
 import numpy as np
 
 from guidance.arrays import Floats
 from guidance.bone.measures import Measures
 from guidance.bone.search import Guesses, Scene
+from guidance.bone.work import Work
 from guidance.geometry.mesh import unit
 
 PARTICLES, SHAFT_ROUNDS, ROUNDS = 1500, 6, 22
@@ -23,7 +22,7 @@ REACH_MM = 70.0  # about the middle of the views
 SHAFT_MM = np.linspace(-45, -105, 7)  # below the junction, where the flare has ended
 
 
-def find_femurs(scene: Scene, measures: Measures, centre_mm: Floats, count: int) -> Generator[None, None, Guesses]:
+def find_femurs(scene: Scene, measures: Measures, centre_mm: Floats, count: int) -> Work[Guesses]:
     """Poses for a bone with these measures and this centre, that lay its head and shaft on the best particles'."""
     random = np.random.default_rng(0)
     many = 8 * PARTICLES
@@ -37,7 +36,7 @@ def find_femurs(scene: Scene, measures: Measures, centre_mm: Floats, count: int)
         particles[:, UP] = up = unit(particles[:, UP])
         particles[:, MEDIAL] = unit(np.cross(up, np.cross(particles[:, MEDIAL], up)))
         scores = _scores(scene, particles, whole=turn >= SHAFT_ROUNDS)
-        yield
+        yield len(particles) / PARTICLES * (3 if turn >= SHAFT_ROUNDS else 1)
         if turn == SHAFT_ROUNDS + ROUNDS - 1:
             break
         weights = np.exp(1.6 * np.minimum((scores - scores.mean()) / (scores.std() + 1e-9), 3.5))
@@ -88,6 +87,8 @@ def _scores(scene: Scene, particles: Floats, whole: bool) -> Floats:
             ]
             apex = np.cross(beside_neck, ray)
             outline += [(head, head_radius, np.cos(a) * apex + np.sin(a) * beside_neck) for a in np.linspace(-2, 2, 16)]
-        points = np.stack([axis + radius * normal for axis, radius, normal in outline], axis=1)
-        total += scene.nearness(view, points, np.stack([normal for _, _, normal in outline], axis=1)).sum(axis=1)
+        points, normals = np.empty((2, len(particles), len(outline), 3))
+        for index, (axis, radius, normal) in enumerate(outline):
+            points[:, index], normals[:, index] = axis + radius * normal, normal
+        total += scene.outline_scores(view, points, normals)
     return total

@@ -11,6 +11,7 @@ from guidance.geometry.mesh import unit
 
 DEPTHS_MM = (200.0, 5000.0)
 LEAST_ANGLE_DEG = 8.0
+LARGEST_FIELD_MM2 = 1e6  # a whole-leg radiograph is half this; the memory that a search takes grows with it
 
 
 def aim(
@@ -26,6 +27,9 @@ def aim(
         depth_mm = float(camera.depth_mm(near_mm))
         if not DEPTHS_MM[0] < abs(depth_mm) < DEPTHS_MM[1]:
             raise Refusal(f"{name}: the bone would be {abs(depth_mm):.3g} mm from its source; check --world-units")
+        width_mm, height_mm = abs(camera.pixel_mm(near_mm)) * np.array([camera.columns, camera.rows])
+        if width_mm * height_mm > LARGEST_FIELD_MM2:
+            raise Refusal(f"{name}: its picture would be {width_mm:.0f} mm wide at the bone; check the pixels' size")
         for points in starts_mm or [near_mm[None]]:
             pixels = camera.project(points)
             if ((pixels >= 0) & (pixels < [camera.columns, camera.rows])).all(axis=1).mean() < 0.1:

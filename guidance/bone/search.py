@@ -4,7 +4,7 @@ With no start, the outline from every direction, at every roll and three sizes, 
 Hinterstoisser et al. 2012). The best places in one view are given a depth by the others. All then climb their scores.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from guidance.bone.outlines import View
 from guidance.bone.shape import Bone
 from guidance.bone.silhouette import trace
 from guidance.bone.visibility import Shadow
+from guidance.bone.work import Work
 from guidance.compiled import kernel
 from guidance.geometry.camera import Camera
 from guidance.geometry.mesh import unit
@@ -26,6 +27,7 @@ STORED_DIRECTIONS = 110  # over half the sphere, since an outline is the same fr
 ROLLS = 48
 KEPT_PER_VIEW = 120
 FAR_MM = 1000.0
+LEVELS = 31  # of nearness in the sliding search, so that the sum of four fits in a byte
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +49,9 @@ class Guesses:
     def __getitem__(self, index: Ints) -> "Guesses":
         return Guesses(self.rotations[index], self.centres_mm[index], self.sizes[index])
 
-    def __add__(self, other: "Guesses") -> "Guesses":
-        return Guesses(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
+    @classmethod
+    def joined(cls, *parts: "Guesses") -> "Guesses":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def jittered(self, random: np.random.Generator, shift_mm: float, turn_rad: float, size: float) -> "Guesses":
         steps = random.normal(size=(len(self.sizes), 7))
@@ -59,12 +62,7 @@ class Guesses:
     def distinct(self, scores: Floats, count: int, apart_mm: float, radius_mm: float) -> "Guesses":
         """The best, leaving out any that would put the surface within `apart_mm` of a better one's."""
         places = np.c_[self.centres_mm, self.rotations.reshape(-1, 9) * radius_mm / 2]
-        left = np.argsort(-scores)
-        kept: list[int] = []
-        while len(left) and len(kept) < count:
-            kept.append(left[0])
-            left = left[((places[left] - places[left[0]]) ** 2).sum(axis=1) > apart_mm**2]
-        return self[np.array(kept)]
+        return self[_first_apart(places, np.argsort(-scores), count, apart_mm)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,13 +97,22 @@ class Outlook:
         )
 
 
+@dataclass(frozen=True, eq=False)
 class Scene:
     """The views of one instant, made ready for scoring many poses."""
 
-    def __init__(self, views: Sequence[View], near_mm: Floats) -> None:
-        self.near_mm = near_mm
-        self.maps = [edge_nearness(view.edges, abs(float(view.camera.pixel_mm(near_mm)))) for view in views]
-        self.cameras = [view.camera.resized(*cells.shape[1:]) for view, cells in zip(views, self.maps, strict=True)]
+    maps: list[Floats]  # of `edge_nearness`
+    cameras: list[Camera]  # for their cells
+    near_mm: Floats
+
+    @classmethod
+    def of(cls, views: Sequence[View], near_mm: Floats) -> Work["Scene"]:
+        maps = []
+        for view in views:
+            maps.append(edge_nearness(view.edges, abs(float(view.camera.pixel_mm(near_mm)))))
+            yield 5
+        cameras = [view.camera.resized(*cells.shape[1:]) for view, cells in zip(views, maps, strict=True)]
+        return cls(maps, cameras, near_mm)
 
     def scores(self, outlook: Outlook, guesses: Guesses) -> Floats:
         """About how many millimetres of each guess's outlines lie on edges."""
@@ -116,23 +123,19 @@ class Scene:
             [_scores(cells, camera.projection, camera.source_mm, *stored, *poses) for cells, camera in views], axis=0
         )
 
-    def nearness(self, view: int, points_mm: Floats, normals: Floats) -> Floats:
-        """How near each of (..., 3) world points on an outline is to an edge that faces its way."""
-        cells, camera = self.maps[view], self.cameras[view]
-        here = camera.project(points_mm)
-        nx, ny = np.moveaxis(camera.project(points_mm + normals) - here, -1, 0)
-        column, row = np.moveaxis(np.rint(here).clip(0, np.subtract(cells.shape[:0:-1], 1)).astype(int), -1, 0)
-        return cells[np.rint(np.arctan2(ny, nx) * DIRECTIONS / (2 * np.pi)).astype(int) % DIRECTIONS, row, column]
+    def outline_scores(self, view: int, points_mm: Floats, normals: Floats) -> Floats:
+        """For each of (outlines, points, 3) in the world, how many points lie on an edge that faces their way."""
+        return _outline_scores(self.maps[view], self.cameras[view].projection, points_mm, normals)
 
-    def around(self, outlook: Outlook, start: Guesses, size_sd: float, count: int) -> Generator[None, None, Guesses]:
+    def around(self, outlook: Outlook, start: Guesses, size_sd: float, count: int) -> Work[Guesses]:
         """From a start that may be out by 15 mm and 15°."""
         random = np.random.default_rng(0)
         guesses = start[np.zeros(100 * count, int)].jittered(random, 7.0, 0.11, size_sd)
         best = guesses.distinct(self.scores(outlook, guesses), 3 * count, 5.0, outlook.radius_mm)
-        yield
-        return (yield from self.climb(outlook, start + best, size_sd, count))
+        yield 1
+        return (yield from self.climb(outlook, Guesses.joined(start, best), size_sd, count))
 
-    def anywhere(self, outlook: Outlook, size_sd: float, count: int) -> Generator[None, None, Guesses]:
+    def anywhere(self, outlook: Outlook, size_sd: float, count: int) -> Work[Guesses]:
         random, found = np.random.default_rng(0), []
         depths_mm = np.arange(-100, 101, 5.0)
         for view, camera in enumerate(self.cameras[:2]):
@@ -142,14 +145,13 @@ class Scene:
                 ray = unit(tried.centres_mm[0] - camera.source_mm)
                 tried.centres_mm[:] += np.tile(depths_mm, 6)[:, None] * ray
                 found.append(tried[self.scores(outlook, tried).argmax(axis=0, keepdims=True)])
-                if number % 20 == 19:
-                    yield
-        return (yield from self.climb(outlook, sum(found[1:], found[0]), size_sd, count))
+                yield 0.25
+        return (yield from self.climb(outlook, Guesses.joined(*found), size_sd, count))
 
-    def climb(self, outlook: Outlook, guesses: Guesses, size_sd: float, count: int) -> Generator[None, None, Guesses]:
+    def climb(self, outlook: Outlook, guesses: Guesses, size_sd: float, count: int) -> Work[Guesses]:
         """Each guess keeps the best of a few random steps, which shrink. The worst guesses are dropped on the way."""
         random, tries = np.random.default_rng(1), 12
-        for number, step in enumerate(np.geomspace(1, 0.25, 16)):
+        for step in np.geomspace(1, 0.25, 16):
             children = guesses[np.repeat(np.arange(len(guesses.sizes)), tries)]
             moves = np.flatnonzero(np.arange(len(children.sizes)) % tries)
             moved = children[moves].jittered(random, 2 * step, 0.06 * step, 0.3 * size_sd * step)
@@ -157,22 +159,29 @@ class Scene:
             scores = self.scores(outlook, children).reshape(-1, tries)
             order = np.argsort(-scores.max(axis=1))[: max(int(0.92 * len(scores)), 2 * count)]
             guesses = children[order * tries + scores.argmax(axis=1)[order]]
-            if len(order) > 60 or number % 8 == 7:
-                yield
+            yield 0.1 + scores.size / 1500
         return guesses.distinct(self.scores(outlook, guesses), count, 5.0, outlook.radius_mm)
 
-    def _slide(self, outlook: Outlook, view: int, sizes: Floats) -> Generator[None, None, Guesses]:
+    def warm_up(self) -> None:
+        """Load or compile the kernels, with one guess at a shape that is only a point."""
+        outlook = Outlook(np.eye(3)[:1], np.zeros((1, POINTS, 3)), np.ones((1, POINTS, 3)), np.ones(1), 1.0)
+        guess = Guesses.at(np.eye(4), self.near_mm)
+        guess.distinct(self.scores(outlook, guess), 1, 1.0, 1.0)
+        self.outline_scores(0, outlook.points_mm, outlook.normals)
+        next(self._slide(outlook, 0, np.ones(1)))
+
+    def _slide(self, outlook: Outlook, view: int, sizes: Floats) -> Work[Guesses]:
         camera, cells = self.cameras[view], self.maps[view]
         rows, columns = cells.shape[1] // 2, cells.shape[2] // 2
         cell_mm = 2 * float(camera.pixel_mm(self.near_mm))
         margin = int(sizes.max() * np.linalg.norm(outlook.points_mm, axis=2).max() / cell_mm) + 2
         pooled = cells[:, : 2 * rows, : 2 * columns].reshape(-1, rows, 2, columns, 2).max(axis=(2, 4))
-        padded = np.pad(np.rint(100 * pooled).astype(np.int16), ((0, 0), (margin + 1, margin + 1), (0, margin)))
+        padded = np.pad(np.rint(LEVELS * pooled).astype(np.int8), ((0, 0), (margin + 1, margin + 1), (0, margin)))
         across, down = unit(camera.jacobian(self.near_mm[None])[0])
         image_from_world = np.array([across, down, np.cross(across, down)])
         rolls = Rotation.from_rotvec(np.outer(np.arange(ROLLS), [0, 0, 2 * np.pi / ROLLS])).as_matrix()
         found, scores = [], []
-        for number, axes in enumerate(_facing(spread_directions(90))):
+        for axes in _facing(spread_directions(90)):
             stored = np.abs(outlook.directions @ axes[2]).argmax()
             turned, scales = np.tile(rolls @ axes, (len(sizes), 1, 1)), np.repeat(sizes, ROLLS)
             x, y = np.rint(turned[:, :2] @ outlook.points_mm[stored].T * scales[:, None, None] / cell_mm).swapaxes(0, 1)
@@ -184,9 +193,8 @@ class Scene:
             centres = camera.unproject(centres_px, camera.depth_mm(self.near_mm))
             found.append(Guesses(image_from_world.T @ turned, centres, scales))
             scores.append(best * np.sqrt(outlook.lengths_mm[stored] * scales))
-            if number % 5 == 4:
-                yield
-        return sum(found[1:], found[0]).distinct(np.concatenate(scores), KEPT_PER_VIEW, 8.0, outlook.radius_mm)
+            yield 0.1 + 0.25 * len(sizes)
+        return Guesses.joined(*found).distinct(np.concatenate(scores), KEPT_PER_VIEW, 8.0, outlook.radius_mm)
 
 
 def _facing(directions: Floats) -> Floats:
@@ -205,10 +213,33 @@ def _best_shifts(cells: Ints, starts: Ints, span: int) -> tuple[Floats, Ints]:
             a, b, c, d = starts[template, point : point + 4]
             first, second, third, fourth = cells[a:], cells[b:], cells[c:], cells[d:]
             for k in range(span):
-                total[k] += first[k] + second[k] + third[k] + fourth[k]
-        place[template] = total.argmax()
-        best[template] = total[place[template]]
+                total[k] += np.int8(first[k] + second[k] + third[k] + fourth[k])
+        # The maximum and its place are found in two loops, because each then compiles to vector instructions.
+        most, at = total[0], np.int32(span)
+        for k in range(span):
+            most = max(most, total[k])
+        for k in range(span):
+            at = min(at, np.int32(k) if total[k] == most else np.int32(span))
+        best[template], place[template] = most, at
     return best, place
+
+
+@kernel
+def _first_apart(places: Floats, order: Ints, count: int, apart: float) -> Ints:
+    """The first `count` in this order that are each further than `apart` from all those kept before."""
+    kept, found = np.empty(count, np.int64), 0
+    for index in order:
+        clear = True
+        for other in kept[:found]:
+            squares = 0.0
+            for k in range(places.shape[1]):
+                squares += (places[index, k] - places[other, k]) ** 2
+            clear &= squares > apart * apart
+        if clear:
+            kept[found], found = index, found + 1
+            if found == count:
+                break
+    return kept[:found]
 
 
 @kernel
@@ -247,16 +278,30 @@ def _scores(
             alike = abs(directions[d, 0] * ray[0] + directions[d, 1] * ray[1] + directions[d, 2] * ray[2])
             if alike > nearest:
                 stored, nearest = d, alike
-        for p in range(points.shape[1]):
-            a, b, c = points[stored, p, 0], points[stored, p, 1], points[stored, p, 2]
-            inverse = 1 / (posed[2, 0] * a + posed[2, 1] * b + posed[2, 2] * c + posed[2, 3])
-            x = (posed[0, 0] * a + posed[0, 1] * b + posed[0, 2] * c + posed[0, 3]) * inverse
-            y = (posed[1, 0] * a + posed[1, 1] * b + posed[1, 2] * c + posed[1, 3]) * inverse
-            if 0 <= x < cells.shape[2] - 1 and 0 <= y < cells.shape[1] - 1:
-                a, b, c = normals[stored, p, 0], normals[stored, p, 1], normals[stored, p, 2]
-                away = posed[2, 0] * a + posed[2, 1] * b + posed[2, 2] * c
-                nx = posed[0, 0] * a + posed[0, 1] * b + posed[0, 2] * c - x * away
-                ny = posed[1, 0] * a + posed[1, 1] * b + posed[1, 2] * c - y * away
-                scores[n] += cells[_direction_of(nx, ny), int(y + 0.5), int(x + 0.5)]
-        scores[n] *= lengths[stored] * np.sqrt(sizes[n])
+        scores[n] = _outline_score(cells, posed, points[stored], normals[stored]) * lengths[stored] * np.sqrt(sizes[n])
     return scores
+
+
+@kernel
+def _outline_scores(cells: Floats, projection: Floats, points: Floats, normals: Floats) -> Floats:
+    scores = np.empty(len(points))
+    for n in range(len(points)):
+        scores[n] = _outline_score(cells, projection, points[n], normals[n])
+    return scores
+
+
+@kernel
+def _outline_score(cells: Floats, posed: Floats, points: Floats, normals: Floats) -> float:
+    score = 0.0
+    for p in range(len(points)):
+        a, b, c = points[p, 0], points[p, 1], points[p, 2]
+        inverse = 1 / (posed[2, 0] * a + posed[2, 1] * b + posed[2, 2] * c + posed[2, 3])
+        x = (posed[0, 0] * a + posed[0, 1] * b + posed[0, 2] * c + posed[0, 3]) * inverse
+        y = (posed[1, 0] * a + posed[1, 1] * b + posed[1, 2] * c + posed[1, 3]) * inverse
+        if 0 <= x < cells.shape[2] - 1 and 0 <= y < cells.shape[1] - 1:
+            a, b, c = normals[p, 0], normals[p, 1], normals[p, 2]
+            away = posed[2, 0] * a + posed[2, 1] * b + posed[2, 2] * c
+            nx = posed[0, 0] * a + posed[0, 1] * b + posed[0, 2] * c - x * away
+            ny = posed[1, 0] * a + posed[1, 1] * b + posed[1, 2] * c - y * away
+            score += cells[_direction_of(nx, ny), int(y + 0.5), int(x + 0.5)]
+    return score

@@ -9,12 +9,13 @@ import numpy as np
 from guidance.arrays import Floats
 from guidance.bone.drawing import Drawing, draw
 from guidance.bone.fitting import EVIDENCE_WEIGHT, fresh_start
-from guidance.bone.following import ASPECT_RAD, UNPLACED, Follower, finish, settle_together
+from guidance.bone.following import ASPECT_RAD, UNPLACED, Follower, settle_together
 from guidance.bone.locating import Locator
 from guidance.bone.outlines import STATE_SIZE, Outlines, View, shared_prior
 from guidance.bone.reliability import Verdict, error_sd_mm, judge
 from guidance.bone.shape import Bone
 from guidance.bone.smoothing import smooth
+from guidance.bone.work import finish
 from guidance.estimation.window import Window
 from guidance.geometry.pose import compose, rotation_vector
 
@@ -64,7 +65,7 @@ def track_sequence(
         shapes.append(_fit_shape(follower, track, instants))
 
     information = np.zeros((len(bones), count, 6, 6))
-    for frame in range(count):
+    for frame in reversed(range(count)):  # the last frames' edges are the likeliest to be still in memory
         present = [index for index, track in enumerate(tracks) if not track.verdicts[frame].lost]
         placings = {
             index: _Placing(tracks[index], frame, *shapes[index], instants(frame), len(present) > 1)
@@ -181,7 +182,7 @@ class _Placing:
         )
         if not verdict.lost:
             track.drawings[frame] = draw(outlines, state, covariance, self._views)
-        if verdict.reliability > track.best_reliability:
+        if verdict.reliability > track.best_reliability + 1e-4:
             track.best_reliability = verdict.reliability
             track.error95_mm = 1.96 * error_sd_mm(outlines, state, covariance, np.arange(len(track.bone.residual_mm)))
         return outlines.pose_information

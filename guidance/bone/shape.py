@@ -27,11 +27,11 @@ class Bone:
     def known(cls, name: str, mesh: Mesh) -> "Bone":
         mesh = mesh.without_cuts()
         if len(mesh.vertices_mm) > MOST_VERTICES:
-            mesh = mesh.resampled(MOST_VERTICES // 3)
+            mesh = mesh.coarsened(MOST_VERTICES // 3)
         mesh = mesh.subdivided(LONGEST_EDGE_MM)
         count = len(mesh.vertices_mm)
-        coarse = mesh.resampled(COARSE_VERTICES) if count > 2 * COARSE_VERTICES else mesh
-        return cls(name, mesh, np.zeros((count, 3, 0), np.float32), np.zeros(count), coarse.closed())
+        coarse = mesh.closed().coarsened(COARSE_VERTICES) if count > 2 * COARSE_VERTICES else mesh.closed()
+        return cls(name, mesh, np.zeros((count, 3, 0), np.float32), np.zeros(count), coarse)
 
     @classmethod
     def modelled(cls, name: str, model: ShapeModel, faces: Ints) -> "Bone":

@@ -52,30 +52,34 @@ def vertex_normals(vertices: Floats, faces: Ints) -> Floats:
 
 
 @kernel
-def _crossings(faces: Ints, edges: Ints, face_edges: Ints, facing: Floats) -> tuple[Ints, Ints]:
-    """The edges along which `facing` changes sign, in order along each line, and the number of each one's line."""
-    following = np.full(len(edges), -1)
-    entered = np.zeros(len(edges), np.bool_)
-    for face in range(len(faces)):
-        enter = leave = -1
+def _crossings(faces: Ints, face_edges: Ints, edges: int, front: Mask) -> tuple[Ints, Ints]:
+    """The edges along which `front` changes, in order along each line, and the number of each one's line."""
+    crossed, count = np.empty(len(faces), np.int64), 0
+    for face in range(len(faces)):  # the only pass over the whole mesh; unsigned indices spare a test each
+        a, b, c = np.uint64(faces[face, 0]), np.uint64(faces[face, 1]), np.uint64(faces[face, 2])
+        if (front[a] ^ front[b]) | (front[a] ^ front[c]):
+            crossed[count] = face
+            count += 1
+    enters, leaves, entering = np.empty(count, np.int64), np.empty(count, np.int64), np.full(edges, count, np.int32)
+    for index, face in enumerate(crossed[:count]):
         for corner in range(3):
-            here, there = facing[faces[face, corner]] > 0, facing[faces[face, (corner + 1) % 3]] > 0
+            here, there = front[faces[face, corner]], front[faces[face, (corner + 1) % 3]]
             if here and not there:
-                enter = face_edges[face, corner]
+                enters[index] = face_edges[face, corner]
             elif there and not here:
-                leave = face_edges[face, corner]
-        if enter >= 0:
-            following[enter], entered[leave] = leave, True
-    order, lines, count = np.empty(len(edges), np.int64), np.empty(len(edges), np.int64), 0
+                leaves[index] = face_edges[face, corner]
+        entering[enters[index]] = index
+    following, entered = entering[leaves], np.zeros(count + 1, np.bool_)  # `count` stands for no face
+    entered[following] = True
+    order, lines, done = np.empty(count, np.int64), np.empty(count, np.int64), np.zeros(count + 1, np.bool_)
+    done[count], length = True, 0
     for closed in (False, True):  # lines that begin at a rim first, then the loops
-        for first in range(len(edges)):
-            if entered[first] == closed:
-                edge = first
-                while following[edge] >= 0:
-                    order[count], lines[count] = edge, first
-                    count += 1
-                    edge, following[order[count - 1]] = following[edge], -1
-    return order[:count], lines[:count]
+        for first in range(count):
+            index = first if entered[first] == closed else count
+            while not done[index]:
+                order[length], lines[length], done[index] = enters[index], first, True
+                index, length = following[index], length + 1
+    return order[:length], lines[:length]
 
 
 @kernel
@@ -90,11 +94,14 @@ def _trace(
     source: Floats,
     step: float,
 ) -> tuple[Ints, Floats, Floats, Floats, Floats, Floats, Ints, Mask]:
-    facing = np.zeros(len(vertices))
+    facing, (x, y, z) = np.empty(len(vertices)), source
     for v in range(len(vertices)):
-        for i in range(3):
-            facing[v] += normals[v, i] * (vertices[v, i] - source[i])
-    order, loops = _crossings(faces, edges, face_edges, facing)
+        facing[v] = (
+            normals[v, 0] * (vertices[v, 0] - x)
+            + normals[v, 1] * (vertices[v, 1] - y)
+            + normals[v, 2] * (vertices[v, 2] - z)
+        )
+    order, loops = _crossings(faces, face_edges, len(edges), facing > 0)
     size = len(order)
     ends, shares, lines, convex = (
         np.empty((size, 2), np.int64),

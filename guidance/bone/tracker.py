@@ -1,7 +1,7 @@
 """Bones in a live stream. A search is spread over frames, which wait, and are then caught up on."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from guidance.bone.locating import Locator
 from guidance.bone.outlines import View
 from guidance.bone.rig import aim
 from guidance.bone.shape import Bone
+from guidance.bone.work import Work
 from guidance.errors import Refusal
 from guidance.geometry.camera import Camera
 from guidance.geometry.pose import transform
@@ -21,8 +22,9 @@ from guidance.messages import ChooseTree, Frame, NewRun, Reset, Restore, Signal,
 from guidance.records import Anatomy, Estimate
 
 SHAKES = 8
-SLICES = 5  # pieces of a search, or waiting frames, that each bone may take up in one frame's time
-MOST_WAITING = 48
+# In the units of `Work`. The bones that are behind share the budget for one frame, but each gets enough to catch up.
+BUDGET, LEAST_BUDGET, FOLLOWING = 16.0, 12.0, 4.0
+MOST_WAITING, MOST_WAITING_BYTES = 128, 96 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,30 +46,38 @@ class _Lane:
         self.follower = follower
         self.restart()
 
+    @property
+    def behind(self) -> bool:
+        return not (self._current and self.follower.placed)
+
     def restart(self) -> None:
         self.follower.interrupt()
         self._waiting: deque[_Instant] = deque()
-        self._work = self._run()
+        self._work, self._current = self._run(), False
 
-    def reaches(self, instant: _Instant) -> bool:
+    def reaches(self, instant: _Instant, budget: float) -> bool:
         """Work for a fixed while. True if the follower has then advanced to this instant, and is to be settled."""
-        if len(self._waiting) == MOST_WAITING:
+        room = MOST_WAITING_BYTES // sum(pixels.nbytes for pixels in instant.pixels)
+        if len(self._waiting) >= np.clip(room, 4, MOST_WAITING):
             self._waiting = deque(list(self._waiting)[1::2])
         self._waiting.append(instant)
-        return any(next(self._work) for _ in range(SLICES))
+        self._current = False
+        while budget > 0 and not self._current:
+            budget -= next(self._work)
+        return self._current
 
-    def _run(self) -> Generator[bool, None, None]:
+    def _run(self) -> Work[None]:
         index = 0
         while True:
             while len(self._waiting) > 1 and not self.follower.placed:
                 self._waiting.popleft()
             instant = self._waiting.popleft()
-            for _ in self.follower.advance(instant.views, instant.near_mm, int(np.clip(instant.index - index, 1, 8))):
-                yield False
-            index, current = instant.index, not self._waiting
-            if not current:
+            frames_on = int(np.clip(instant.index - index, 1, 8))
+            yield from self.follower.advance(instant.views, instant.near_mm, frames_on)
+            index, self._current = instant.index, not self._waiting
+            if not self._current:
                 self.follower.settle(instant.views)
-            yield current
+            yield FOLLOWING
 
 
 class BoneTracker:
@@ -90,7 +100,8 @@ class BoneTracker:
         instant = _Instant(
             views[0].index, [self._undistort(view.view, view.pixels) for view in views], cameras, near_mm
         )
-        current = [lane.follower for lane in self._lanes if lane.reaches(instant)]
+        budget = max(BUDGET / max(sum(lane.behind for lane in self._lanes), 1), LEAST_BUDGET)
+        current = [lane.follower for lane in self._lanes if lane.reaches(instant, budget)]
         if current:
             settle_together(current, instant.views)
         placed = []
@@ -113,7 +124,7 @@ class BoneTracker:
             case Restore(learnt):
                 for index, (lane, locator) in enumerate(zip(self._lanes, self._locators, strict=True)):
                     if len(shared := learnt.get(f"shared{index}", np.zeros(0))) == len(lane.follower.window.shared):
-                        bone = locator.sides[int(learnt[f"side{index}"][0])][0]
+                        bone = locator.sides[int(learnt[f"side{index}"][0])].bone
                         lane.follower.resume(bone, shared, learnt[f"information{index}"], learnt[f"pose{index}"])
                         lane.restart()
 

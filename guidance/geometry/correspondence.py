@@ -1,22 +1,24 @@
 """Puts meshes of one kind of organ into correspondence, whatever their side, position, sampling and length."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from scipy.sparse import coo_array
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from guidance.arrays import Floats, Ints, Mask
 from guidance.errors import Refusal
 from guidance.geometry.mesh import Mesh
-from guidance.geometry.pose import best_fit, compose, invert, mean_pose, rigid, rotation_vector, transform
+from guidance.geometry.pose import best_fit, compose, invert, mean_pose, rigid, transform
 from guidance.geometry.surface import Surface
 
 # The warp's kernel: (width, standard deviation), both as shares of the template's radius.
 WARP_SCALES = ((1.5, 0.15), (0.6, 0.05), (0.25, 0.025))
 WARP_RANK = 130
+FINEST = 5  # times the template's vertices: a finer mesh holds nothing more that the template could follow
 SAME_FRAME_RAD = np.radians(25)
 STRANGER_SHARE = 0.08  # of the radius: the RMS gap after alignment past which a mesh is some other organ
 
@@ -30,7 +32,7 @@ class Corresponded:
 
 
 def correspond(
-    meshes: Sequence[Mesh],
+    meshes: Iterable[Mesh],
     vertices: int = 2500,
     names: Sequence[str] | None = None,
     progress: Callable[[], object] | None = None,
@@ -39,9 +41,9 @@ def correspond(
 
     A mesh that was cut shorter than the template is continued smoothly. `progress` is called thrice for each mesh.
     """
+    meshes = [_trimmed(mesh, FINEST * vertices) for mesh in meshes]
     names = names or [f"mesh {number + 1}" for number in range(len(meshes))]
     step = progress or (lambda: None)
-    meshes = [mesh.largest_piece().without_cuts() for mesh in meshes]
     sizes = np.array([mesh.radius_mm for mesh in meshes])
     typical = int(np.argsort(sizes)[len(sizes) // 2])
     for name, ratio in zip(names, sizes / sizes[typical], strict=True):
@@ -53,8 +55,9 @@ def correspond(
     template = meshes[typical].resampled(vertices)
 
     placed, poses, mirrored = [], [], np.zeros(len(meshes), bool)
-    for index, mesh in enumerate(meshes):
-        sides = [align(template, side) for side in (mesh, mesh.mirrored())]
+    for index in range(len(meshes)):
+        mesh = meshes.pop(0)  # so that the tables that it has gathered are freed
+        sides = [_align(template, side) for side in (mesh, mesh.mirrored())]
         mirrored[index] = sides[1][1] < sides[0][1]
         mesh_from_template, gap_mm = sides[int(mirrored[index])]
         if gap_mm > STRANGER_SHARE * template.radius_mm:
@@ -82,12 +85,13 @@ def correspond(
     return Corresponded(shapes, faces, mirrored != flip, np.array(residual_mm))
 
 
-def fit_template(template: Mesh, target: Mesh) -> Floats:
-    """The template's vertices, moved smoothly onto a target that is roughly aligned with it."""
-    return _Warp(template).onto(Surface(target))
+def _trimmed(mesh: Mesh, most_vertices: int) -> Mesh:
+    """The organ alone, open where it was cut, and no finer than is of use."""
+    mesh = mesh.largest_piece().without_cuts()
+    return mesh.coarsened(most_vertices) if len(mesh.vertices_mm) > 1.5 * most_vertices else mesh
 
 
-def align(template: Mesh, target: Mesh) -> tuple[Floats, float]:
+def _align(template: Mesh, target: Mesh) -> tuple[Floats, float]:
     """The similarity target_from_template from any position, and the RMS gap left where the two overlap."""
     surface = Surface(target, spacing_mm=target.radius_mm / 6)
     picks = np.random.default_rng(0).permutation(len(template.vertices_mm))
@@ -147,8 +151,8 @@ def _closest_points(
 
 def _usual_frame(frames: Floats) -> Floats:
     """The mean of the frames that most meshes share; one mesh's own if each came in its scanner's."""
-    turns = np.array([[np.linalg.norm(rotation_vector(a[:3, :3].T @ b[:3, :3])) for b in frames] for a in frames])
-    alike = (turns < SAME_FRAME_RAD) & (cdist(frames[:, :3, 3], frames[:, :3, 3]) < 30)
+    cosines = (np.einsum("aij,bij->ab", frames[:, :3, :3], frames[:, :3, :3]) - 1) / 2  # of the turns between them
+    alike = (cosines > np.cos(SAME_FRAME_RAD)) & (cdist(frames[:, :3, 3], frames[:, :3, 3]) < 30)
     return mean_pose(frames[alike[alike.sum(axis=1).argmax()]])
 
 
@@ -172,6 +176,7 @@ class _Warp:
 
         values, vectors = np.linalg.eigh(kernel(knots))
         self._basis = kernel(points) @ (vectors[:, -WARP_RANK:] / np.sqrt(values[-WARP_RANK:]))
+        self._single = self._basis.astype(np.float32)
 
     def onto(self, target: Surface) -> Floats:
         template, basis = self._template, self._basis
@@ -181,25 +186,21 @@ class _Warp:
         stride = len(target.mesh.vertices_mm) // len(points) + 1
         theirs, their_normals = target.mesh.vertices_mm[::stride], target.mesh.normals[::stride]
         for noise_mm in radius * np.geomspace(0.3, 0.015, 9):
-            mesh = Mesh(points, template.faces)
             near, facing, inside = target.nearest(points)
             # The target's points pull too, or a bump that the template lacks would never be filled.
-            mine = KDTree(points).query(theirs)[1]
-            index, goals, normals = (
-                np.r_[np.arange(len(points)), mine],
-                np.r_[near, theirs],
-                np.r_[facing, their_normals],
+            mine = KDTree(points, balanced_tree=False).query(theirs)[1]
+            index, goals = np.r_[np.arange(len(points)), mine], np.r_[near, theirs]
+            normals = np.r_[facing, their_normals]
+            agree = (Mesh(points, template.faces).normals[index] * normals).sum(axis=1) > 0.5
+            gather = coo_array(
+                ((np.r_[inside, ~template.rim[mine]] & agree) / noise_mm**2, (index, np.arange(len(index))))
             )
-            trusted = np.r_[inside, ~template.rim[mine]] & ((mesh.normals[index] * normals).sum(axis=1) > 0.5)
-            pulls = (normals[:, :, None] * normals[:, None, :] + 0.02 * np.eye(3)) * (trusted / noise_mm**2)[
-                :, None, None
-            ]
-            stiffness, force = np.zeros((len(points), 3, 3)), np.zeros((len(points), 3))
-            np.add.at(stiffness, index, pulls)
-            np.add.at(force, index, np.einsum("nij,nj->ni", pulls, goals - base[index]))
+            pulls = normals[:, :, None] * normals[:, None, :] + 0.02 * np.eye(3)
+            stiffness = (gather @ pulls.reshape(-1, 9)).astype(np.float32)
+            force = gather @ np.einsum("nij,nj->ni", pulls, goals - base[index])
             system = np.eye(3 * rank).reshape(3, rank, 3, rank)
             for i, j in zip(*np.triu_indices(3), strict=True):
-                system[i, :, j] += (basis.T * stiffness[:, i, j]) @ basis
+                system[i, :, j] += (self._single.T * stiffness[:, 3 * i + j]) @ self._single
             weights = cho_solve(cho_factor(system.reshape(3 * rank, -1)), (force.T @ basis).ravel())
             points = base + basis @ weights.reshape(3, rank).T
         near, facing, inside = target.nearest(points)

@@ -21,7 +21,7 @@ class Mesh:
     @cached_property
     def face_vectors_mm2(self) -> Floats:
         """Each face's outward normal times its area."""
-        a, b, c = self.vertices_mm[self.faces.T]
+        a, b, c = self._corners_mm()
         return np.cross(b - a, c - a) / 2
 
     @cached_property
@@ -31,7 +31,7 @@ class Mesh:
 
     @cached_property
     def vertex_areas_mm2(self) -> Floats:
-        return self._gathered(np.linalg.norm(self.face_vectors_mm2, axis=1) / 3)
+        return self._gathered(_lengths(self.face_vectors_mm2) / 3)
 
     @cached_property
     def centre_mm(self) -> Floats:
@@ -68,9 +68,13 @@ class Mesh:
     @cached_property
     def graph(self) -> csr_array:
         """Symmetric (vertices, vertices) edge lengths."""
-        lengths = np.linalg.norm(np.subtract(*self.vertices_mm[self.edges.T]), axis=1) + 1e-9
-        half = coo_array((lengths, self.edges.T.astype(np.int32)), shape=(len(self.vertices_mm),) * 2)
+        half = coo_array((self._lengths_mm() + 1e-9, self.edges.T.astype(np.int32)), (len(self.vertices_mm),) * 2)
         return csr_array(half + half.T)
+
+    @cached_property
+    def pieces(self) -> Ints:
+        """For each vertex, the number of the connected piece that it is in."""
+        return _pieces(len(self.vertices_mm), self.faces[:, :2].ravel(), self.faces[:, 1:].ravel())
 
     def moved(self, a_from_b: Floats) -> "Mesh":
         return Mesh(transform(a_from_b, self.vertices_mm), self.faces)
@@ -80,26 +84,28 @@ class Mesh:
         return Mesh(self.vertices_mm * [-1, 1, 1], np.ascontiguousarray(self.faces[:, ::-1]))
 
     def with_faces(self, keep: Mask) -> "Mesh":
-        used, faces = np.unique(self.faces[keep], return_inverse=True)
-        return Mesh(self.vertices_mm[used], faces.reshape(-1, 3))
+        faces, used = self.faces[keep], np.zeros(len(self.vertices_mm), bool)
+        used[faces] = True
+        return Mesh(self.vertices_mm[used], (np.cumsum(used) - 1)[faces])
 
     def largest_piece(self) -> "Mesh":
-        _, piece = connected_components(self.graph, directed=False)
-        return self.with_faces(piece[self.faces[:, 0]] == np.bincount(piece, self.vertex_areas_mm2).argmax())
+        if not self.pieces.any():
+            return self
+        largest = np.bincount(self.pieces, self.vertex_areas_mm2).argmax()
+        return self.with_faces(self.pieces[self.faces[:, 0]] == largest)
 
     def closed(self) -> "Mesh":
         """With faces appended that span each hole, fanning out from one vertex of its rim."""
         face, corner = np.nonzero((self.edge_faces[:, 0] == self.edge_faces[:, 1])[self.face_edges])
         start, end = self.faces[face, corner], self.faces[face, (corner + 1) % 3]
-        links = coo_array((np.ones(len(start)), (start, end)), shape=(len(self.vertices_mm),) * 2)
-        hole = connected_components(links, directed=False)[1]
+        hole = _pieces(len(self.vertices_mm), start, end)
         hubs = np.unique(hole, return_index=True)[1]
         return Mesh(self.vertices_mm, np.r_[self.faces, np.c_[end, start, hubs[hole[start]]]])
 
     def without_cuts(self) -> "Mesh":
         """Without the flat caps that close a long bone where its scan ended."""
-        areas = np.linalg.norm(self.face_vectors_mm2, axis=1)
-        normals, middles = unit(self.face_vectors_mm2), self.vertices_mm[self.faces].mean(axis=1)
+        areas = _lengths(self.face_vectors_mm2)
+        normals, middles = unit(self.face_vectors_mm2), self._corners_mm().mean(axis=0)
         offsets = self.vertices_mm - self.centre_mm
         axis = np.linalg.eigh((offsets.T * self.vertex_areas_mm2) @ offsets)[1][:, -1]
         keep = np.ones(len(self.faces), bool)
@@ -119,31 +125,53 @@ class Mesh:
     def subdivided(self, longest_mm: float) -> "Mesh":
         """The same surface with every longer edge halved until none is left, and no cracks."""
         mesh = self
-        while (long := np.linalg.norm(np.subtract(*mesh.vertices_mm[mesh.edges.T]), axis=1) > longest_mm).any():
+        while (long := mesh._lengths_mm() > longest_mm).any():
             mesh = mesh._split(long)
         return mesh
 
+    def coarsened(self, vertices: int) -> "Mesh":
+        """Down to about this many vertices, by merging those in each cell of a grid.
+
+        It is quick and opens no hole, but the triangles are uneven and a few may be folded.
+        """
+        cell = _cells(self.vertices_mm, 1.2 * self._spacing_mm(vertices))[1]
+        faces = _uncollapsed(cell[self.faces])
+        return Mesh(self._centres_mm(cell), faces).with_faces(np.ones(len(faces), bool))
+
     def resampled(self, vertices: int) -> "Mesh":
         """An even mesh of about this many vertices, all on this surface: the dual of a centroidal Voronoi tiling."""
-        spacing_mm = np.sqrt(self.vertex_areas_mm2.sum() / vertices)
+        spacing_mm = self._spacing_mm(vertices)
         fine = self.subdivided(spacing_mm / 2.2)
-        points, areas = fine.vertices_mm, fine.vertex_areas_mm2 + 1e-12
-        seeds = np.unique(np.floor(points / (1.2 * spacing_mm)), axis=0, return_index=True)[1]
+        points, seeds = fine.vertices_mm, _cells(fine.vertices_mm, 1.2 * spacing_mm)[0]
         for _ in range(12):
-            tile = np.unique(
-                dijkstra(fine.graph, indices=seeds, min_only=True, return_predecessors=True)[2], return_inverse=True
-            )[1]
-            centres = (
-                np.stack([np.bincount(tile, areas * part) for part in points.T], 1) / np.bincount(tile, areas)[:, None]
-            )
-            order = np.lexsort((((points - centres[tile]) ** 2).sum(axis=1), tile))
-            seeds = order[np.unique(tile[order], return_index=True)[1]]
-        faces = tile[fine.faces]
-        faces = faces[(faces != np.roll(faces, 1, axis=1)).all(axis=1)]
+            nearest = dijkstra(fine.graph, indices=seeds, min_only=True, return_predecessors=True)[2]
+            tile = _groups(nearest)[1]
+            off_mm = _lengths(points - fine._centres_mm(tile).take(tile, axis=0))
+            least_mm = np.full(tile.max() + 1, np.inf)
+            np.minimum.at(least_mm, tile, off_mm)
+            central = np.flatnonzero(off_mm == least_mm[tile])
+            seeds = central[np.unique(tile[central], return_index=True)[1]]
+        faces = _uncollapsed(tile[fine.faces])
         _, first, copies = np.unique(np.sort(faces, axis=1), axis=0, return_index=True, return_counts=True)
         once = np.zeros(len(faces), bool)
         once[first[copies % 2 == 1]] = True  # a pair of opposite faces is a fold of no thickness
         return Mesh(points[seeds], faces).with_faces(once)
+
+    def _spacing_mm(self, vertices: int) -> float:
+        """How far apart this many vertices would lie if they were spread over the surface in squares."""
+        return float(np.sqrt(self.vertex_areas_mm2.sum() / vertices))
+
+    def _centres_mm(self, group: Ints) -> Floats:
+        """Of each numbered group of vertices, by area."""
+        areas = self.vertex_areas_mm2 + 1e-12
+        return np.stack([np.bincount(group, areas * x) / np.bincount(group, areas) for x in self.vertices_mm.T], 1)
+
+    def _corners_mm(self) -> Floats:
+        """(3, faces, 3)."""
+        return self.vertices_mm.take(self.faces.T, axis=0)
+
+    def _lengths_mm(self) -> Floats:
+        return _lengths(np.subtract(*self.vertices_mm.take(self.edges.T, axis=0)))
 
     def _gathered(self, per_face: Floats) -> Floats:
         return np.bincount(self.faces.ravel(), np.repeat(per_face, 3), len(self.vertices_mm))
@@ -151,12 +179,12 @@ class Mesh:
     @cached_property
     def _edge_table(self) -> tuple[Ints, Ints, Ints]:
         """The edges, their faces, and for each face the edges that leave its three corners."""
-        ends = np.sort(np.stack([self.faces, np.roll(self.faces, -1, axis=1)], axis=2).reshape(-1, 2), axis=1)
-        keys = ends[:, 0].astype(np.int64) * len(self.vertices_mm) + ends[:, 1]
-        _, first, edge = np.unique(keys, return_index=True, return_inverse=True)
+        here, there = self.faces.ravel(), np.roll(self.faces, -1, axis=1).ravel()
+        low, high = np.minimum(here, there), np.maximum(here, there)
+        first, edge = _groups(low.astype(np.int64) * len(self.vertices_mm) + high)
         last = first.copy()
-        last[edge] = np.arange(len(keys))
-        return ends[first], np.c_[first, last] // 3, edge.reshape(-1, 3)
+        last[edge] = np.arange(len(edge))
+        return np.c_[low[first], high[first]], np.c_[first, last] // 3, edge.reshape(-1, 3)
 
     def _split(self, edges: Mask) -> "Mesh":
         middle = np.where(edges, len(self.vertices_mm) + np.cumsum(edges) - 1, -1)[self.face_edges]
@@ -171,4 +199,33 @@ class Mesh:
 
 
 def unit(vectors: Floats) -> Floats:
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-30)
+    return vectors / (_lengths(vectors)[..., None] + 1e-30)
+
+
+def _lengths(vectors: Floats) -> Floats:
+    """Several times as fast as `np.linalg.norm` along a short axis."""
+    return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+
+
+def _groups(keys: Ints) -> tuple[Ints, Ints]:
+    """Where each distinct key first stands, and each key's number among them. Asking NumPy for both sorts slowly."""
+    distinct, group = np.unique(keys, return_inverse=True)
+    first = np.full(len(distinct), len(keys))
+    np.minimum.at(first, group, np.arange(len(keys)))
+    return first, group
+
+
+def _cells(points_mm: Floats, cell_mm: float) -> tuple[Ints, Ints]:
+    """`_groups` of the points that share a cell of a grid."""
+    cells = np.floor(points_mm.T / cell_mm).astype(np.int64, order="C")
+    cells -= cells.min(axis=1, keepdims=True)
+    return _groups(np.ravel_multi_index(tuple(cells), tuple(cells.max(axis=1) + 1)))
+
+
+def _uncollapsed(faces: Ints) -> Ints:
+    a, b, c = faces.T
+    return faces[(a != b) & (b != c) & (c != a)]
+
+
+def _pieces(vertices: int, starts: Ints, ends: Ints) -> Ints:
+    return connected_components(coo_array((np.ones(len(starts)), (starts, ends)), (vertices,) * 2), directed=False)[1]

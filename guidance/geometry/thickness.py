@@ -19,12 +19,22 @@ def thickness_map(vertices_mm: Floats, faces: Ints, projection: Floats, rows: in
     total = np.zeros((rows, columns))
     for face in range(len(faces)):
         a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-        area = (x[b] - x[a]) * (y[c] - y[a]) - (x[c] - x[a]) * (y[b] - y[a])
-        left, right = max(int(np.ceil(min(x[a], x[b], x[c]))), 0), min(int(max(x[a], x[b], x[c]) + 1), columns)
-        for row in range(max(int(np.ceil(min(y[a], y[b], y[c]))), 0), min(int(max(y[a], y[b], y[c]) + 1), rows)):
+        xa, xb, xc, ya, yb, yc = x[a], x[b], x[c], y[a], y[b], y[c]
+        area = (xb - xa) * (yc - ya) - (xc - xa) * (yb - ya)
+        if area == 0:
+            continue
+        # u and w are the shares of corners a and b, which change linearly across the picture.
+        u_by_x, u_by_y, w_by_x, w_by_y = (yb - yc) / area, (xc - xb) / area, (yc - ya) / area, (xa - xc) / area
+        side = 1.0 if area > 0 else -1.0
+        za, zb, zc = side * (z[a] - z[c]), side * (z[b] - z[c]), side * (z[c] - z[0])
+        left, right = max(int(np.ceil(min(xa, xb, xc))), 0), min(int(max(xa, xb, xc) + 1), columns)
+        for row in range(max(int(np.ceil(min(ya, yb, yc))), 0), min(int(max(ya, yb, yc) + 1), rows)):
+            u = u_by_x * (left - xc) + u_by_y * (row - yc)
+            w = w_by_x * (left - xc) + w_by_y * (row - yc)
             for column in range(left, right):
-                u = ((x[b] - column) * (y[c] - row) - (x[c] - column) * (y[b] - row)) / area
-                w = ((x[a] - column) * (y[b] - row) - (x[b] - column) * (y[a] - row)) / area
-                if u >= 0 and w >= 0 and u + w <= 1:
-                    total[row, column] += np.sign(area) * (u * z[a] + (1 - u - w) * z[b] + w * z[c] - z[0])
+                # A product and not a branch, which the processor could not predict.
+                total[np.uint64(row), np.uint64(column)] += ((u >= 0) & (w >= 0) & (u + w <= 1)) * (
+                    zc + u * za + w * zb
+                )
+                u, w = u + u_by_x, w + w_by_x
     return np.abs(total)

@@ -30,6 +30,11 @@ def working_size(rows: int, columns: int, pixel_mm: float) -> tuple[int, int]:
     return (rows, columns) if shrink > 0.8 else (round(rows * shrink), round(columns * shrink))
 
 
+def edges_bytes(rows: int, columns: int, pixel_mm: float) -> int:
+    """The memory that an image's `Edges` take."""
+    return 9 * int(np.prod(working_size(rows, columns, pixel_mm)))
+
+
 def find_edges(pixels: Pixels, pixel_mm: float) -> Edges:
     """`pixel_mm` is a pixel's size at the bone. The result is of `working_size`, and blind to gain and offset."""
     rows, columns = working_size(pixels.shape[0], pixels.shape[1], pixel_mm)
@@ -40,14 +45,15 @@ def find_edges(pixels: Pixels, pixel_mm: float) -> Edges:
     field = _field(small, BORDER_MM / coarse_mm)
 
     flesh = _resized(_mean_within(small, field, FLESH_MM / coarse_mm), rows, columns)
-    detail = cv2.GaussianBlur(image, (0, 0), max(EDGE_MM / pixel_mm, 0.8)) - flesh
+    detail = _blurred(image, max(EDGE_MM / pixel_mm, 0.8))
+    detail -= flesh
     # A mean of square roots is little raised by the edges themselves. Burnt-out parts would lower it.
     sparse = np.ascontiguousarray(detail[: COARSE * len(small) : 2, : COARSE * small.shape[1] : 2])
-    slopes = np.diff(sparse, axis=0, append=sparse[-2:-1]), np.diff(sparse, axis=1, append=sparse[:, -2:-1])
-    down, across = (_resized(np.sqrt(np.abs(slope)), len(small), small.shape[1], cv2.INTER_AREA) for slope in slopes)
+    down, across = np.diff(sparse, axis=0, append=sparse[-2:-1]), np.diff(sparse, axis=1, append=sparse[:, -2:-1])
+    roots = _resized(np.sqrt(np.abs(down)) + np.sqrt(np.abs(across)), len(small), small.shape[1], cv2.INTER_AREA)
     lit = field & (small < small.max() - 0.004 * np.ptp(small))
-    roots = _mean_within((across + down) / 2, lit, NEIGHBOURHOOD_MM / coarse_mm)
-    floor = 0.7 * np.median(roots[lit]) if lit.any() else 0.0
+    roots = _mean_within(roots / 2, lit, NEIGHBOURHOOD_MM / coarse_mm)
+    floor = 0.7 * np.median(sample) if len(sample := roots[::2, ::2][lit[::2, ::2]]) else 0.0
     gain = (0.82 / (np.maximum(roots, floor) + 1e-3)) ** 2  # the mean of sqrt|x| is 0.82 for a standard normal x
     inside = _resized(field.astype(np.uint8), rows, columns, cv2.INTER_NEAREST).view(bool)
     return Edges(_scaled_gradient(detail, _resized(gain.astype(np.float32), rows, columns), inside), inside)
@@ -65,6 +71,7 @@ def edge_nearness(edges: Edges, pixel_mm: float) -> Floats:
     for turn in range(DIRECTIONS // 2):
         c, s = np.cos(2 * np.pi * turn / DIRECTIONS), np.sin(2 * np.pi * turn / DIRECTIONS)
         stroke = np.exp(-((x * c + y * s) ** 2) / 0.6 - (y * c - x * s) ** 2 / 24).astype(np.float32)
+        stroke[stroke < 0.01] = 0  # OpenCV skips the zeros, which are then most of it
         across, along = cv2.split(
             cv2.transform(cv2.filter2D(gradient, -1, stroke / stroke.sum()), np.array([[c, s], [-s, c]]))
         )
@@ -82,9 +89,17 @@ def _resized(image: Pixels, rows: int, columns: int, method: int = cv2.INTER_LIN
     return image if image.shape == (rows, columns) else cv2.resize(image, (columns, rows), interpolation=method)
 
 
+def _blurred(image: Floats, sigma_px: float) -> Floats:
+    """A wide blur is done on a smaller copy, so that its cost does not grow with its width."""
+    (rows, columns), shrink = image.shape, max(int(sigma_px / 2), 1)
+    small = _resized(image, max(rows // shrink, 1), max(columns // shrink, 1), cv2.INTER_AREA)
+    side = 2 * int(np.ceil(3 * sigma_px / shrink)) + 1
+    return _resized(cv2.GaussianBlur(small, (side, side), sigma_px / shrink), rows, columns)
+
+
 def _mean_within(values: Floats, mask: Mask, sigma_px: float) -> Floats:
     weights = mask.astype(np.float32)
-    return cv2.GaussianBlur(values * weights, (0, 0), sigma_px) / (cv2.GaussianBlur(weights, (0, 0), sigma_px) + 1e-6)
+    return _blurred(values * weights, sigma_px) / (_blurred(weights, sigma_px) + 1e-6)
 
 
 def _field(image: Floats, border_px: float) -> Mask:

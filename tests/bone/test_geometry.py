@@ -86,3 +86,19 @@ def test_another_bone_or_another_unit_is_refused_by_name():
         correspond([*femurs, proximal_femur()], vertices=500, names=["a", "b", "hip.ply"])
     with pytest.raises(Refusal, match=r"cm\.ply: .*millimetres"):
         correspond([*femurs, Mesh(femurs[0].vertices_mm / 10, femurs[0].faces)], names=["a", "b", "cm.ply"])
+
+
+def test_coarsening_keeps_a_mesh_closed_and_where_it_was():
+    fine = distal_femur().subdivided(1.2)
+    coarse = fine.coarsened(6000)
+    assert 5000 < len(coarse.vertices_mm) < 7500 and not coarse.rim.any()
+    assert np.percentile(Surface(fine).distance_mm(coarse.vertices_mm), 95) < 0.1
+
+
+def test_a_fine_mesh_and_a_mirrored_one_give_the_shape_that_a_plain_one_does():
+    plain = distal_femur(2)
+    with one_thread():
+        found = correspond(iter([plain, plain.subdivided(1.2), plain.mirrored()]), vertices=800)
+    assert found.mirrored.tolist() == [False, False, True]
+    assert_allclose(found.shapes_mm[2], found.shapes_mm[0], atol=1e-3)
+    assert Surface(plain).distance_mm(found.shapes_mm[1]).mean() < 0.1

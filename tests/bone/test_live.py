@@ -5,7 +5,8 @@ import numpy as np
 import pyigtl
 import pytest
 
-from guidance.bone.tracker import BoneTracker
+from guidance.bone.outlines import Outlines
+from guidance.bone.tracker import BUDGET, BoneTracker
 from guidance.errors import Refusal
 from guidance.formats.meshes import write_mesh
 from guidance.messages import Frame, Reset, Restore
@@ -97,3 +98,39 @@ def test_serve_publishes_a_transform_for_each_bone(tmp_path):
     messages = asyncio.run(scene())
     for name, pose in KNEE.poses(2).items():
         assert error_mm(KNEE.meshes[name], pose, KNEE.meshes[name], ras @ messages[name].matrix @ ras) < 0.5
+
+
+def test_no_frame_bears_much_of_a_search(monkeypatch):
+    rounds, match = [], Outlines.match
+    monkeypatch.setattr(Outlines, "match", lambda *arguments: (rounds.append(1), match(*arguments)))
+    session, counts = Session(tracker=BoneTracker([model()], [rough(KNEE.poses(2)["femur"])])), []
+    for frame in range(2, 22):
+        last = play(session, [frame])[-1]
+        counts.append(len(rounds))
+    assert last["state"] == "tracking" and len(rounds) > 8 * BUDGET
+    assert np.diff(counts, prepend=0).max() <= 1.5 * BUDGET
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [np.zeros_like, lambda pixels: np.full_like(pixels, 255), lambda pixels: pixels[:64].copy(), np.flipud],
+    ids=["black", "white", "a strip", "upside down"],
+)
+def test_spoilt_frames_are_not_trusted_and_the_bone_is_found_again(spoil):
+    tracker = BoneTracker([known()], [KNEE.poses(2)["femur"]])
+
+    def track(frame, change=np.asarray):
+        views = enumerate(images(frame))
+        return tracker.track(
+            [Frame(frame, 0.0, change(pixels), KNEE.geometries[view], view, 2) for view, pixels in views]
+        )
+
+    assert [track(frame) for frame in range(2, 12)][-1]["reliability"] > 0.9
+    assert track(12, spoil)["reliability"] < 0.5
+    assert any(track(13)["reliability"] > 0.9 for _ in range(60))
+
+
+def test_pixels_that_would_make_the_picture_metres_wide_are_refused():
+    geometries = [geometry.model_copy(update={"pixel_mm": (5.0, 5.0)}) for geometry in KNEE.geometries]
+    with pytest.raises(Refusal, match=r"14\d\d mm wide"):
+        BoneTracker([known()]).track([Frame(0, 0.0, images(2)[view], geometries[view], view, 2) for view in range(2)])

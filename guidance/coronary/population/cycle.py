@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.sparse.csgraph import connected_components
 
 from guidance.arrays import Floats, Ints
 from guidance.errors import Refusal
@@ -26,7 +25,7 @@ class HeartCycle:
 
     def ventricle_ml(self) -> Floats:
         """The volume at each phase of the piece that loses the largest share of it: a ventricle's cavity."""
-        piece = pieces(Mesh(self.points_mm[0], self.faces))
+        piece = Mesh(self.points_mm[0], self.faces).pieces
         volumes = np.array([self._volumes_ml(piece[self.faces[:, 0]] == label) for label in range(piece.max() + 1)])
         chambers = volumes[volumes[:, 0] >= 0.1 * volumes[:, 0].max()]
         return chambers[(chambers.min(axis=1) / chambers[:, 0]).argmin()]
@@ -55,11 +54,6 @@ class HeartCycle:
         # From the piece's own centre, so that an opening at a valve changes little.
         a, b, c = np.moveaxis(corners - corners.mean(axis=(1, 2), keepdims=True), 2, 0)
         return np.abs((np.cross(a, b) * c).sum(axis=(1, 2))) / 6000
-
-
-def pieces(mesh: Mesh) -> Ints:
-    """For each vertex, the number of the connected piece that it is in."""
-    return connected_components(mesh.graph, directed=False)[1]
 
 
 def periodic(values: Floats, times: Floats | float) -> Floats:

@@ -4,7 +4,6 @@ import numpy as np
 from scipy.spatial import ConvexHull, KDTree, QhullError
 
 from guidance.arrays import Floats, Ints
-from guidance.coronary.population.cycle import pieces
 from guidance.geometry.mesh import Mesh
 from guidance.models.shape import ShapeModel
 
@@ -44,7 +43,7 @@ def _closest_points(model: ShapeModel, noise: Floats, vessels_mm: Floats, start_
 
 def _outer(mesh: Mesh) -> Ints:
     """The landmarks that no other piece encloses."""
-    piece = pieces(mesh)
+    piece = mesh.pieces
     enclosed = np.zeros(len(piece), bool)
     for label in range(piece.max() + 1):
         own = mesh.vertices_mm[piece == label]

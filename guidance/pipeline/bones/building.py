@@ -25,7 +25,7 @@ def build_model(
     paths = [path for source in sources for path in (_meshes_in(source) if source.is_dir() else [source])]
     if out.exists() and any(out.samefile(path) for path in paths):
         raise Refusal(f"{out}: it is one of the meshes; name another file for the model")
-    meshes = [read_mesh(path, axes, report) for path in paths]
+    meshes = (read_mesh(path, axes, report) for path in paths)  # one at a time, since they may be large
     with one_thread():
         found = correspond(meshes, names=[str(path) for path in paths], progress=lambda: advance(1, 3 * len(paths)))
         model = train(found.shapes_mm, found.faces)

@@ -1,15 +1,15 @@
 """The tracker that `serve` runs when it is given bones."""
 
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 
 from guidance.bone.fitting import fit
 from guidance.bone.outlines import View
-from guidance.bone.search import Guesses, Outlook, Scene
+from guidance.bone.search import Scene
 from guidance.bone.shape import Bone
 from guidance.bone.tracker import BoneTracker
+from guidance.bone.work import finish
 from guidance.formats.reading import Report, log_note
 from guidance.geometry.camera import Camera
 from guidance.pipeline.bones.choices import BoneChoices
@@ -32,7 +32,5 @@ def warm_up(bones: Sequence[Bone]) -> None:
             np.array([[600, 0, 64], [0, 600, 64], [0, 0, 1]]) @ np.c_[np.eye(3), [0, 0, 900] - centre], 128, 128
         )
         views = [View.of(noise, camera, centre)]
-        fit(bone, views, np.eye(4), np.zeros(0), [1.0])
-    scene, outlook = Scene(views, centre), Outlook.of(bone)
-    scene.scores(outlook, Guesses.at(np.eye(4), centre))
-    list(islice(scene.anywhere(outlook, 0.0, 1), 1))
+        finish(fit(bone, views, np.eye(4), np.zeros(0), [1.0]))
+    finish(Scene.of(views, centre)).warm_up()

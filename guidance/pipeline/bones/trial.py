@@ -1,31 +1,29 @@
 """A recorded trial: its views are read once, and then tracked with the whole recording in hand."""
 
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
-
-from guidance.arrays import Pixels
 from guidance.bone.drawing import Placed, anatomy_of, estimate_of
 from guidance.bone.outlines import MOST_VIEWS, View
 from guidance.bone.rig import aim
 from guidance.bone.sequence import Track, track_sequence
 from guidance.errors import Refusal
 from guidance.formats.reading import Report, log_note
-from guidance.formats.runs import Run, open_run
+from guidance.formats.runs import open_run
 from guidance.geometry.pose import transform
+from guidance.imaging.edges import edges_bytes
 from guidance.messages import Frame
 from guidance.pipeline.bones.choices import BoneChoices
 from guidance.pipeline.bones.loading import Setup
+from guidance.pipeline.bones.spool import Spool
 from guidance.pipeline.offline import Step
 from guidance.pipeline.threads import one_thread
 from guidance.records import VALID_FOR_S, Overlay
 
-EDGE_CACHE_BYTES = 600 << 20
+EDGE_CACHE_BYTES = 200 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,18 +59,24 @@ class Trial:
         self._cameras, self._near_mm = aim(
             cameras, [str(path) for path in choices.camera], points, len(points) < len(setup.bones)
         )
-        self._pixels = [self._decoded(view, run) for view, run in enumerate(self.runs)]
+        self._pixels = [
+            Spool(setup.corrected(view, frame.pixels) for frame in run.frames()) for view, run in enumerate(self.runs)
+        ]
 
     def __len__(self) -> int:
         return len(self.runs[0])
 
     def track(self, progress: Callable[[], object] = lambda: None) -> Tracked:
         """`progress` is called twice for each frame."""
+        instant_bytes = sum(
+            edges_bytes(camera.rows, camera.columns, abs(float(camera.pixel_mm(self._near_mm))))
+            for camera in self._cameras
+        )
 
-        @lru_cache(max(EDGE_CACHE_BYTES // sum(9 * run.rows * run.columns for run in self.runs), 2))
+        @lru_cache(max(EDGE_CACHE_BYTES // instant_bytes, 2))
         def instant(frame: int) -> list[View]:
             views = zip(self._pixels, self._cameras, strict=True)
-            return [View.of(np.asarray(pixels[frame]), camera, self._near_mm) for pixels, camera in views]
+            return [View.of(pixels[frame], camera, self._near_mm) for pixels, camera in views]
 
         start_s = time.perf_counter()
         with one_thread():
@@ -87,10 +91,11 @@ class Trial:
     def steps(self, tracked: Tracked) -> Iterator[Step]:
         """The anatomy, and then an overlay for each frame."""
         anatomy = anatomy_of([track.bone for track in tracked.tracks])
+        found = any(track.placed for track in tracked.tracks)
         yield Step(anatomy)
         for frame, time_s in enumerate(self.runs[0].times_s.tolist()):
             views = tuple(
-                Frame(frame, time_s, np.asarray(pixels[frame]), run.geometry, view, len(self.runs))
+                Frame(frame, time_s, pixels[frame], run.geometry, view, len(self.runs))
                 for view, (pixels, run) in enumerate(zip(self._pixels, self.runs, strict=True))
             )
             placed = [Placed(t.bone.name, t.poses[frame], t.verdicts[frame], t.drawings[frame]) for t in tracked.tracks]
@@ -102,14 +107,6 @@ class Trial:
                 "time_s": time_s,
                 "valid_for_s": VALID_FOR_S,
                 "live": True,
-                **estimate_of(placed, views, ever_found=any(track.placed for track in tracked.tracks)),
+                **estimate_of(placed, views, found),
             }
             yield Step(overlay, views, tracked.frame_ms)
-
-    def _decoded(self, view: int, run: Run) -> Pixels:
-        """In a nameless temporary file, since the frames are visited out of order and may not fit in memory."""
-        with tempfile.TemporaryFile() as file:
-            for frame in run.frames():
-                file.write(self.setup.corrected(view, frame.pixels).astype(np.uint16).data)
-            file.flush()
-            return np.memmap(file, np.uint16, "c", shape=(len(run), run.rows, run.columns))
