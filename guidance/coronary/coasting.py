@@ -15,25 +15,27 @@ import numpy as np
 from guidance.arrays import Floats, Ints
 from guidance.coronary.model import state
 from guidance.coronary.model.motion import BREATHING, HARMONICS, SYSTOLE
-from guidance.coronary.model.projection import field_weights
+from guidance.coronary.model.projection import Projection, VesselMeasurement, field_weights
 from guidance.coronary.sensing.scene import Sight
 from guidance.estimation.window import Normal
 from guidance.imaging.patches import Readings
 
 MOST_LESSONS = 90
 LEAST_LESSONS = 4
-FIELD_SPREAD = np.array([1e3, 4.0, 0.7, 0.7, 0.4, 0.4, 1.5])  # of a landmark's response to each field, in mm
+FIELD_SPREAD = np.array([1e3, 4.0, 0.7, 0.7, 0.4, 0.4, 1.0])  # of a landmark's response to each field, in mm
+REREAD = [SYSTOLE, BREATHING]
+REREAD_SPREAD = np.array([1.0, 5.0])  # how far those weights may have moved since their frame
 FLOOR_MM = 0.2
-SHARED_ERROR = 3.0  # landmarks on one catheter or one diaphragm err together, and from frame to frame
+SHARED_ERROR = 3.0  # landmarks on one catheter or one diaphragm err together
+REPEATED_ERROR = 2.0  # and each errs alike in neighbouring frames
 LEAST_BEAT_MM = 0.3
-SEATED_MM = 7.0  # a moving landmark this near the ostium is the catheter's tip
 
 
 class Lesson(NamedTuple):
-    weights: Floats  # of the fields
-    table_mm: Floats
+    weights: Floats  # of the fields, as the window had them then
+    information: Floats  # what the vessels said of the image coefficients, with the table's moves taken out
+    potential: Floats
     readings: Readings
-    generation: Ints
     worth: float
 
 
@@ -50,38 +52,32 @@ class Guide:
     def __init__(self) -> None:
         self._lessons: deque[Lesson] = deque(maxlen=MOST_LESSONS)
         self._responses: Responses | None = None
-        self._seats = np.zeros((0, len(FIELD_SPREAD), 2))
-        self._swing: deque[tuple[Readings, Floats]] = deque(maxlen=16)
-        self.origin_mm = np.zeros(2)  # of the table's shift; a run that recalls this view moves it
+        self._fields = np.zeros((len(FIELD_SPREAD), 0))
+        self.origin = np.zeros(3)  # the window's table, less the moves that the background has shown
 
-    def watch(self, sight: Sight) -> None:
-        """Take any frame without contrast, to know which landmarks move at all."""
-        self._swing.append((sight.landmarks, sight.panned_mm))
+    def learn(self, sight: Sight, weights: Floats, worth: float, shown: VesselMeasurement) -> None:
+        potential = shown.potential - shown.information[:, :2] @ sight.carried_mm
+        self._lessons.append(Lesson(weights, shown.information.astype(np.float32), potential, sight.landmarks, worth))
 
-    def learn(self, sight: Sight, weights: Floats, worth: float, table_mm: Floats, ostia: Floats) -> None:
-        """`ostia` (ostia, fields, 2) is where each ostium lies, less the table's shift, for each unit of each field."""
-        self._lessons.append(Lesson(weights, table_mm - self.origin_mm, sight.landmarks, sight.generation, worth))
-        self._seats, self._responses = ostia.copy(), None
-        self._seats[:, 0] += self.origin_mm
+    def adopt(self, projection: Projection, shared: Floats, origin: Floats) -> None:
+        """Take the window's present idea of the patient, in whose terms the lessons will be read."""
+        self._fields, self.origin, self._responses = projection.responses(shared, origin), origin, None
 
     def measurement(self, sight: Sight, beat: state.Beat, table: slice) -> "LandmarkMeasurement | None":
-        readings, generation = sight.landmarks, sight.generation
         if len(self._lessons) < LEAST_LESSONS:
             return None
         if self._responses is None:
-            self._responses = self._regress()
-        responses = self._responses
-        used = np.flatnonzero((responses.generation == generation) & (readings.information[:, 0, 0] > 0))
+            self._responses = _regress(self._lessons, self._weights())
+        readings, responses = sight.landmarks, self._responses
+        used = np.flatnonzero((responses.generation == readings.generation) & readings.found)
         if not len(used):
             return None
-        carried = (used < len(generation) - 1).astype(float)
-        observed_mm = readings.position_mm[used] + carried[:, None] * self.origin_mm
-        noise = responses.scatter[used, None, None] * _covariance(readings.information[used])
+        carried = (used < len(readings.generation) - 1).astype(float)
         return LandmarkMeasurement(
             responses.slopes[used],
             responses.doubt[used],
-            noise,
-            observed_mm,
+            responses.scatter[used, None, None] * _covariance(readings.information[used]),
+            readings.position_mm[used] + carried[:, None] * (self.origin[:2] + sight.carried_mm),
             carried,
             beat,
             sight.delay_s,
@@ -89,59 +85,49 @@ class Guide:
             int(np.count_nonzero(responses.generation)),
         )
 
-    def _regress(self) -> Responses:
-        lessons, fields = self._lessons, len(FIELD_SPREAD)
-        generation = lessons[-1].generation
-        design = np.array([lesson.weights for lesson in lessons])
-        observed_mm = np.array([lesson.readings.position_mm for lesson in lessons])
-        observed_mm[:, :-1] -= np.array([lesson.table_mm for lesson in lessons])[:, None]
-        information = np.array([lesson.readings.information for lesson in lessons])
-        worth = np.array([lesson.worth * (lesson.generation == generation) for lesson in lessons])
-        worth = worth * (information[..., 0, 0] > 0)
-        precision = _invert(_covariance(information))
-        count = worth.sum(axis=0)
-        place_mm = np.einsum("tl,tla->la", worth, observed_mm) / np.maximum(count, 1e-9)[:, None]
-        mean, spread, seated = self._prior(place_mm)
+    def _weights(self) -> Floats:
+        """(lessons, fields): each lesson's contraction and breath, read anew from its vessels.
 
-        products = (design[:, :, None] * design[:, None, :]).reshape(len(design), -1)
-        stiffness = np.tile(spread**-2, 2)[:, :, None] * np.eye(2 * fields)
-        weight, scatter = worth, np.full(len(count), 2.0)
-        for _ in range(3):
-            scaled = (weight / (SHARED_ERROR * scatter))[..., None, None] * precision
-            normal = (scaled.reshape(len(design), -1).T @ products).reshape(-1, 2, 2, fields, fields)
-            doubt = np.linalg.inv(normal.transpose(0, 1, 3, 2, 4).reshape(-1, 2 * fields, 2 * fields) + stiffness)
-            miss = observed_mm - (mean @ design.T).transpose(2, 0, 1)
-            pull = (_apply(scaled, miss).reshape(len(design), -1).T @ design).reshape(-1, 2 * fields, 1)
-            slopes = mean + (doubt @ pull).reshape(-1, 2, fields)
-            miss = observed_mm - (slopes @ design.T).transpose(2, 0, 1)
-            squared = (miss * _apply(precision, miss)).sum(axis=2)
-            scatter = np.maximum(((weight * squared).sum(axis=0) + 8) / (weight.sum(axis=0) + 4), 1.0)
-            weight = worth / (1 + squared / (6 * scatter))
-        # Twenty ribs that each seem to beat a little would outvote the one catheter that does.
-        beat_mm = np.linalg.norm(slopes[:, :, SYSTOLE], axis=1) * design[:, SYSTOLE].std()
-        still = (beat_mm < LEAST_BEAT_MM) & ~seated
-        slopes[still, :, 0] += slopes[still, :, SYSTOLE:BREATHING] @ design[:, SYSTOLE:BREATHING].mean(axis=0)
-        slopes[still, :, SYSTOLE:BREATHING] = 0
-        taught = (count >= 0.3 * len(lessons)) | (seated & (count > 1))
-        return Responses(slopes, doubt, scatter, generation * taught)
+        As the window learns, it trades shape, table, breath and the contraction's unit against each other, so the
+        values that it had at the time are not comparable from one lesson to the next.
+        """
+        weights, moved = np.array([lesson.weights for lesson in self._lessons]), self._fields[REREAD]
+        single = moved.astype(np.float32)
+        rows = np.array([single @ lesson.information for lesson in self._lessons], float)
+        pull = np.array([lesson.potential for lesson in self._lessons]) @ moved.T
+        pull -= np.einsum("tfk,tk->tf", rows, weights @ self._fields)
+        weights[:, REREAD] += _apply(_invert(rows @ moved.T + np.diag(REREAD_SPREAD**-2)), pull)
+        return weights
 
-    def _prior(self, place_mm: Floats) -> tuple[Floats, Floats, Floats]:
-        """Contrast hides the catheter's tip during most lessons, but it is known to ride on the ostium."""
-        mean = np.zeros((len(place_mm), 2, len(FIELD_SPREAD)))
-        mean[:, :, 0] = place_mm
-        spread, seated = np.tile(FIELD_SPREAD, (len(place_mm), 1)), np.zeros(len(place_mm), bool)
-        if len(self._swing) < 4:
-            return mean, spread, seated
-        track_mm = np.array([readings.position_mm - panned_mm for readings, panned_mm in self._swing])
-        found = np.array([readings.information[:, 0, 0] > 0 for readings, _ in self._swing]).mean(axis=0) > 0.7
-        swing_mm = np.sqrt(track_mm.var(axis=0).sum(axis=1))
-        for seat in self._seats:
-            near = np.linalg.norm(place_mm - seat[0] - 0.3 * seat[SYSTOLE], axis=1) < SEATED_MM
-            riding = near & found & (swing_mm > max(0.15 * np.linalg.norm(seat[SYSTOLE]), 0.4))
-            riding[-1] = False
-            mean[riding, :, 1:], seated = seat[1:].T, seated | riding
-            spread[riding, 1:] *= 0.15
-        return mean, spread, seated
+
+def _regress(lessons: deque[Lesson], design: Floats) -> Responses:
+    fields = len(FIELD_SPREAD)
+    seen = Readings(*map(np.array, zip(*(lesson.readings for lesson in lessons), strict=True)))
+    observed_mm, generation, precision = seen.position_mm, seen.generation[-1], _invert(_covariance(seen.information))
+    worth = np.array([lesson.worth for lesson in lessons])[:, None] * (seen.generation == generation) * seen.found
+    count = worth.sum(axis=0)
+    place_mm = np.einsum("tl,tla->la", worth, observed_mm) / np.maximum(count, 1e-9)[:, None]
+    observed_mm = observed_mm - place_mm
+
+    products = (design[:, :, None] * design[:, None, :]).reshape(len(design), -1)
+    stiffness = np.diag(np.tile(FIELD_SPREAD**-2, 2))
+    weight, scatter = worth, np.full(len(count), 2.0)
+    for _ in range(3):
+        scaled = (weight / (REPEATED_ERROR * scatter))[..., None, None] * precision
+        normal = (scaled.reshape(len(design), -1).T @ products).reshape(-1, 2, 2, fields, fields)
+        doubt = np.linalg.inv(normal.transpose(0, 1, 3, 2, 4).reshape(-1, 2 * fields, 2 * fields) + stiffness)
+        pull = (_apply(scaled, observed_mm).reshape(len(design), -1).T @ design).reshape(-1, 2 * fields, 1)
+        slopes = (doubt @ pull).reshape(-1, 2, fields)
+        miss = observed_mm - (slopes @ design.T).transpose(2, 0, 1)
+        squared = (miss * _apply(precision, miss)).sum(axis=2)
+        scatter = np.maximum(((weight * squared).sum(axis=0) + 8) / (weight.sum(axis=0) + 4), 1.0)
+        weight = worth / (1 + squared / (6 * scatter))
+    slopes[:, :, 0] += place_mm
+    # Twenty ribs that each seem to beat a little would outvote the one catheter that does.
+    still = np.linalg.norm(slopes[:, :, SYSTOLE], axis=1) * design[:, SYSTOLE].std() < LEAST_BEAT_MM
+    slopes[still, :, 0] += slopes[still, :, SYSTOLE:BREATHING] @ design[:, SYSTOLE:BREATHING].mean(axis=0)
+    slopes[still, :, SYSTOLE:BREATHING] = 0
+    return Responses(slopes, doubt, scatter, generation * (count >= 0.3 * len(lessons)))
 
 
 @dataclass(eq=False)

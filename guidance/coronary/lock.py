@@ -15,7 +15,7 @@ from guidance.coronary.fitting.placement import Placement, place
 from guidance.coronary.fitting.shape import Shape
 from guidance.coronary.model import state
 from guidance.coronary.model.motion import MotionModel
-from guidance.coronary.model.projection import Projection, inverse
+from guidance.coronary.model.projection import Projection, VesselMeasurement, inverse
 from guidance.coronary.model.vessels import Vessels
 from guidance.coronary.sensing.injection import WET_RISE
 from guidance.coronary.sensing.scene import Sight
@@ -132,12 +132,11 @@ class Lock:
             self._judge(pairs)
         seen = [(view, sight, view.fit) for view, sight in pairs if view.fit]
         self.window.length = window_frames(self._frames)
-        prediction.commit(
-            [*measurements, *(prediction.vessels(fit, sight.delay_s) for _, sight, fit in seen)], self.state
-        )
+        shown = [prediction.vessels(fit, sight.delay_s) for _, sight, fit in seen]
+        prediction.commit([*measurements, *shown], self.state)
         self.state = self.window.newest
-        for view, sight, fit in seen:
-            self._teach(view, sight, fit)
+        for (view, sight, fit), vessels in zip(seen, shown, strict=True):
+            self._teach(view, sight, fit, vessels)
 
     def _follow(self, view: View, sight: Sight, prediction: Prediction, guess: Floats, step_s: float) -> Fit | None:
         if not (view.fit or sight.contrast) or not sight.frame.live:
@@ -187,25 +186,21 @@ class Lock:
         self.liveliness = min(max(self.liveliness * min(max(excess, 0.5), 4) ** 0.3, 1), 25)
         view.filling.update(fit.part, fit.filled, fit.shape.clear * (1 - fit.crowded), step_s)
 
-    def _teach(self, view: View, sight: Sight, fit: Fit) -> None:
+    def _teach(self, view: View, sight: Sight, fit: Fit, shown: VesselMeasurement) -> None:
         projection, shared = view.projection, self.window.shared
         modelled, weights, _ = projection.predict(shared, self.state, self.beat, sight.delay_s)
         view.rest = fit.shape.coefficients - modelled
         view.usual_score += (0.6 if fit.score > view.usual_score else 0.3) * (fit.score - view.usual_score)
         view.most_mm = max(view.most_mm, fit.matched_mm)
         view.full = fit.matched_mm > 0.6 * view.most_mm
-        table, worth = self.state[projection.table], min(2 * fit.matched_mm / (view.most_mm + 1e-9), 1)
-        ostia = projection.responses(fit.part.points[fit.part.point[fit.part.parent < 0]], shared, table[2])
-        view.guide.learn(sight, weights, worth, table[:2], ostia)
-        if not view.full:
-            view.guide.watch(sight)
+        view.guide.learn(sight, weights, min(2 * fit.matched_mm / (view.most_mm + 1e-9), 1), shown)
+        view.guide.adopt(projection, shared, self.state[projection.table] - [*sight.carried_mm, 0])
 
     def _blind(self, view: View, sight: Sight, step_s: float) -> None:
         expected = standing(self.window, self.beat, self.model, self.liveliness).expect(view.projection, sight.delay_s)
         view.placement = place(view.projection, self.vessels.part(self.drawn), expected.mean, expected.covariance)
         view.full, view.usual_score = False, 0.0
         view.filling.present *= np.exp(-step_s / 0.1)
-        view.guide.watch(sight)
         if self.dry_s > 1:
             view.most_mm *= np.exp(-step_s / 5)  # the next puff may be a small one
 

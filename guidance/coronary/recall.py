@@ -28,7 +28,7 @@ class Bearing:
     lit: frozenset[int]
     identity: Identity
     shapes: list[Floats]
-    tables_mm: list[Floats]
+    tables: list[Floats]
     guides: list[Guide]
     anchor_mm: Floats
 
@@ -37,9 +37,9 @@ class Bearing:
         frame = lock.window.newest.copy()
         frame[: state.BREATH_RATE + 1] = *_AT_REST.mean, 0, 0
         shapes = [view.projection.predict(lock.window.shared, frame, _AT_REST, 0)[0] for view in lock.views]
-        tables_mm = [frame[view.projection.table][:2] for view in lock.views]
+        tables = [frame[view.projection.table] for view in lock.views]
         guides = [view.guide for view in lock.views]
-        return cls(lock.lit, lock.identity, shapes, tables_mm, guides, lock.views[0].projection.anchor_mm)
+        return cls(lock.lit, lock.identity, shapes, tables, guides, lock.views[0].projection.anchor_mm)
 
     def resume(self, learnt: Window, model: MotionModel, projections: Sequence[Projection]) -> Lock:
         """Put the remembered shapes into an empty window, as if a frame had shown them GAP_S ago."""
@@ -53,8 +53,8 @@ class Bearing:
         ]
         Prediction(window, transition, _AT_REST, model).commit(shown, transition.offset)
         vessels, views = projections[0].vessels, []
-        for projection, guide, table_mm in zip(projections, self.guides, self.tables_mm, strict=True):
-            guide.origin_mm = guide.origin_mm + window.newest[projection.table][:2] - table_mm
+        for projection, guide, table in zip(projections, self.guides, self.tables, strict=True):
+            guide.adopt(projection, window.shared, guide.origin + window.newest[projection.table] - table)
             views.append(View(projection, Filling(vessels), guide))
         lock = Lock(vessels, model, window, learnt, _AT_REST, views)
         lock.lit, lock.identity = self.lit, self.identity

@@ -71,11 +71,11 @@ class Projection:
         )
         return mean, weights, by_frame
 
-    def responses(self, points: Ints, shared: Floats, zoom: float) -> Floats:
-        """(points, fields, 2): where the points lie, less the table's shift, for a unit of each field."""
-        responses = np.einsum("pk,fkc->pfc", self.basis[points], self.model.fields(shared) @ self.plane.T)
-        responses[:, MISMATCH] += self.rest_mm[points] + zoom * (self.rest_mm[points] - self.centre_mm)
-        return responses
+    def responses(self, shared: Floats, table: Floats) -> Floats:
+        """(fields, coefficients): the image coefficients for a unit of each field. The first holds the table too."""
+        responses = self.model.fields(shared) @ self.plane.T
+        responses[MISMATCH] += self.by_table @ table
+        return responses.reshape(len(responses), -1)
 
     def by_shared(self, weights: Floats) -> Floats:
         """The image coefficients' derivative by the shared block."""

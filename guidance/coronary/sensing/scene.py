@@ -4,19 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from guidance.arrays import Floats, Ints
+from guidance.arrays import Floats
 from guidance.coronary.sensing.evidence import Clutter, Evidence
 from guidance.coronary.sensing.injection import ContrastGauge
+from guidance.coronary.sensing.landmarks import Landmarks
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
 from guidance.imaging.attenuation import Attenuation, attenuation
-from guidance.imaging.patches import Patches, Readings, backdrop, band_pass, common_shift, without_lines
+from guidance.imaging.drift import Drift, without_lines
+from guidance.imaging.field import Field
+from guidance.imaging.patches import Readings
 from guidance.imaging.ridges import scale_space
 from guidance.messages import Frame
 
-SLOWEST_PAN_MM_S = 5.0  # breathing moves the background too, but more slowly
+FASTEST_PAN_MM_S = 70.0
+PAN_ERROR = 0.15  # of its length
+LEAST_LIKENESS = 0.45  # for two backgrounds to be the same
+FIELD_EVERY_S = 0.5  # the shutters may be moved during a run
 SAME_ANGLE_DEG = 1.5
-LANDMARK_PATIENCE_S = 8.0
 HEART_OFF_CENTRE_MM = 50.0
 
 
@@ -33,9 +38,9 @@ class Sight:
     pan_mm: Floats  # since the last frame of this scene, in whichever run
     pan_mm_s: Floats
     panned_mm: Floats  # in all, as the background shows it
+    carried_mm: Floats  # the part of that which the geometry did not report
     slack_mm: float  # how unsure the pan is; infinite if the scene is not recognised
-    landmarks: Readings
-    generation: Ints  # of each landmark
+    landmarks: Readings  # less `panned_mm`
 
 
 def turn_deg(a: Geometry, b: Geometry) -> float:
@@ -59,11 +64,13 @@ class Scene:
         self._open(self._image(frame))
 
     def _open(self, image: Attenuation) -> None:
-        self._clutter, self._patches, self.gauge = Clutter(image), Patches(2 * image.pixel_mm), ContrastGauge()
+        self._clutter, self.gauge = Clutter(image), ContrastGauge()
+        self._drift, self._landmarks = Drift(), Landmarks(2 * image.pixel_mm)
         self._pictured = self.geometry  # when the landmarks were chosen
-        self._panned_mm = np.zeros(2)
+        self._panned_mm = self._carried_mm = np.zeros(2)
+        self._field_s = 0.0  # since it was found
         self._binning = image.binning
-        self._backdrop: Floats | None = None
+        self._field: Field | None = None
 
     def _image(self, frame: Frame) -> Attenuation:
         assert self.geometry.source_isocentre_mm
@@ -77,26 +84,22 @@ class Scene:
             self._open(image)
             slack_mm = 10.0
         evidence = Evidence(image, self._clutter, scale_space(image))
-        level = evidence.levels[1]
+        fine, level, coarse = evidence.levels
+        if step_s is None or not self._field:
+            self._field, self._field_s, self.gauge = Field(coarse.smooth), 0.0, ContrastGauge()
         plain = without_lines(level.smooth)
-        behind = backdrop(plain)
-        pan_mm, unsure_mm = self._pan(behind, level.pixel_mm, step_s)
-        self._backdrop = behind
-        self._clutter.shift_mm += pan_mm
-        self._panned_mm = self._panned_mm + pan_mm
-        if step_s is None:
-            self.gauge = ContrastGauge()
-            self._clutter.frames = min(self._clutter.frames, 3 if np.isfinite(unsure_mm) else 0)
-        contrast = self.gauge.read(level.smooth - plain, level.pixel_mm) and frame.live
+        contrast = self.gauge.read(level.smooth - plain, level.pixel_mm, float(fine.texture.mean())) and frame.live
+        bands = self._field.band_pass(level.smooth), self._field.band_pass(plain)
 
+        drift_mm, unsure_mm = self._follow_drift(bands[1], self._field, level.pixel_mm, step_s)
+        if step_s is None:
+            self._clutter.frames = min(self._clutter.frames, 3 if np.isfinite(unsure_mm) else 0)
         if np.isinf(unsure_mm) or turn_deg(self._pictured, self.geometry) > SAME_ANGLE_DEG:
-            self._patches.unseen_s[:] = np.inf
-        band, stale = band_pass(level.smooth), self._patches.unseen_s > LANDMARK_PATIENCE_S
-        self._patches.carry(pan_mm)
-        if stale.all() or (stale.sum() > 4 and not contrast):
-            self._patches.renew(band, stale)
-            self._pictured = self.geometry if stale.all() else self._pictured
-        patches = self._patches.read(band, step_s or 0.2)
+            self._landmarks.forget()
+            self._pictured = self.geometry
+        patches, pan_mm = self._landmarks.read(bands, self._field, drift_mm, step_s or 0.2, not contrast)
+        self._clutter.shift_mm += pan_mm
+        self._panned_mm, self._carried_mm = self._panned_mm + pan_mm, self._carried_mm + pan_mm - told_mm
         # The respiration signal joins the patches as one more landmark, which moves along one axis.
         heard = np.eye(2) * (0 if breath is None else 10)
         return Sight(
@@ -109,11 +112,13 @@ class Scene:
             pan_mm=pan_mm - told_mm,  # a move that the geometry reports is already in the camera
             pan_mm_s=pan_mm / (step_s or np.inf),
             panned_mm=self._panned_mm,
-            slack_mm=slack_mm + (unsure_mm if step_s is None or np.isfinite(unsure_mm) else 0),
+            carried_mm=self._carried_mm,
+            slack_mm=slack_mm + unsure_mm,
             landmarks=Readings(
-                np.r_[patches.position_mm, [[breath or 0, 0]]], np.r_[patches.information, [heard]] * frame.live
+                np.concatenate([patches.position_mm - self._panned_mm, [[breath or 0, 0]]]),
+                np.concatenate([patches.information, [heard]]) * frame.live,
+                np.append(patches.generation, 1),
             ),
-            generation=np.r_[self._patches.generation, 1],
         )
 
     def settle(self, sight: Sight, vessels_seen: bool, step_s: float) -> None:
@@ -121,6 +126,9 @@ class Scene:
         if vessels_seen and not sight.contrast and self.gauge.unproven:
             self._clutter.forget()  # the run began with the vessels filled
             self.gauge.began_filled()
+        self._field_s += step_s
+        if self._field_s > FIELD_EVERY_S:
+            self._field, self._field_s = Field(sight.evidence.levels[-1].smooth), 0.0
         self.gauge.adapt(vessels_seen, step_s)
         if not vessels_seen and self.gauge.dry and sight.frame.live:
             self._clutter.learn(sight.evidence, step_s)
@@ -138,18 +146,12 @@ class Scene:
         self.geometry, self._camera = geometry, camera
         return told_mm, HEART_OFF_CENTRE_MM * np.radians(turned_deg)
 
-    def _pan(self, behind: Floats, pixel_mm: float, step_s: float | None) -> tuple[Floats, float]:
-        """The table's move since the last frame, and its uncertainty."""
-        if self._backdrop is None:
-            return np.zeros(2), np.inf
-        if step_s is None:
-            shift_px, correlation = common_shift(self._backdrop, behind, min(behind.shape) // 5)
-            moved = np.hypot(*shift_px) * pixel_mm > 2  # less is the breath
-            return shift_px * pixel_mm * moved, 0.7 + moved if correlation > 0.3 else np.inf
-        shift_px, correlation = common_shift(self._backdrop, behind, int(np.clip(70 * step_s / pixel_mm, 3, 12)))
-        distance_mm = np.hypot(*shift_px) * pixel_mm
-        if correlation < 0.2:
-            return np.zeros(2), min(15 * step_s, 4.0)
-        if distance_mm < max(SLOWEST_PAN_MM_S * step_s, 0.3):
-            return np.zeros(2), 0.0
-        return shift_px * pixel_mm, 0.1 + 0.2 * distance_mm
+    def _follow_drift(self, band: Floats, field: Field, pixel_mm: float, step_s: float | None) -> tuple[Floats, float]:
+        """The background's move since the last frame, and its uncertainty."""
+        reach_px = (
+            min(band.shape) // 5 if step_s is None else min(max(int(FASTEST_PAN_MM_S * step_s / pixel_mm), 3), 12)
+        )
+        by_px, likeness = self._drift.follow(band, field, reach_px)
+        if likeness < LEAST_LIKENESS:
+            return np.zeros(2), np.inf if step_s is None else min(15 * step_s, 4.0)
+        return by_px * pixel_mm, PAN_ERROR * np.hypot(*by_px) * pixel_mm + (step_s is None)
