@@ -4,24 +4,18 @@ import json
 import re
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from guidance.cli import model_build, model_hearts
-from guidance.cli.progress import bar, counted
+from guidance.cli.progress import bar
 from guidance.errors import Refusal
-
-if TYPE_CHECKING:
-    from guidance.arrays import Floats, Ints
-    from guidance.models.shape import ShapeModel
 
 app = typer.Typer(name="model", help="Population models of shape and motion.", no_args_is_help=True)
 app.command()(model_build.build)
 for command in (model_hearts.landmarks, model_hearts.train, model_hearts.predict, model_hearts.simulate):
     app.command()(command)
-
-IMPLAUSIBLE_SD = 7.0
 
 
 @app.command()
@@ -81,7 +75,7 @@ def evaluate(
         population = read_population(inputs[0])
         shapes = population.shapes_mm()
         with executor(scheduler) as pool, bar("Leaving each heart out"):
-            errors = leave_one_out(shapes, population.cycles_mm - shapes[:, None], pool)
+            errors = leave_one_out(shapes, population.motions_mm(shapes), pool)
         print("motion        error, mm (RMS; a model with modes at its best fit)")
         for kind, values in errors.items():
             print(f"{kind:14}{values.mean():.2f} ± {values.std():.2f}")
@@ -91,8 +85,8 @@ def evaluate(
         from guidance.geometry.correspondence import correspond
 
         people = _people(inputs, person)
-        meshes = [read_mesh(path) for path in counted(inputs, "Reading")]
-        with bar("Finding corresponding points", 3 * len(meshes)) as advance:
+        meshes = map(read_mesh, inputs)
+        with bar("Finding corresponding points", 3 * len(inputs)) as advance:
             shapes = correspond(meshes, names=[str(path) for path in inputs], progress=advance).shapes_mm
         with executor(scheduler) if scheduler else nullcontext() as cluster:  # too little work to start processes for
             curves = quality(shapes, people, cluster)
@@ -139,6 +133,7 @@ def apply(
     from guidance.formats.meshes import write_mesh
     from guidance.formats.models import read_model
     from guidance.geometry.mesh import Mesh
+    from guidance.models.plausibility import placed_if_plausible
 
     if out.suffix.lower() != ".ply":
         raise Refusal(f"{out}: it must be a .ply, which can hold each point's error")
@@ -149,7 +144,7 @@ def apply(
     if points:
         measured = read_measurements(points)
         try:
-            shape = _posterior(shape, *measured)
+            shape = placed_if_plausible(shape, *measured)
         except Refusal as refusal:
             raise Refusal(f"{points}: {refusal}") from None
         noise_mm2 = float(np.median(np.linalg.eigvalsh(measured[2])))
@@ -158,14 +153,3 @@ def apply(
     best = shape.most_informative(noise_mm2)
     print(f"95% regions reach {np.median(error95_mm):.1f} mm at the median point and {error95_mm.max():.1f} mm at most")
     print(f"measure next: point {best}, near {shape.mean[best].round(1).tolist()}")
-
-
-def _posterior(model: "ShapeModel", indices: "Ints", points_mm: "Floats", covariances: "Floats") -> "ShapeModel":
-    from scipy.special import chdtri
-
-    prior = model.posed_near(indices, points_mm, covariances)
-    # Twice what a Gaussian allows once in 10,000 times, since real people have heavier tails.
-    strange = prior.misfit(indices, points_mm, covariances) > 2 * chdtri(3 * len(indices) - 6, 1e-4)
-    if strange or abs(prior.coefficients(indices, points_mm, covariances)).max() > IMPLAUSIBLE_SD:
-        raise Refusal("the points fit no shape of this model; check their numbers, units, noise and side")
-    return prior.condition(indices, points_mm, covariances)

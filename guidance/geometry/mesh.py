@@ -44,6 +44,11 @@ class Mesh:
         return float(np.sqrt(np.average(squares, weights=self.vertex_areas_mm2)))
 
     @property
+    def volume_mm3(self) -> float:
+        """Negative if the faces wind inwards. It is taken from the centre, so a small hole changes it little."""
+        return float(np.vdot(self.vertices_mm[self.faces[:, 0]] - self.centre_mm, self.face_vectors_mm2)) / 3
+
+    @property
     def edges(self) -> Ints:
         """(edges, 2) vertex indices, each edge once."""
         return self._edge_table[0]

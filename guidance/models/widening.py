@@ -8,6 +8,7 @@ from scipy.special import chdtri
 
 from guidance.arrays import Floats, Mask
 from guidance.models.folds import held_out
+from guidance.models.leaving_out import LeavingOut
 from guidance.models.shape import ShapeModel
 from guidance.models.smooth import smooth_basis
 from guidance.models.subspace import span
@@ -90,11 +91,6 @@ def _surprise(sizes: Floats, kernels: Floats, offsets: Floats, folds: list[Mask]
     roots = np.linalg.cholesky(smooth**2 * kernels + rough**2 * np.eye(points))
     white: Floats = np.linalg.solve(roots, offsets.reshape(sets, points, -1)).reshape(offsets.shape)
     white = white.transpose(0, 2, 1, 3).reshape(sets, shapes, -1)
-    total = 3 * shapes * 2 * np.linalg.slogdet(roots)[1].sum()
-    for out in folds:
-        centred = white - white[:, ~out].mean(axis=1, keepdims=True)
-        modes, missed = gain * centred[:, ~out] / np.sqrt((~out).sum() - 1), centred[:, out]
-        inner, shared = np.eye(modes.shape[1]) + modes @ modes.mT, modes @ missed.mT
-        explained = (shared * np.linalg.solve(inner, shared)).sum()
-        total += (missed**2).sum() - explained + out.sum() * np.linalg.slogdet(inner)[1].sum()
-    return float(total / white.size)
+    leaving = LeavingOut(white)
+    total = sum(leaving.surprise(out, gain**2 / ((~out).sum() - 1)) for out in folds)
+    return float((total + 3 * shapes * 2 * np.linalg.slogdet(roots)[1].sum()) / white.size)

@@ -33,7 +33,7 @@ def moved(tree, move):
 def test_the_volume_curve_brings_hearts_of_any_rate_to_the_same_phases(seed):
     heart = BeatingHeart.random(seed)
     slow, fast = (HeartCycle("", *replace(heart, systole=share).meshes(20, 600)) for share in (0.28, 0.5))
-    assert_allclose([slow.systole(), fast.systole()], [0.28, 0.5], atol=0.04)
+    assert_allclose([slow.systole, fast.systole], [0.28, 0.5], atol=0.04)
     assert rms(slow.retimed().points_mm - fast.retimed().points_mm) < 0.15 * rms(slow.points_mm - fast.points_mm)
     assert fast.retimed().ventricle_ml().argmin() == 8
 
@@ -41,9 +41,9 @@ def test_the_volume_curve_brings_hearts_of_any_rate_to_the_same_phases(seed):
 def test_a_beat_that_does_not_begin_at_the_r_wave_is_refused():
     cycle = cycle_of(0)
     with pytest.raises(Refusal, match=r"heart 0: .*R wave"):
-        replace(cycle, points_mm=np.roll(cycle.points_mm, 4, axis=0)).systole()
+        _ = replace(cycle, points_mm=np.roll(cycle.points_mm, 4, axis=0)).systole
     with pytest.raises(Refusal, match="heart 0: no chamber shrinks"):
-        replace(cycle, points_mm=cycle.points_mm[[0] * 10]).systole()
+        _ = replace(cycle, points_mm=cycle.points_mm[[0] * 10]).systole
 
 
 def test_leaving_out_in_scores_equals_leaving_out_on_the_meshes(population):

@@ -1,6 +1,7 @@
 """One heart's surfaces through a beat, and their alignment in time."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -30,6 +31,7 @@ class HeartCycle:
         chambers = volumes[volumes[:, 0] >= 0.1 * volumes[:, 0].max()]
         return chambers[(chambers.min(axis=1) / chambers[:, 0]).argmin()]
 
+    @cached_property
     def systole(self) -> float:
         """The share of the beat from the R wave to the ventricle's smallest volume."""
         times = np.arange(500) / 500
@@ -46,14 +48,12 @@ class HeartCycle:
 
         The thesis also warps within them. The tracker does not, so those differences are left for the model to learn.
         """
-        times = np.interp(np.arange(PHASES) / PHASES, [0, END_SYSTOLE, 1], [0, self.systole(), 1])
+        times = np.interp(np.arange(PHASES) / PHASES, [0, END_SYSTOLE, 1], [0, self.systole, 1])
         return replace(self, points_mm=periodic(self.points_mm, times))
 
     def _volumes_ml(self, chosen: Ints) -> Floats:
-        corners = self.points_mm[:, self.faces[chosen]]
-        # From the piece's own centre, so that an opening at a valve changes little.
-        a, b, c = np.moveaxis(corners - corners.mean(axis=(1, 2), keepdims=True), 2, 0)
-        return np.abs((np.cross(a, b) * c).sum(axis=(1, 2))) / 6000
+        """From the piece's own centre, so that an opening at a valve changes little."""
+        return np.array([abs(Mesh(points, self.faces[chosen]).volume_mm3) for points in self.points_mm]) / 1000
 
 
 def periodic(values: Floats, times: Floats | float) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from guidance.arrays import Floats, Ints
 from guidance.coronary.population.cycle import HeartCycle, periodic, standard_phase
-from guidance.coronary.population.motion import motion_model
+from guidance.coronary.population.motion import predicted_motion
 from guidance.errors import Refusal
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import best_fit, invert, transform
@@ -40,7 +40,7 @@ class Population:
                 first = mesh
             names.append(heart.name)
             check_landmarks(mesh, heart.name, first, names[0])
-            systoles.append(heart.systole())
+            systoles.append(heart.systole)
             cycles.append(heart.retimed().points_mm.astype(np.float32))
         if len(cycles) < MIN_HEARTS:
             raise Refusal(f"{', '.join(names)}: a model needs at least {MIN_HEARTS} hearts, not {len(cycles)}")
@@ -56,12 +56,16 @@ class Population:
         """(hearts, landmarks, 3), as a CT at this share of the beat would show them."""
         return np.array([periodic(cycle, standard_phase(ct_time, self.systole)) for cycle in self.cycles_mm])
 
+    def motions_mm(self, shapes_mm: Floats) -> Floats:
+        """(hearts, phases, landmarks, 3): from each heart's shape in `shapes_mm` to each of its phases."""
+        return self.cycles_mm - shapes_mm[:, None].astype(self.cycles_mm.dtype)
+
     def predict(self, heart_mm: Floats, ct_time: float = 0.0, regression: type[ShapeRegression] = Ridge) -> Floats:
         """The most probable (phases, landmarks, 3) at even times of the beat, given one CT's (landmarks, 3)."""
         shapes = self.shapes_mm(ct_time)
         model_from_ct = best_fit(heart_mm, shapes.mean(axis=0))
         heart = transform(model_from_ct, heart_mm)
-        motion, _ = motion_model("predicted", shapes, self.cycles_mm - shapes[:, None], heart, regression)
+        motion = predicted_motion(shapes, self.motions_mm(shapes), heart, regression)
         phases = np.array([standard_phase(step / len(motion), self.systole) for step in range(len(motion))])
         return transform(invert(model_from_ct), heart + periodic(motion, phases))
 
@@ -71,7 +75,7 @@ def check_landmarks(mesh: Mesh, name: str, reference: Mesh, reference_name: str)
     points, known = mesh.vertices_mm, reference.vertices_mm
     if len(points) != len(known):
         raise Refusal(f"{name}: it has {len(points)} points and {reference_name} has {len(known)}")
-    if not np.array_equal(_triangles(mesh), _triangles(reference)):
+    if not (np.array_equal(mesh.faces, reference.faces) or np.array_equal(_triangles(mesh), _triangles(reference))):
         raise Refusal(f"{name}: its triangles are not those of {reference_name}, so their points do not correspond")
     ratio = mesh.radius_mm / reference.radius_mm
     if not 1 / SIZE_RATIO < ratio < SIZE_RATIO:

@@ -9,47 +9,57 @@ from guidance.arrays import Floats
 from guidance.models.folds import held_out
 from guidance.models.quality import compactness
 from guidance.models.regression import Ridge, ShapeRegression
-from guidance.models.subspace import principal_scores, span
+from guidance.models.subspace import decomposed, principal_scores
 
 KINDS = ("static", "mean", "predicted", "statistical", "conditional")
 NEED_SHAPE = ("predicted", "conditional")
 KEPT_VARIANCE = 0.95
 PLAUSIBLE_SD = 3.0
+FOLDS = 10
 
 
-def motion_model(
-    kind: str, shapes: Floats, motions: Floats, shape: Floats, regression: type[ShapeRegression] = Ridge
-) -> tuple[Floats, Floats]:
+def motion_model(kind: str, shapes: Floats, motions: Floats, shape: Floats) -> tuple[Floats, Floats]:
     """The mean and the modes of the motion of a heart of this shape, given other (hearts, ...) shapes and motions.
 
     Only the statistical and conditional kinds have modes. Each has a standard normal coefficient.
     """
-    usual = motions.mean(axis=0, dtype=float)
-    no_modes = np.empty((0, *usual.shape))
+    no_modes = np.empty((0, *motions.shape[1:]))
     if kind in ("static", "mean"):
-        return (usual if kind == "mean" else np.zeros_like(usual)), no_modes
-
-    offsets = (motions - usual).reshape(len(motions), -1)
-    axes = span(offsets)
-    scores = offsets @ axes.T
-    if kind == "statistical":
-        return usual, (_modes(scores) @ axes).reshape(-1, *usual.shape)
-
-    reduced = principal_scores(np.concatenate([shapes, [shape]]))
-    known, new = reduced[:-1], reduced[-1:]
-    fitted = regression(folds=10).fit(known, scores)
-    predicted = fitted.predict(new)[0]
-    # A shape unlike any in training would otherwise be given a motion unlike any.
-    predicted /= max(1, (np.abs(predicted) / (PLAUSIBLE_SD * scores.std(axis=0, ddof=1) + 1e-12)).max())
-    mean = usual + (predicted @ axes).reshape(usual.shape)
+        return motions.mean(axis=0, dtype=float) * (kind == "mean"), no_modes
     if kind == "predicted":
-        return mean, no_modes
-
+        return predicted_motion(shapes, motions, shape), no_modes
+    usual, scores = motions.mean(axis=0, dtype=float), principal_scores(motions)
+    if kind == "statistical":
+        return usual, _expanded(_modes(scores), scores, motions)
+    ridge = Ridge(folds=FOLDS)
+    predicted, known = _predicted(ridge, shapes, scores, shape)
     # The thesis takes the training residuals, which vanish with a small ridge. Held-out ones are what a patient meets.
-    missed = scores.copy()
-    for out in held_out(len(scores), most=20):
-        missed[out] -= regression(fitted.setting_).fit(known[~out], scores[~out]).predict(known[out])
-    return mean, (_modes(missed) @ axes).reshape(-1, *usual.shape)
+    missed = ridge.misses(known, scores, held_out(len(scores), most=20))
+    expanded = _expanded(np.r_[predicted, _modes(missed)], scores, motions)
+    return usual + expanded[0], expanded[1:]
+
+
+def predicted_motion(
+    shapes: Floats, motions: Floats, shape: Floats, regression: type[ShapeRegression] = Ridge
+) -> Floats:
+    scores = principal_scores(motions)
+    predicted, _ = _predicted(regression(folds=FOLDS), shapes, scores, shape)
+    return motions.mean(axis=0, dtype=float) + _expanded(predicted, scores, motions)[0]
+
+
+def _predicted(regression: ShapeRegression, shapes: Floats, scores: Floats, shape: Floats) -> tuple[Floats, Floats]:
+    """Fits the regression. Returns this shape's (1, components) motion, and the inputs that stood for `shapes`."""
+    reduced = principal_scores(np.concatenate([shapes, [shape]]))
+    predicted = regression.fit(reduced[:-1], scores).predict(reduced[-1:])
+    # A shape unlike any in training would otherwise be given a motion unlike any.
+    excess = (np.abs(predicted) / (PLAUSIBLE_SD * scores.std(axis=0, ddof=1) + 1e-12)).max()
+    return predicted / max(excess, 1), reduced[:-1]
+
+
+def _expanded(wanted: Floats, scores: Floats, motions: Floats) -> Floats:
+    """(n, components) as offsets from the mean motion: each is a mix of the motions, which have these scores."""
+    mixes = wanted / ((scores**2).sum(axis=0) + 1e-30) @ scores.T
+    return np.tensordot(mixes - mixes.mean(axis=1, keepdims=True), motions, 1)
 
 
 def best_fit_error(mean: Floats, modes: Floats, motion: Floats) -> float:
@@ -75,6 +85,5 @@ def _errors_without(shapes: Floats, motions: Floats, heart: int) -> list[float]:
 
 
 def _modes(offsets: Floats) -> Floats:
-    _, sizes, axes = np.linalg.svd(offsets / np.sqrt(len(offsets) - 1), full_matrices=False)
-    count = np.searchsorted(compactness(sizes**2), KEPT_VARIANCE) if sizes.any() else 0
-    return sizes[:count, None] * axes[:count]
+    variances, modes = decomposed(offsets.T / np.sqrt(len(offsets) - 1))
+    return modes.T[: np.searchsorted(compactness(variances), KEPT_VARIANCE) if variances.any() else 0]

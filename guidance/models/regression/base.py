@@ -1,13 +1,14 @@
 """What the regressions share: their interface, and the cross-validation of their one setting."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 
-from guidance.arrays import Floats
+from guidance.arrays import Floats, Mask
 from guidance.errors import Refusal
 from guidance.models.folds import held_out
 from guidance.models.subspace import span
@@ -70,13 +71,18 @@ class TunedOnce(ShapeRegression):
 
     def _tune(self, inputs: Floats, scores: Floats, noise: Floats | None, groups: ArrayLike | None) -> float:
         settings = self._candidates(inputs)
-        errors = np.zeros(len(settings))
-        for out in held_out(len(inputs), groups, self.folds):
+        misses = self._misses(inputs, scores, noise, settings, held_out(len(inputs), groups, self.folds))
+        return settings[np.sum([(missed**2).sum(axis=(1, 2)) for missed in misses], axis=0).argmin()].item()
+
+    def _misses(
+        self, inputs: Floats, scores: Floats, noise: Floats | None, settings: Floats, folds: list[Mask]
+    ) -> Iterator[Floats]:
+        """For each fold, (settings, its samples, scores)."""
+        for out in folds:
             kept_noise, out_noise = (None, None) if noise is None else (noise[~out], noise[out])
             x, y = inputs - inputs[~out].mean(axis=0), scores - scores[~out].mean(axis=0)
             solutions = self._solve(x[~out], y[~out], kept_noise, settings)
-            errors += [((self._apply(solution, x[out], out_noise) - y[out]) ** 2).sum() for solution in solutions]
-        return settings[errors.argmin()].item()
+            yield y[out] - np.array([self._apply(solution, x[out], out_noise) for solution in solutions])
 
     def _candidates(self, inputs: Floats) -> Floats:
         return np.arange(1, min(len(inputs) - 1, inputs.shape[1], MAX_COMPONENTS) + 1)

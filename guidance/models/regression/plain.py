@@ -1,6 +1,7 @@
 """The regressions that take every input as equally good, from scikit-learn."""
 
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +9,8 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.linear_model import ridge_regression
 
-from guidance.arrays import Floats
+from guidance.arrays import Floats, Mask
+from guidance.models.leaving_out import LeavingOut
 from guidance.models.regression.base import TunedOnce, ridges
 from guidance.models.subspace import span
 
@@ -27,14 +29,26 @@ class _InSpan(TunedOnce):
 class Ridge(_InSpan):
     """B = Syx (Sxx + setting I)⁻¹."""
 
+    def misses(self, inputs: Floats, outputs: Floats, folds: list[Mask]) -> Floats:
+        """(samples, values): each output less what the other folds predict of it, with this fit's ridge."""
+        missed = np.empty(outputs.shape)
+        for out, own in zip(folds, self._misses(inputs, outputs, None, np.array([self.setting_]), folds), strict=True):
+            missed[out] = own[0]
+        return missed
+
     def _candidates(self, inputs: Floats) -> Floats:
         return ridges(inputs)
 
     def _solve(self, inputs: Floats, scores: Floats, noise: Floats | None, settings: Floats) -> list[Floats]:
-        # scikit-learn takes a penalty for each target, so a copy of the targets for each setting makes one solve.
-        penalties = np.repeat(settings * (len(inputs) - 1.0), scores.shape[1])
-        weights = ridge_regression(inputs, np.tile(scores, len(settings)), penalties, solver="svd")
-        return list(weights.reshape(len(settings), scores.shape[1], -1).mT)
+        penalties = settings * (len(inputs) - 1.0)
+        fits = (ridge_regression(inputs, scores, penalty, solver="svd") for penalty in penalties)
+        return [weights.reshape(scores.shape[1], -1).T for weights in fits]
+
+    def _misses(
+        self, inputs: Floats, scores: Floats, noise: Floats | None, settings: Floats, folds: list[Mask]
+    ) -> Iterator[Floats]:
+        leaving = LeavingOut(inputs)
+        return (leaving.misses(out, 1 / (settings * ((~out).sum() - 1)), scores) for out in folds)
 
 
 class PCR(_InSpan):
