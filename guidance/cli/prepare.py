@@ -8,6 +8,7 @@ import typer
 from guidance.cli.options import Axes, Units
 from guidance.cli.progress import bar, note
 from guidance.errors import Refusal
+from guidance.pipeline.overwriting import refuse_to_overwrite
 
 app = typer.Typer()
 
@@ -40,8 +41,7 @@ def prepare(
     for path, suffix in ((out, ".vtp"), (preview, ".png")):
         if path.suffix.lower() != suffix:
             raise Refusal(f"{path}: its name must end in {suffix}")
-    if out.exists() and source.exists() and out.samefile(source):
-        raise Refusal(f"{out}: it is the input; give --out another name")
+    refuse_to_overwrite([out, preview], [source, *(points or ())])
 
     import cv2
 

@@ -9,6 +9,7 @@ from guidance.errors import Refusal
 from guidance.formats.output import atomic_path
 from guidance.messages import Frame
 from guidance.pipeline.offline import Step
+from guidance.pipeline.overwriting import refuse_to_overwrite
 from guidance.records import Anatomy, Overlay
 from guidance.wire.records import to_json
 
@@ -89,8 +90,7 @@ def open_results(
 
 
 def _check_apart(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    refuse_to_overwrite(outputs, inputs)
     for index, path in enumerate(outputs):
-        if path.is_file() and any(other.exists() and path.samefile(other) for other in inputs):
-            raise Refusal(f"{path}: it is one of the inputs; name another file for the results")
         if path.resolve() in (other.resolve() for other in outputs[:index]):
             raise Refusal(f"{path}: it is named for two of the results")

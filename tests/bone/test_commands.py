@@ -15,7 +15,10 @@ from guidance.bone.measures import measure
 from guidance.cli import main
 from guidance.formats.meshes import read_mesh, write_mesh
 from guidance.formats.models import StoredModel, write_model
+from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import invert, rigid
+from guidance.pipeline.bones.choices import BoneChoices
+from guidance.pipeline.bones.trial import Trial
 from simulators.bone.anatomy import tibia
 from tests.bone.support import KNEE, error_mm, images, mayacam, model, rough
 
@@ -121,3 +124,18 @@ def test_refusals_are_one_line_and_leave_nothing(guidance, tmp_path, options, ca
     status, notes = guidance(f"bone track {options} --fps 100 --out result")
     assert status == 2 and cause in notes and notes.count("\n") == 1
     assert not (tmp_path / "result").exists()
+
+
+def test_a_sheet_is_refused(guidance, tmp_path):
+    square = Mesh(np.array([[0, 0, 0], [60, 0, 0], [60, 40, 0], [0, 40, 0.0]]), np.array([[0, 1, 2], [0, 2, 3]]))
+    write_mesh(tmp_path / "sheet.stl", square.subdivided(10))
+    code, notes = guidance(f"bone track {VIEWS} --mesh sheet.stl --out result")
+    assert code == 2 and "sheet.stl: it is a sheet" in notes
+
+
+def test_a_trial_draws_on_the_frames_as_they_were_read(guidance, tmp_path):
+    choices = BoneChoices.parse({"mesh": "femur.stl", "start": "femur.txt", "camera": ["a.json", "b.json"]})
+    trial = Trial(choices, [tmp_path / "a", tmp_path / "b"])
+    *_, last = trial.steps(trial.track())
+    for view, pixels in zip(last.views, images(FRAMES[-1]), strict=True):
+        np.testing.assert_array_equal(view.pixels, pixels, strict=True)

@@ -80,11 +80,12 @@ def test_bad_input_gets_one_line_and_leaves_no_output(guidance, mask, tmp_path):
         ("whole.nii.gz --out p.vtp --label 7", "no label 7; choose with --label from 1, 2"),
         ("absent.nii --out p.vtp", "No such file"),
         ("run.dcm --out p.vtp", "not a mask"),
-        ("tree.vtp --out tree.vtp", "it is the input"),
+        ("tree.vtp --out tree.vtp", "one of the inputs"),
+        ("--points tree.vtp whole.nii.gz --out tree.vtp", "one of the inputs"),
     ):
         code, out, err = guidance("prepare", *arguments.split())
         assert (code, out, err.count("\n")) == (2, "", 1)
-        assert arguments.split()[0] in err and cause in err
+        assert arguments.removeprefix("--points ").split()[0] in err and cause in err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

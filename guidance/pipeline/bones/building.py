@@ -9,6 +9,7 @@ from guidance.formats.meshes import MESH_SUFFIXES, read_mesh
 from guidance.formats.models import StoredModel, write_model
 from guidance.formats.reading import Report, log_note, visible_files
 from guidance.geometry.correspondence import correspond
+from guidance.pipeline.overwriting import refuse_to_overwrite
 from guidance.pipeline.threads import one_thread
 
 POOR_FIT_MM = 1.0
@@ -23,8 +24,7 @@ def build_model(
 ) -> None:
     """`sources` are meshes of one bone, or folders of them."""
     paths = [path for source in sources for path in (_meshes_in(source) if source.is_dir() else [source])]
-    if out.exists() and any(out.samefile(path) for path in paths):
-        raise Refusal(f"{out}: it is one of the meshes; name another file for the model")
+    refuse_to_overwrite([out], paths)
     meshes = (read_mesh(path, axes, report) for path in paths)  # one at a time, since they may be large
     with one_thread():
         found = correspond(meshes, names=[str(path) for path in paths], progress=lambda: advance(1, 3 * len(paths)))

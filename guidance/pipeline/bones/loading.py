@@ -15,6 +15,7 @@ from guidance.geometry.mesh import Mesh
 from guidance.pipeline.bones.choices import BoneChoices, Named
 
 RADII_MM = (5.0, 300.0)
+LEAST_DEPTH_MM = 0.02  # volume over area: half a plate's thickness
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +35,7 @@ class Setup:
         }
         given = {named.label: read_mesh(named.path, choices.mesh_axes, report) for named in choices.mesh}
         for named in choices.mesh:
-            if not RADII_MM[0] < (radius_mm := given[named.label].radius_mm) < RADII_MM[1]:
-                raise Refusal(f"{named.path}: it is about {3 * radius_mm:.3g} across; save it in millimetres or metres")
+            _check_solid(given[named.label], named)
         bones = [*map(_modelled, choices.model), *(Bone.known(name, mesh) for name, mesh in given.items())]
         return cls(bones, given, [starts.get(bone.name) for bone in bones], calibrations, choices.bright_bone)
 
@@ -44,6 +44,13 @@ class Setup:
         if self.bright_bone:
             pixels = np.where(pixels > 0, pixels.max() - pixels // 8 * 7, 0).astype(pixels.dtype)
         return self.calibrations[view].undistorted(pixels) if self.calibrations else pixels
+
+
+def _check_solid(mesh: Mesh, named: Named) -> None:
+    if not RADII_MM[0] < mesh.radius_mm < RADII_MM[1]:
+        raise Refusal(f"{named.path}: it is about {3 * mesh.radius_mm:.3g} across; save it in millimetres or metres")
+    if mesh.volume_mm3 < LEAST_DEPTH_MM * mesh.vertex_areas_mm2.sum():
+        raise Refusal(f"{named.path}: it is a sheet that encloses nothing, so it would cast no outline")
 
 
 def _modelled(named: Named) -> Bone:

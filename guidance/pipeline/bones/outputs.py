@@ -20,6 +20,7 @@ from guidance.formats.output import atomic_path
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import invert
 from guidance.pipeline.bones.trial import Tracked, Trial
+from guidance.pipeline.overwriting import refuse_to_overwrite
 
 FILES = ("surface.ply", "poses.csv", "measures.json", "shape.npz")
 TOP_DOWN = ("proximal femur", "distal femur", "other", "proximal tibia")
@@ -34,9 +35,8 @@ class Outputs:
         self._folders = [out / bone.name if len(bones) > 1 else out for bone in bones]
         if out.exists() and not out.is_dir():
             raise Refusal(f"{out}: it is a file, and --out names a folder")
-        for path in (folder / name for folder in self._folders for name in FILES):
-            if path.exists() and any(path.samefile(given) for given in trial.choices.paths):
-                raise Refusal(f"{path}: it is one of the inputs; name another folder for the results")
+        written = [out / "kinematics.csv", *(folder / name for folder in self._folders for name in FILES)]
+        refuse_to_overwrite(written, trial.choices.paths)
 
     def stage(self, tracked: Tracked, files: ExitStack) -> dict[str, Floats]:
         """Write every file, to appear when `files` closes. Returns the kinematics: a value for each frame, by name."""
@@ -44,9 +44,10 @@ class Outputs:
         def partial(path: Path) -> Path:
             return files.enter_context(atomic_path(path))
 
+        frames = np.arange(len(self._trial))
         measured = [(track, measure(track.bone.mesh)) for track in tracked.tracks]
         for folder, (track, measures) in zip(self._folders, measured, strict=True):
-            bone, frames = track.bone, np.arange(len(track.poses))
+            bone = track.bone
             if bone.mode_count:
                 write_mesh(partial(folder / "surface.ply"), bone.mesh, {"error95_mm": track.error95_mm})
                 write_model(
