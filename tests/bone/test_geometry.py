@@ -98,7 +98,7 @@ def test_coarsening_keeps_a_mesh_closed_and_where_it_was():
 def test_a_fine_mesh_and_a_mirrored_one_give_the_shape_that_a_plain_one_does():
     plain = distal_femur(2)
     with one_thread():
-        found = correspond(iter([plain, plain.subdivided(1.2), plain.mirrored()]), vertices=800)
+        found = correspond(iter([plain, plain.subdivided(1.2), plain.mirrored()]), vertices=1300)
     assert found.mirrored.tolist() == [False, False, True]
     assert_allclose(found.shapes_mm[2], found.shapes_mm[0], atol=1e-3)
     assert Surface(plain).distance_mm(found.shapes_mm[1]).mean() < 0.1

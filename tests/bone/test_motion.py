@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import trimesh
 from numpy.testing import assert_allclose
 
 from guidance.bone.joints import joint_motion, joint_space
 from guidance.bone.measures import measure
 from guidance.bone.smoothing import smooth
+from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import invert, rigid, rotation_vector, transform
 from simulators.bone.anatomy import distal_femur, proximal_femur, tibia
 from tests.bone.support import known
@@ -67,3 +69,18 @@ def test_joint_space_follows_a_distraction():
     for before, after in spaces.values():
         assert 3 < before < 9
         assert after - before == pytest.approx(3, abs=0.3)
+
+
+@pytest.mark.parametrize("towards_cut", [1, -1])
+def test_a_shaft_with_no_condyles_or_plateau_is_given_no_anatomy(towards_cut):
+    capsule = trimesh.creation.capsule(120, 14)
+    rod = Mesh(np.array(capsule.vertices), np.array(capsule.faces)).subdivided(3)
+    found = measure(rod.with_faces((towards_cut * rod.vertices_mm[rod.faces, 2]).max(axis=1) < 30))
+    assert (found.part, found.side, found.values) == ("other", None, {})
+
+
+@pytest.mark.parametrize("turn_deg", [-35, 35])
+def test_a_knee_that_lay_turned_in_the_scanner_has_the_same_axes(turn_deg):
+    turn = rigid(np.radians([0, 0, turn_deg]), np.zeros(3))
+    turned = measure(distal_femur().moved(turn)).bone_from_anatomy
+    np.testing.assert_allclose(turned, turn @ measure(distal_femur()).bone_from_anatomy, atol=1e-3)
