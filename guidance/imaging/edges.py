@@ -26,8 +26,10 @@ class Edges:
 
 
 def working_size(rows: int, columns: int, pixel_mm: float) -> tuple[int, int]:
-    shrink = min(pixel_mm / FINEST_PIXEL_MM, 1.0)
-    return (rows, columns) if shrink > 0.8 else (round(rows * shrink), round(columns * shrink))
+    """A whole factor is preferred if it comes near enough, since it is the quickest to average over."""
+    factor = max(FINEST_PIXEL_MM / pixel_mm, 1.0)
+    factor = int(factor) if int(factor) > 0.8 * factor else factor
+    return max(round(rows / factor), 2 * COARSE), max(round(columns / factor), 2 * COARSE)
 
 
 def edges_bytes(rows: int, columns: int, pixel_mm: float) -> int:

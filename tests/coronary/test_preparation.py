@@ -31,7 +31,7 @@ def assert_has_both_ostia(tree, within_mm=2.5):
     assert np.array(found) == pytest.approx(np.array(wanted), abs=within_mm)
 
 
-@pytest.mark.parametrize("spacing_mm", [(0.4, 0.4, 0.6), (0.7, 0.5, 1.2)])
+@pytest.mark.parametrize("spacing_mm", [(0.4, 0.4, 0.6), (0.7, 0.5, 1.2), (0.24, 0.24, 0.5)])
 def test_a_mask_gives_named_trees_with_their_radii(spacing_mm):
     tree = extracted(label_mask(TREE, spacing_mm))
     assert by_name(tree).keys() == by_name(TREE).keys()

@@ -51,7 +51,7 @@ def preview(tree: Tree, source: Volume | None = None) -> Pixels:
 
 def _backdrop(tree: Tree, source: Volume) -> tuple[Floats, Floats]:
     if source.values.dtype == bool:
-        cloud = source.points_mm(np.argwhere(source.values))
+        cloud = source.points_mm(source.filled())
         return cloud, np.full(len(cloud), 80)
     cube = np.argwhere(np.ones((21, 21, 21))) / 2 - 5
     cloud = (tree.resampled(2.0).points_mm[:, None] + cube[np.linalg.norm(cube, axis=1) <= 5]).reshape(-1, 3)

@@ -14,17 +14,19 @@ from scipy.spatial import KDTree
 from guidance.arrays import Floats, Ints
 from guidance.errors import Refusal
 from guidance.geometry.nodes import Nodes
+from guidance.geometry.pose import compose
 from guidance.geometry.volume import Volume
 
 MAX_PIECES = 2000
+POOLED_MM = 0.5  # finer voxels are pooled up to this, since the time to thin them grows faster than their number
 MIN_BRANCH_MM = 1.5  # beyond the wall of its parent; anything shorter is a bump
 
 
 def skeleton(mask: Volume) -> Nodes:
     """A tree for each connected piece, from its thickest point. The mask must have a border of empty voxels."""
-    flat = np.flatnonzero(mask.values)
-    points = mask.points_mm(np.column_stack(np.unravel_index(flat, mask.values.shape)))
-    graph, outside = _neighbours(mask, flat, points)
+    mask = _pooled(mask)
+    voxels = mask.filled()
+    points, (graph, outside) = mask.points_mm(voxels), _neighbours(mask, voxels)
     count, piece = connected_components(graph, directed=False)
     if count > MAX_PIECES:
         raise Refusal(f"the label is in {count} separate pieces, so is not a vessel tree")
@@ -40,15 +42,26 @@ def skeleton(mask: Volume) -> Nodes:
     return Nodes(points[kept], np.where(parent[kept] < 0, -1, index[parent[kept]]), wall_mm[kept])
 
 
+def _pooled(mask: Volume) -> Volume:
+    """A block is filled if any of its voxels is, so that no thin vessel is broken."""
+    block = np.maximum(POOLED_MM / mask.spacing_mm + 0.01, 1).astype(int)
+    if (block == 1).all():
+        return mask
+    values = np.zeros(mask.values.shape // block + 3, bool)
+    values[tuple((mask.filled() // block + 1).T)] = True
+    fine_from_pooled = compose(np.diag(block), -(block + 1) / 2)
+    return Volume(values, mask.lps_from_voxel @ fine_from_pooled)
+
+
 def _fast_tree(points: Floats) -> KDTree:
     return KDTree(points, balanced_tree=False, compact_nodes=False)
 
 
-def _neighbours(mask: Volume, flat: Ints, points: Floats) -> tuple[csr_array, Floats]:
+def _neighbours(mask: Volume, voxels: Ints) -> tuple[csr_array, Floats]:
     """The distance between each pair of touching voxels, and the empty voxels that share a face with the mask."""
     shape = mask.values.shape
     strides = np.array([shape[1] * shape[2], shape[2], 1])
-    filled = mask.values.ravel()
+    filled, flat = mask.values.ravel(), voxels @ strides
     index = np.zeros(filled.size, np.int32)
     index[flat] = np.arange(len(flat))
     steps = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
