@@ -1,128 +1,74 @@
-"""Bone tracking's time beside Canny edge detection, and with SHARED its accuracy on the bone cases."""
+"""Bone tracking's accuracy on the bone cases, and its time beside Canny edge detection. It needs SHARED."""
 
 import json
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 from skimage.feature import canny
 
-from benchmarks.common import main, median_ms, table
-from guidance.bone.outlines import View
-from guidance.bone.sequence import track_sequence
-from guidance.bone.shape import Bone
-from guidance.bone.tracker import BoneTracker
-from guidance.bone.training import train
-from guidance.geometry.correspondence import correspond
-from guidance.messages import Frame
+from benchmarks.common import table
+from benchmarks.sweeps import cost, cpu_ms, main
 from guidance.pipeline.bones.building import build_model
 from guidance.pipeline.bones.choices import BoneChoices
-from guidance.pipeline.bones.live import open_tracker, warm_up
+from guidance.pipeline.bones.live import open_tracker
 from guidance.pipeline.bones.outputs import Outputs
-from guidance.pipeline.bones.trial import Trial
-from guidance.pipeline.threads import one_thread
-from simulators.bone.anatomy import distal_femur
-from simulators.bone.scenes import Knee
+from guidance.pipeline.bones.trial import Tracked, Trial
 
-TIMES = ("input", "Canny ms", "whole job s", "in units", "units a frame, offline", "live ms a frame", "in units")
+USUAL_CASES = ("00", "01", "09")  # without --long: a still knee, a moving one, and the real implant
+SCORES = ("case", "surface_mm", "translation_mm", "rotation_deg", "converged", "misleading")
 
 
-def run(shared: Path | None) -> None:
-    with one_thread(), tempfile.TemporaryDirectory() as scratch:
-        if shared:
-            _cases(shared, Path(scratch))
-        else:
-            _simulated()
+def run(shared: Path | None, long: bool = False) -> None:
+    if not shared:
+        print("\nAccuracy on bones was not measured: it needs the folder of cases.")
+        return
+    found = sorted((shared / "cases/bone").glob("*/case.json"))
+    cases = {path.parent: json.loads(path.read_text()) for path in found if long or path.parent.name[:2] in USUAL_CASES}
+    with tempfile.TemporaryDirectory() as folder:
+        scratch, builds, times = Path(folder), [], []
+        for part in sorted({facts["part"] for facts in cases.values() if facts["kind"] != "real-implant"}):
+            meshes = sorted((shared / "data/bone/training" / part).iterdir())
+            builds.append([part, len(meshes), cost(build_model, meshes, scratch / f"{part}.npz", None, len).cpu_s])
+        table("Building a model", ("part", "meshes", "CPU s"), builds)
+
+        for case, facts in cases.items():
+            shapes = {"model": scratch / f"{facts['part']}.npz"} if facts["kind"] != "real-implant" else {}
+            shapes |= {"mesh": case / "bone.ply"} if (case / "bone.ply").exists() else {}
+            views = {"camera": sorted(case.glob("camera-*.json")), "start": list(case.glob("start.txt"))}
+            for option, path in shapes.items():
+                choices = BoneChoices.parse({option: path, **views})
+                times.append([f"{case.name}, --{option}", *_times(case, choices, scratch / option / case.name)])
+        header = ("input", "Canny, ms", "whole job, s", "in units", "live, ms a frame", "in units", "worst frame, ms")
+        table("CPU time, from the files to the poses", header, times)
+
+        for option in ("model", "mesh"):
+            scorer = [sys.executable, shared / "tools/score_bone.py", shared / "cases/bone", scratch / option, "--json"]
+            scores = json.loads(subprocess.run(scorer, check=True, capture_output=True).stdout)["cases"]
+            scores = [score for score in scores if (scratch / option / score["case"]).exists()]
+            table(f"Accuracy with --{option}", SCORES, [[score.get(name, "") for name in SCORES] for score in scores])
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    start_s = time.perf_counter()
-    work()
-    return time.perf_counter() - start_s
+def _times(case: Path, choices: BoneChoices, out: Path) -> list[object]:
+    def track() -> tuple[Trial, Tracked]:
+        trial = Trial(choices, [case / "a", case / "b"], report=len)
+        return trial, trial.track()
 
-
-def _live_ms(tracker: BoneTracker, instants: list[tuple[Frame, ...]]) -> float:
-    """The median over the frames that are tracked, leaving out the search."""
-    states: list[str] = []
-    times = [_seconds(lambda views=views: states.append(tracker.track(views)["state"])) for views in instants]
-    return 1000 * float(np.median(times[states.index("tracking") + 1 :]))
-
-
-def _row(name: str, unit_ms: float, whole_s: float, frames: int, live_ms: float | None) -> list[object]:
-    units = 1000 * whole_s / unit_ms
-    return [name, unit_ms, whole_s, units, *([units / frames, live_ms, live_ms / unit_ms] if live_ms else ["-"] * 3)]
-
-
-def _simulated() -> None:
-    found = correspond([distal_femur(seed) for seed in range(1, 7)])
-    model, knee, rows = Bone.modelled("femur", train(found.shapes_mm, found.faces), found.faces), Knee(seed=9), []
-    frames, centre = list(knee.frames(30)), np.zeros(3)
-    instants = list(zip(frames[::2], frames[1::2], strict=True))
-    unit_ms, starts = median_ms(lambda: canny(frames[0].pixels, sigma=3)), list(knee.poses(0).values())
-    known = [Bone.known(name, mesh) for name, mesh in knee.meshes.items()]
-    warm_up([model, *known])
-
-    def views(frame: int) -> list[View]:
-        return [
-            View.of(view.pixels, camera, centre) for view, camera in zip(instants[frame], knee.cameras, strict=True)
-        ]
-
-    for name, bones in (("model", [model]), ("known femur", known[:1]), ("known femur and tibia", known)):
-        own = starts[: len(bones)]
-        whole_s = _seconds(lambda bones=bones, own=own: track_sequence(bones, own, views, len(instants), centre))
-        rows.append(_row(name, unit_ms, whole_s, len(instants), _live_ms(BoneTracker(bones, own), instants)))
-    table("A simulated knee: 30 frames in two views of 512²", TIMES, rows)
-
-
-def _cases(shared: Path, scratch: Path) -> None:
-    builds = []
-    for folder in sorted((shared / "data/bone/training").iterdir()):
-        seconds = _seconds(
-            lambda folder=folder: build_model([folder], scratch / f"{folder.name}.npz", report=lambda note: None)
-        )
-        builds.append([folder.name, len(list(folder.iterdir())), seconds])
-    table("Building a model", ("part", "meshes", "seconds"), builds)
-
-    rows = []
-    for case in sorted(path.parent for path in (shared / "cases/bone").glob("*/case.json")):
-        facts = json.loads((case / "case.json").read_text())
-        shapes = {"model": scratch / f"{facts['part']}.npz"} if facts["kind"] != "real-implant" else {}
-        shapes |= {"mesh": case / "bone.ply"} if (case / "bone.ply").exists() else {}
-        for option, path in shapes.items():
-            values = {option: path, "camera": sorted(case.glob("camera-*.json")), "start": list(case.glob("start.txt"))}
-            rows.append(_case(case, BoneChoices.parse(values), scratch / option / case.name))
-    table("Time, from the files to the poses", TIMES, rows)
-
-    for option in ("model", "mesh"):
-        scorer = [sys.executable, shared / "tools/score_bone.py", shared / "cases/bone", scratch / option, "--json"]
-        scores = json.loads(subprocess.run(scorer, check=True, capture_output=True).stdout)["cases"]
-        columns = ("case", "surface_mm", "translation_mm", "rotation_deg", "converged", "misleading")
-        rows = [
-            [score.get(column, "-") for column in columns]
-            for score in scores
-            if (scratch / option / score["case"]).exists()
-        ]
-        table(f"Accuracy with --{option}", columns, rows)
-
-
-def _case(case: Path, choices: BoneChoices, out: Path) -> list[object]:
-    tracker = open_tracker(choices)  # which also loads the compiled kernels
-    start_s = time.perf_counter()
-    trial = Trial(choices, [case / "a", case / "b"], report=lambda note: None)
-    tracked = trial.track()
-    whole_s = time.perf_counter() - start_s
+    tracker = open_tracker(choices, len)  # which also loads the compiled kernels
+    whole_s, _, (trial, tracked) = cost(track)
     with ExitStack() as files:
         Outputs(trial, out).stage(tracked, files)
     instants = [step.views for step in trial.steps(tracked) if step.views]
-    pixels = next(trial.runs[0].frames()).pixels
-    live_ms = _live_ms(tracker, instants) if len(instants) > 1 else None
-    name = f"{case.name}, {'known' if choices.mesh else 'model'}"
-    return _row(name, median_ms(lambda: canny(pixels, sigma=3)), whole_s, len(instants), live_ms)
+    unit_ms = min(cpu_ms(canny, instants[0][0].pixels, 3) for _ in range(3))
+    times: list[object] = [unit_ms, whole_s, 1000 * whole_s / unit_ms]
+    if len(instants) == 1:
+        return [*times, "", "", ""]
+    live_ms = [cpu_ms(tracker.track, views) for views in instants]
+    usual_ms = float(np.median(live_ms[-10:]))  # long after the search
+    return [*times, usual_ms, usual_ms / unit_ms, max(live_ms)]
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import main, table
+from benchmarks.common import table
+from benchmarks.sweeps import main
 from guidance.bone.measures import measure
 from guidance.bone.outlines import View
 from guidance.bone.sequence import track_sequence
@@ -15,22 +16,20 @@ from guidance.geometry.correspondence import correspond
 from guidance.geometry.mesh import Mesh, unit
 from guidance.geometry.pose import invert, rigid
 from guidance.geometry.surface import Surface
-from guidance.pipeline.threads import one_thread
 from simulators.bone.scenes import Hip, Knee
 
 
-def run(shared: Path | None) -> None:
+def run(shared: Path | None, long: bool = False) -> None:
     if not shared:
         return
     rows = []
     for part in ("distal-femur", "proximal-femur"):
         paths = sorted((shared / "data/bone/training" / part).glob("*.ply"))
         meshes, people = [read_mesh(path) for path in paths], np.array([path.stem.split("-")[0] for path in paths])
-        with one_thread():
-            found, scores = correspond(meshes), []
-            for index in np.unique(people, return_index=True)[1][::2]:
-                model = train(found.shapes_mm[people != people[index]], found.faces)
-                scores.append(_fit(Bone.modelled("femur", model, found.faces), meshes[index], part, int(index) + 1))
+        found, scores = correspond(meshes), []
+        for index in np.unique(people, return_index=True)[1][:: 2 if long else 6]:
+            model = train(found.shapes_mm[people != people[index]], found.faces)
+            scores.append(_fit(Bone.modelled("femur", model, found.faces), meshes[index], part, int(index) + 1))
         errors, reliabilities, covered = np.array(scores).T
         rows.append([part, len(errors), np.median(errors), errors.max(), np.median(reliabilities), covered.mean()])
     header = ("part", "people", "median mm", "worst mm", "median reliability", "share within error95_mm")

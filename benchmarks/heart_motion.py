@@ -1,14 +1,14 @@
 """How well a population of simulated hearts foretells a left-out heart's motion, and landmarks from its 4D CT."""
 
-import time
 from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import main, table
+from benchmarks.common import table
 from benchmarks.hearts import TRAINING, cycle_of, trained_population
+from benchmarks.sweeps import cost, main
 from guidance.arrays import Floats
 from guidance.coronary.population.cycle import PHASES
 from guidance.coronary.population.hearts import Population
@@ -33,35 +33,34 @@ THESIS_MM = {
 }
 
 
-def run(shared: Path | None) -> None:
-    _motion()
-    if find_spec("itk"):
+def run(shared: Path | None, long: bool = False) -> None:
+    _motion(TREES if long else 4)
+    if long and find_spec("itk"):
         _landmarks()
     else:
-        print("\nLandmarks from 4D CT were not measured: install guidance[ct4d].")
+        print("\nLandmarks from 4D CT were not measured: that takes --long and guidance[ct4d].")
 
 
-def _motion() -> None:
+def _motion(trees: int) -> None:
     population = trained_population()
     shapes = population.shapes_mm()
-    surface = leave_one_out(shapes, population.cycles_mm - shapes[:, None])
+    surface = leave_one_out(shapes, population.motions_mm(shapes))
 
     errors, seconds = defaultdict(list), defaultdict(list)
-    for index, heart in enumerate(map(BeatingHeart.random, range(TREES))):
+    for index, heart in enumerate(map(BeatingHeart.random, range(trees))):
         others = Population(np.delete(population.cycles_mm, index, axis=0), population.faces, population.systole)
         tree, cycle = heart.coronaries(), cycle_of(heart)
         makers = {"static": (static_prior, tree), "own 4D CT": (own_prior, tree, cycle)}
         makers |= {kind: (population_prior, kind, tree, others, cycle.points_mm[0]) for kind in KINDS[1:]}
         makers |= {f"{kind}, from the tree alone": (population_prior, kind, tree, others) for kind in KINDS[1::2]}
         for name, (make, *arguments) in makers.items():
-            start = time.perf_counter()
-            prior = make(*arguments)
-            seconds[name].append(time.perf_counter() - start)
+            spent_s, _, prior = cost(make, *arguments)
+            seconds[name].append(spent_s)
             truth = heart.beat_mm(prior.points_mm, np.arange(PHASES) / PHASES)
             errors[name].append(best_fit_error(prior.mean_mm, prior.modes_mm, truth) / np.sqrt(truth.size / 3))
     table(
         f"Motion of a left-out heart among {TRAINING} simulated ones: RMS point to point, mm; models at their best fit",
-        ["prior", "heart surface", f"{TREES} coronary trees", "thesis, real coronaries", "time to build, s"],
+        ["prior", "heart surface", f"{trees} coronary trees", "thesis, real coronaries", "to build, CPU s"],
         [
             [name, _spread(surface.get(name)), _spread(found), THESIS_MM.get(name, ""), float(np.median(seconds[name]))]
             for name, found in errors.items()
@@ -79,16 +78,15 @@ def _landmarks() -> None:
     for seed in range(2000, 2000 + SCANS):
         heart = BeatingHeart.random(seed)
         (volumes, lps_from_voxel), (truth, faces) = scan(heart, SCAN_PHASES, VOXEL_MM), heart.meshes(SCAN_PHASES)
-        start = time.perf_counter()
-        found = find_landmarks((Volume(values, lps_from_voxel) for values in volumes), atlases).points_mm
-        seconds = time.perf_counter() - start
+        seconds, _, landmarks = cost(find_landmarks, (Volume(values, lps_from_voxel) for values in volumes), atlases)
+        found = landmarks.points_mm
         gaps = np.linalg.norm(found - truth, axis=2)
         off = np.array([Surface(Mesh(true, faces)).distance_mm(ours) for true, ours in zip(truth, found, strict=True)])
         worst = max(map(_rms, gaps))
         rows.append([seed, _rms(gaps[0]), _rms(gaps), worst, 100 * (gaps <= VOXEL_MM).mean(), _rms(off), seconds])
     table(
         f"Landmarks from simulated 4D CT with {VOXEL_MM:g} mm voxels and {ATLASES} atlases: RMS, mm (thesis: no truth)",
-        ["heart", "at the R wave", "all phases", "worst phase", "within a voxel, %", "to the surface", "time, s"],
+        ["heart", "at the R wave", "all phases", "worst phase", "within a voxel, %", "to the surface", "CPU s"],
         rows,
     )
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import main, table
+from benchmarks.common import table
 from benchmarks.hearts import TRAINING, cycle_of, trained_population
+from benchmarks.sweeps import main
 from guidance.coronary.population.hearts import Population
 from guidance.coronary.population.motion import KINDS
 from guidance.coronary.population.priors import own_prior, population_prior, static_prior
@@ -29,10 +30,10 @@ THESIS_MM = {
 }
 
 
-def run(shared: Path | None) -> None:
-    population = trained_population()
+def run(shared: Path | None, long: bool = False) -> None:
+    population, patients = trained_population(), PATIENTS if long else 1
     figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for seed in range(500, 500 + PATIENTS):
+    for seed in range(500, 500 + patients):
         heart = BeatingHeart.random(seed)
         priors = _priors(heart, heart.coronaries(), population)
         for kind in ("occlusion", "fade"):
@@ -47,7 +48,7 @@ def run(shared: Path | None) -> None:
                 for figure, value in summarise(scores).items():
                     figures[name][figure].append(value)
     table(
-        f"The tracker on {PATIENTS} simulated hearts, trained on {TRAINING} others: median error, mm",
+        f"The tracker on {patients} simulated hearts, trained on {TRAINING} others: median error, mm",
         ["prior", "with contrast", "hidden stretch", "without contrast", "misleading, %", "thesis, with contrast"],
         [
             [

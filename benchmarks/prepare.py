@@ -1,9 +1,6 @@
 """How well and how fast `guidance prepare` finds centrelines, in real masks and in simulated CT scans."""
 
-import subprocess
-import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,17 +8,19 @@ import numpy as np
 from scipy.spatial import KDTree
 from skimage.morphology import skeletonize
 
-from benchmarks.common import main, table
+from benchmarks.common import table
+from benchmarks.sweeps import command_cpu_s, cost, main
 from guidance.arrays import Floats
 from guidance.coronary.preparation.ct import tree_from_ct
 from guidance.coronary.preparation.mask import cropped, tree_from_mask
+from guidance.formats.centrelines import write_centrelines
 from guidance.formats.volumes import read_volume
 from guidance.geometry.nodes import Nodes
 from guidance.geometry.tree import Branch, Tree
 from guidance.geometry.volume import Volume
 from guidance.pipeline.preparing import prepare
 from simulators.coronary import scenario
-from simulators.ct import Scanner, Stretch, contrast_ct
+from simulators.ct import Scanner, Stretch, contrast_ct, label_mask
 
 SCANNERS = {
     "30 HU of noise": Scanner(),
@@ -41,29 +40,56 @@ def masks(paths: list[Path]) -> None:
     for path in paths:
         volume = read_volume(path)
         mask = replace(volume, values=volume.values == 1)
-        times = [time.perf_counter()]
-        thinned = skeletonize(mask.values)
-        times.append(time.perf_counter())
-        tree = prepare(path, report=len).tree
-        times.append(time.perf_counter())
+        peer_s, _, thinned = cost(skeletonize, mask.values)
+        own_s, _, tree = cost(lambda path=path: prepare(path, report=len).tree)
         with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, "-m", "guidance", "prepare", str(path), "--out", f"{folder}/patient.vtp"]
-            subprocess.run(command, check=True, capture_output=True)
-        times.append(time.perf_counter())
+            command_s = command_cpu_s("prepare", path, "--out", f"{folder}/patient.vtp")
         inside = mask.sample(tree.resampled(0.25).points_mm, order=0).mean()
         covered = (distance_mm(mask.points_mm(np.argwhere(thinned)), tree) < 1.5).mean()
-        peer_s, own_s, command_s = np.diff(times).tolist()
         rows.append((path.name, 100.0 * float(inside), 100 * covered, peer_s, own_s, command_s, command_s / peer_s))
-    header = (
-        "mask",
-        "inside, %",
-        "skeleton covered, %",
-        "skeletonize, s",
-        "prepare(), s",
-        "command, s",
-        "command / peer",
-    )
-    table("Masks", header, rows)
+    header = ("mask", "inside, %", "skeleton covered, %", "skeletonize", "prepare()", "command", "command / peer")
+    table("Masks, with times in CPU seconds", header, rows)
+
+
+def sizes(long: bool) -> None:
+    usual = Nodes.of(scenario(7).ct).tree()
+    rows = []
+    for trees, voxel_mm in [(1, 0.45), (1, 0.2), *[(10, 0.45)] * long]:
+        truth = _repeated(usual, trees)
+        mask = label_mask(truth, (voxel_mm,) * 3)
+        mask = replace(mask, values=mask.values.view(bool))
+        *spent, tree = cost(lambda mask=mask: tree_from_mask(cropped(mask), len))
+        name = f"mask, {voxel_mm} mm voxels"
+        rows.append(_size(name, mask, truth, tree, *spent, cost(skeletonize, mask.values).cpu_s))
+    vessel = Tree(usual.branches[:1])
+    clicks = [Branch("", vessel.points_mm[np.linspace(0, 0.7 * len(vessel.points_mm), 3).astype(int)])]
+    for voxel_mm in [0.45, *[0.2] * long]:
+        ct = contrast_ct(vessel, Scanner(spacing_mm=(voxel_mm,) * 3))
+        *spent, tree = cost(tree_from_ct, ct, clicks, len)
+        rows.append(_size(f"CT, {voxel_mm} mm voxels", ct, vessel, tree, *spent, ""))
+    with tempfile.TemporaryDirectory() as folder:
+        for trees in (1, 10):
+            write_centrelines(truth := _repeated(usual, trees), path := Path(folder, "lines.vtp"))
+            *spent, found = cost(lambda path=path: prepare(path, report=len))
+            rows.append(_size("centrelines", None, truth, found.tree, *spent, ""))
+    header = ("input", "million voxels", "vessels, mm", "CPU s", "MB added", "skeletonize, CPU s", "error, mm")
+    table("Simulated inputs of growing size", header, rows)
+
+
+def _repeated(tree: Tree, copies: int) -> Tree:
+    """Side by side."""
+    branches, step_mm = [], np.ptp(tree.points_mm, axis=0) + 10
+    for copy in range(copies):
+        first, shift_mm = len(branches), step_mm * [copy % 2, 0, copy // 2]
+        for branch in tree.branches:
+            parent = branch.parent + first if branch.parent >= 0 else -1
+            branches.append(replace(branch, name="", points_mm=branch.points_mm + shift_mm, parent=parent))
+    return Tree(tuple(branches))
+
+
+def _size(name: str, volume: Volume | None, truth: Tree, found: Tree, *costs: object) -> tuple[object, ...]:
+    error_mm = float(np.median(distance_mm(found.points_mm, truth)))
+    return name, volume.values.size / 1e6 if volume else "", truth.length_mm, *costs, error_mm
 
 
 def cut(mask: Volume, whole: Tree, root: int, start_mm: float, length_mm: float) -> tuple[Volume, Floats]:
@@ -80,7 +106,7 @@ def cut(mask: Volume, whole: Tree, root: int, start_mm: float, length_mm: float)
     return replace(mask, values=values), nodes.points_mm[gone]
 
 
-def gaps(paths: list[Path], starts_mm: tuple[float, ...] = (10, 25, 50)) -> None:
+def gaps(paths: list[Path], starts_mm: tuple[float, ...]) -> None:
     errors: dict[float, list[float]] = {10: [], 30: []}
     for path in paths:
         volume = read_volume(path)
@@ -103,7 +129,7 @@ def gaps(paths: list[Path], starts_mm: tuple[float, ...] = (10, 25, 50)) -> None
     table("Gaps cut from the masks' main vessels", ("gap, mm", "bridged", "median RMS, mm", "worst RMS, mm"), rows)
 
 
-def scans(seeds: range = range(4)) -> None:
+def scans(seeds: range) -> None:
     rows = []
     for name, scanner in SCANNERS.items():
         open_mm, hidden_mm, worst_mm, seconds = [], [], [], []
@@ -116,25 +142,25 @@ def scans(seeds: range = range(4)) -> None:
             vessel = truth.branches[0].resampled(0.5)
             vessel = Branch("", vessel.points_mm[:220])
             clicks = vessel.points_mm[[0, -1]] + np.random.default_rng(seed).normal(0, 0.4, (2, 3))
-            start_s = time.perf_counter()
-            found = tree_from_ct(ct, [Branch("", clicks)], len)
-            seconds.append(time.perf_counter() - start_s)
+            spent_s, _, found = cost(tree_from_ct, ct, [Branch("", clicks)], len)
+            seconds.append(spent_s)
             error, hidden = distance_mm(vessel.points_mm, found), gap.covers(0, vessel)
             open_mm += error[~hidden].tolist()
             hidden_mm += error[hidden].tolist()
             worst_mm.append(np.sqrt((error**2).mean()))
         means = (float(np.mean(values)) for values in (open_mm, hidden_mm))
         rows.append((name, *means, max(worst_mm), float(np.median(seconds))))
-    header = "scan", "open vessel, mean mm", "15 mm gap, mean mm", "worst path, RMS mm", "a path, s"
+    header = "scan", "open vessel, mean mm", "15 mm gap, mean mm", "worst path, RMS mm", "a path, CPU s"
     table("Simulated CT, two clicks 110 mm apart along the vessel", header, rows)
 
 
-def run(shared: Path | None) -> None:
+def run(shared: Path | None, long: bool = False) -> None:
     if shared:
-        paths = sorted((shared / "data/coronary/masks").glob("*.nii.gz"))
+        paths = sorted((shared / "data/coronary/masks").glob("*.nii.gz"))[: None if long else 1]
         masks(paths)
-        gaps(paths)
-    scans()
+        gaps(paths, (10, 25, 50) if long else (25,))
+    scans(range(4 if long else 1))
+    sizes(long)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import ttest_rel
 
-from benchmarks.common import main, table
+from benchmarks.common import table
 from benchmarks.femurs import femurs
+from benchmarks.sweeps import main
 from guidance.arrays import Floats
 from guidance.geometry.mesh import Mesh, unit
 from guidance.geometry.pose import best_fit, transform
@@ -26,9 +27,9 @@ SOURCE_MM, ON_RAY_MM, OFF_RAY_MM = 1000.0, 10.0, 0.5
 Errors = dict[str, dict[str, list[float]]]  # by condition, then method
 
 
-def run(shared: Path | None) -> None:
+def run(shared: Path | None, long: bool = False) -> None:
     results: list[Errors] = [defaultdict(lambda: defaultdict(list)) for _ in range(3)]
-    for draw in range(DRAWS):
+    for draw in range(DRAWS if long else 6):
         _simulate(np.random.default_rng(draw), *results)
     _report("Simulation 1, like noise (thesis: MAP ridge just best, then ridge; MLPCR gains nothing)", results[0], 1000)
     _report("Simulation 2, 10% in training and other noise in the test (thesis: MAP ridge best)", results[1], 1000)

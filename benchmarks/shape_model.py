@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from scipy.linalg import block_diag
 
-from benchmarks.common import main, median_ms, table
+from benchmarks.common import median_ms, table
 from benchmarks.femurs import ENDS, femurs
+from benchmarks.sweeps import main
 from guidance.arrays import Floats, Ints
 from guidance.bone.training import train
 from guidance.geometry.mesh import Mesh
@@ -23,10 +24,10 @@ NOISE_MM = 1.0
 ACROSS_MM, ALONG_MM = 0.5, 2.0  # a landmark is easier to place on the surface than along it
 
 
-def run(shared: Path | None) -> None:
+def run(shared: Path | None, long: bool = False) -> None:
     _timing()
     if shared:
-        for end in ENDS:
+        for end in ENDS if long else ENDS[:1]:
             _coverage(shared, end)
 
 

@@ -1,10 +1,9 @@
 """The live tracker beside the thesis's own registration, on one heartbeat of each of some coronary cases.
 
 The thesis's method is given what it had: the tree, the beat, a start near the truth, and clutter painted out. Its
-motion model is trained on simulated hearts. The live tracker is given none of these. Add --all for every case.
+motion model is trained on simulated hearts. The live tracker is given none of these.
 """
 
-import argparse
 import runpy
 import time
 from collections import defaultdict
@@ -18,6 +17,7 @@ from scipy.spatial import KDTree
 
 from benchmarks.common import table
 from benchmarks.hearts import trained_population
+from benchmarks.sweeps import main
 from benchmarks.thesis.detection import detect
 from benchmarks.thesis.registration import Beat, Registration
 from guidance.arrays import Floats, Ints
@@ -30,7 +30,6 @@ from guidance.messages import Frame, LoadPatient
 from guidance.pipeline.session import Session
 
 KINDS = ("plain", "occlusion", "fade", "irregular", "rough")  # one view of one tree, on a table that stays still
-USUAL_CASES = 5
 POINT_STEP = 5  # the cases' points are 0.5 mm apart, and the thesis's 2.4
 START_ERROR_MM = 1.5
 VARIANTS = (("static", False), ("mean", False), ("statistical", False), ("statistical", True))
@@ -82,17 +81,16 @@ class Case:
         return records
 
 
-def run(shared: Path | None, cases: int | None = USUAL_CASES) -> None:
+def run(shared: Path | None, long: bool = False) -> None:
     if shared is None:
         print("\nThe thesis's method was not measured: it needs the folder of cases.")
         return
     errors = runpy.run_path(str(shared / "tools" / "score_coronary.py"))["errors"]
     population = trained_population()
     folders = sorted((shared / "cases" / "coronary").glob("*-*"))
-    by_kind = [[folder for folder in folders if folder.name.endswith(kind)] for kind in KINDS]
-    chosen = sorted((rank, kind, folder) for kind, own in enumerate(by_kind) for rank, folder in enumerate(own))[:cases]
+    chosen = [next(folder for folder in folders if folder.name.endswith(kind)) for kind in KINDS[: None if long else 2]]
     results = defaultdict(list)
-    for *_, folder in chosen:
+    for folder in chosen:
         case = Case.read(folder, errors)
         for name, reported, records, ms in (*_live(case), *_thesis(case, population)):
             results[name, reported].append((case.error_mm(records), ms))
@@ -165,8 +163,4 @@ def _at(prior: TreeMotion, points_mm: Floats) -> TreeMotion:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", nargs="?", type=Path, help="the folder that holds cases/ and tools/")
-    parser.add_argument("--all", action="store_true", help="every case of the kinds that the thesis's method can take")
-    options = parser.parse_args()
-    run(options.shared, None if options.all else USUAL_CASES)
+    main(run)
