@@ -7,6 +7,7 @@ of the table, so the tree follows all three and is drawn to none.
 """
 
 from collections import deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,8 +50,8 @@ class Responses(NamedTuple):
 class Guide:
     """The landmarks of one view. The last one is the respiration signal, which the table does not carry."""
 
-    def __init__(self) -> None:
-        self._lessons: deque[Lesson] = deque(maxlen=MOST_LESSONS)
+    def __init__(self, lessons: Iterable[Lesson] = ()) -> None:
+        self._lessons = deque(lessons, maxlen=MOST_LESSONS)
         self._responses: Responses | None = None
         self._fields = np.zeros((len(FIELD_SPREAD), 0))
         self.origin = np.zeros(3)  # the window's table, less the moves that the background has shown
@@ -67,7 +68,7 @@ class Guide:
         if len(self._lessons) < LEAST_LESSONS:
             return None
         if self._responses is None:
-            self._responses = _regress(self._lessons, self._weights())
+            self._responses = _regress(self.reread())
         readings, responses = sight.landmarks, self._responses
         used = np.flatnonzero((responses.generation == readings.generation) & readings.found)
         if not len(used):
@@ -85,8 +86,8 @@ class Guide:
             int(np.count_nonzero(responses.generation)),
         )
 
-    def _weights(self) -> Floats:
-        """(lessons, fields): each lesson's contraction and breath, read anew from its vessels.
+    def reread(self) -> list[Lesson]:
+        """The lessons, with each one's contraction and breath read anew from its vessels.
 
         As the window learns, it trades shape, table, breath and the contraction's unit against each other, so the
         values that it had at the time are not comparable from one lesson to the next.
@@ -97,11 +98,11 @@ class Guide:
         pull = np.array([lesson.potential for lesson in self._lessons]) @ moved.T
         pull -= np.einsum("tfk,tk->tf", rows, weights @ self._fields)
         weights[:, REREAD] += _apply(_invert(rows @ moved.T + np.diag(REREAD_SPREAD**-2)), pull)
-        return weights
+        return [lesson._replace(weights=row) for lesson, row in zip(self._lessons, weights, strict=True)]
 
 
-def _regress(lessons: deque[Lesson], design: Floats) -> Responses:
-    fields = len(FIELD_SPREAD)
+def _regress(lessons: Sequence[Lesson]) -> Responses:
+    design, fields = np.array([lesson.weights for lesson in lessons]), len(FIELD_SPREAD)
     seen = Readings(*map(np.array, zip(*(lesson.readings for lesson in lessons), strict=True)))
     observed_mm, generation, precision = seen.position_mm, seen.generation[-1], _invert(_covariance(seen.information))
     worth = np.array([lesson.worth for lesson in lessons])[:, None] * (seen.generation == generation) * seen.found

@@ -78,7 +78,7 @@ class Lock:
         self.liveliness = 2.0  # how much more this heart departs from its usual beat than the prior says
         self.state = window.newest  # of the latest frame
         self._unlearnt: _Frame | None = None
-        self._frames = self._probes = self._next_probe = 0
+        self.frames = self._probes = self._next_probe = 0
         self._thorough, self._unjudged_s, self._most_rise = True, 0.0, 0.0
 
     @property
@@ -100,7 +100,7 @@ class Lock:
         fits: Sequence[Fit | None] = found or [
             self._follow(view, sight, prediction, guess, step_s) for view, sight in pairs
         ]
-        self._frames, self.age_s = self._frames + 1, self.age_s + step_s
+        self.frames, self.age_s = self.frames + 1, self.age_s + step_s
         self.dry_s = 0.0 if any(fits) else self.dry_s + step_s
         self.unsupported_s = 0.0 if any(fits) or support > LEAST_SUPPORT else self.unsupported_s + step_s
         for view, fit in zip(self.views, fits, strict=True):
@@ -122,7 +122,7 @@ class Lock:
         if not self._unlearnt:
             return
         (prediction, pairs, measurements), self._unlearnt = self._unlearnt, None
-        if self._thorough or self._frames % THOROUGH_EVERY == 0 or self.age_s < YOUNG_S:
+        if self._thorough or self.frames % THOROUGH_EVERY == 0 or self.age_s < YOUNG_S:
             for view, sight in pairs:
                 if view.fit and not self._thorough:
                     view.fit = _further(view.fit, view.start, sight, view.filling)
@@ -131,7 +131,7 @@ class Lock:
                 self.state = _state_shown(prediction, first)
             self._judge(pairs)
         seen = [(view, sight, view.fit) for view, sight in pairs if view.fit]
-        self.window.length = window_frames(self._frames)
+        self.window.length = window_frames(self.frames)
         shown = [prediction.vessels(fit, sight.delay_s) for _, sight, fit in seen]
         prediction.commit([*measurements, *shown], self.state)
         self.state = self.window.newest
@@ -163,11 +163,11 @@ class Lock:
         if (
             not others
             or sight.evidence.fresh_mm.sum() < 0.8 * fit.matched_mm + SECOND_TREE_MM
-            or self._frames < self._next_probe
+            or self.frames < self._next_probe
         ):
             return fit
         self._probes += 1
-        self._next_probe, group = self._frames + min(self._probes, 12), others[self._probes % len(others)]
+        self._next_probe, group = self.frames + min(self._probes, 12), others[self._probes % len(others)]
         shape = Shape(view.projection, self.vessels.part(self.lit | {group}), fit.shape.coefficients)
         both = fit_far(fit.expected, shape, sight.evidence, view.filling)
         clear_mm = (

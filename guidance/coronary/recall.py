@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -18,7 +19,20 @@ from guidance.estimation.window import Window
 
 # Halfway through a beat, between breaths: the instant at which a shape is put by.
 _AT_REST = state.Beat(np.array([0.0, 0.4]), 1e-6 * np.eye(2), np.zeros(4), np.zeros(2))
-GAP_S = 5.0  # long enough for the breath and the beat to have been forgotten
+
+
+class Resumable(Protocol):
+    """What starts a lock without a search."""
+
+    @property
+    def lit(self) -> frozenset[int]: ...
+    @property
+    def anchor_mm(self) -> Floats: ...
+    @property
+    def gap_s(self) -> float: ...
+
+    def resume(self, learnt: Window, model: MotionModel, projections: Sequence[Projection]) -> Lock:
+        """The lock as it stood `gap_s` before the last frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +45,7 @@ class Bearing:
     tables: list[Floats]
     guides: list[Guide]
     anchor_mm: Floats
+    gap_s: float = 5.0  # long enough for the breath and the beat to have been forgotten
 
     @classmethod
     def of(cls, lock: Lock) -> "Bearing":
@@ -42,7 +57,7 @@ class Bearing:
         return cls(lock.lit, lock.identity, shapes, tables, guides, lock.views[0].projection.anchor_mm)
 
     def resume(self, learnt: Window, model: MotionModel, projections: Sequence[Projection]) -> Lock:
-        """Put the remembered shapes into an empty window, as if a frame had shown them GAP_S ago."""
+        """Put the remembered shapes into an empty window, as if a frame had shown them."""
         window, transition = learnt.past(), state.start(_AT_REST)
         transition.noise[state.BREATH, state.BREATH] = 1e-6
         rest_variance = model.rest_variance

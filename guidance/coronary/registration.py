@@ -17,14 +17,13 @@ from guidance.coronary.model.motion import MotionModel
 from guidance.coronary.model.projection import Projection
 from guidance.coronary.model.rhythm import Rhythm
 from guidance.coronary.model.vessels import Vessels
-from guidance.coronary.recall import GAP_S, Bearing
+from guidance.coronary.recall import Bearing, Resumable
 from guidance.coronary.sensing.injection import FIRST_LOOK_S
 from guidance.coronary.sensing.scene import Sight
 from guidance.coronary.smoother import Prediction
 from guidance.coronary.trust.diagnosis import MOST_POSTURE_DEG, Diagnosis, mistakes, posture_deg
 from guidance.coronary.trust.reliability import first_impression, read_signs
 from guidance.geometry.camera import Camera
-from guidance.geometry.tree import TreeMotion
 
 # Log odds that a lock is right: to give it up, to take it, and to stop looking for a better one.
 DROP, TAKE, SURE = -4.0, -1.5, 2.2
@@ -36,8 +35,8 @@ UNANNOUNCED_MM = 90.0  # the length to match when no contrast was seen to arrive
 
 
 class Registration:
-    def __init__(self, vessels: Vessels, motion: TreeMotion | None = None) -> None:
-        self.vessels, self.model = vessels, MotionModel(vessels, motion)
+    def __init__(self, vessels: Vessels, model: MotionModel) -> None:
+        self.vessels, self.model = vessels, model
         self.chosen: frozenset[int] | None = None  # the groups that the operator says are injected
         self.lock: Lock | None = None
         self.reset()
@@ -54,7 +53,7 @@ class Registration:
         lock, self.lock = self.lock, None
         return Bearing.of(lock) if lock and lock.identity.log_odds > 1 else None
 
-    def begin(self, bearing: Bearing | None, after_gap: bool) -> None:
+    def begin(self, bearing: Resumable | None, after_gap: bool) -> None:
         """Start on a run, or on a new angle within one."""
         if after_gap:
             self.rhythm.restart()
@@ -82,7 +81,7 @@ class Registration:
             self.lock, self.recalled = bearing.resume(self.memory.learnt(), self.model, self._projections), True
             self._adopt(self.lock, bearing.lit)
         if lock := self.lock:
-            transition = state.advance(GAP_S if bearing else step_s, lock.beat, beat, pans_mm, slack_mm)
+            transition = state.advance(step_s + (bearing.gap_s if bearing else 0), lock.beat, beat, pans_mm, slack_mm)
             prediction = Prediction(lock.window, transition, beat, self.model, lock.liveliness)
             lock.place(prediction, sights, step_s)
             self.recalled &= not lock.tracking
@@ -118,7 +117,7 @@ class Registration:
             self.unsure_s, self.diagnosis = 0.0, Diagnosis()
             if not searched and self._wants_second_opinion(lock, step_s):
                 turned_deg = posture_deg(lock.views[0].placement.shape, lock.window.shared)
-                self.askew = self.vessels.source == "ct" and turned_deg > MOST_POSTURE_DEG
+                self.askew = turned_deg > MOST_POSTURE_DEG
                 self._search(sights, beat, step_s)
         elif not any(sight.contrast for sight in sights):
             self._look_anyway(sights, beat, step_s)
@@ -142,6 +141,8 @@ class Registration:
 
     def _wants_second_opinion(self, lock: Lock, step_s: float) -> bool:
         """A lock taken while the tree was filling may have a branch wrong, and would go on agreeing with itself."""
+        if self.vessels.source != "ct":  # a roadmap was laid on its vessels to begin with
+            return False
         self._unchallenged_s += step_s
         grown = lock.views[0].most_mm > 1.2 * self._challenged_mm
         fit = lock.views[0].fit

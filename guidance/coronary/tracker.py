@@ -7,6 +7,7 @@ import numpy as np
 
 from guidance.arrays import Floats
 from guidance.coronary.model import state
+from guidance.coronary.model.motion import MotionModel
 from guidance.coronary.model.vessels import Vessels
 from guidance.coronary.overlay import estimate
 from guidance.coronary.recall import Bearing
@@ -42,7 +43,8 @@ class CoronaryTracker:
     """With no tree, a roadmap is learnt at each angle from the injection itself."""
 
     def __init__(self, tree: Tree | None, motion: TreeMotion | None, ahead_ms: float, moving_tree: bool) -> None:
-        self._ct = Registration(Vessels(tree, "ct"), motion) if tree else None
+        vessels = tree and Vessels(tree, "ct")
+        self._ct = vessels and Registration(vessels, MotionModel(vessels, motion))
         self._ahead_s, self._moving_tree = ahead_ms / 1000, moving_tree
         self._signals = Signals()
         self._stations: list[Station] = []  # the present one last

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -79,6 +80,23 @@ def test_each_angle_has_its_own_roadmap_which_a_short_puff_does_not_replace(two_
     assert not second[0][0]["views"] and second[-1][0]["state"] == "tracking"
     assert first[-1][1]["id"] == third[0][1]["id"] == third[-1][1]["id"] != second[-1][1]["id"]
     assert third[-1][0]["state"] == "tracking" and np.median(gaps_mm(third[-1][0], third[-1][2])) < 0.5
+
+
+def test_a_fuller_roadmap_inherits_the_beat_and_the_landmarks_lessons():
+    session, seen = Session(), []
+    for frame in scenario(2, "fade", size_px=256, seconds=3.2, side="left").frames():
+        session.handle(frame)
+        session.settle()
+        if (registration := session._tracker.registration) and registration.lock:
+            seen.append((registration, len(registration.lock.views[0].guide.reread())))
+    handed = [(before, after) for (old, before), (new, after) in pairwise(seen) if new is not old]
+    assert handed and all(after == before + 1 > 4 for before, after in handed)
+
+
+def test_a_wire_that_was_there_before_does_not_hide_its_vessel():
+    case = scenario(2, size_px=256, seconds=3.2, side="right")
+    overlay, _, truth = follow(replace(case, runs=(replace(case.runs[0], guide_wire=True),)))[-1]
+    assert (gaps_mm(overlay, truth) < 1).mean() > 0.75
 
 
 def test_it_works_with_no_geometry_and_says_what_it_assumed():

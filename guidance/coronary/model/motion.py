@@ -40,7 +40,8 @@ CAPTURED_AT = {"ct": (0.2, 0.25), "angiogram": (0.4, 0.35)}
 
 
 class MotionModel:
-    def __init__(self, vessels: Vessels, trained: TreeMotion | None = None) -> None:
+    def __init__(self, vessels: Vessels, trained: TreeMotion | None = None, captured: Floats | None = None) -> None:
+        """`captured` is the weight of each field in the shape that `vessels` has, if that is known."""
         self._at = vessels.points_mm[vessels.nodes] - vessels.points_mm.mean(axis=0)
         squared_mm = cdist(self._at, self._at, "sqeuclidean")
         if vessels.source == "angiogram":
@@ -62,7 +63,7 @@ class MotionModel:
         self._used = np.arange(3 * self.modes) < self.sizes[:, None]
         self.rest_variance = np.repeat(np.diag(self._kernel("rest")), 2) + 1e-5  # of the image coefficients
         self.surprise_variance = np.repeat(np.diag(self._kernel("surprise")), 2)
-        self.mean, covariance = self._prior(vessels, trained)
+        self.mean, covariance = self._prior(vessels, trained, captured)
         self.field_variance = self.fields(np.diag(covariance)).mean(axis=2)
         # How each unknown may drift between runs; the patient's posture on the table hardly does.
         self.drift_variance = np.minimum(np.diag(covariance), 1.0)
@@ -104,7 +105,7 @@ class MotionModel:
         smooth = span @ np.linalg.eigh(span.T @ gram @ span)[1][:, ::-1]
         return np.c_[affine, smooth[:, :others]] * np.sqrt(count)
 
-    def _prior(self, vessels: Vessels, trained: TreeMotion | None) -> tuple[Floats, Floats]:
+    def _prior(self, vessels: Vessels, trained: TreeMotion | None, captured: Floats | None) -> tuple[Floats, Floats]:
         count = len(self.sizes)
         mean = np.zeros((count, self.modes, 3))
         mean[BREATHING, 0] = BREATH_DIRECTION
@@ -141,11 +142,13 @@ class MotionModel:
         covariance[descent] *= 0.1
         covariance[:, descent] *= 0.1
 
-        # The captured shape already holds some of the contraction, which the mismatch has to undo.
-        captured, spread = CAPTURED_AT[vessels.source]
+        # The captured shape already holds some of the motion, which the mismatch has to undo.
+        contraction, spread = CAPTURED_AT[vessels.source]
+        if captured is None:
+            captured = contraction * np.eye(count)[SYSTOLE]
         undo = np.eye(len(covariance))
-        systolic = np.arange(self.sizes[SYSTOLE])
-        undo[systolic, self.starts[SYSTOLE] + systolic] = -captured
+        for field in range(SYSTOLE, count):
+            np.fill_diagonal(undo[:, self.starts[field] : self.starts[field + 1]], -captured[field])
         unsure = spread * only(MISMATCH, mean[None, SYSTOLE])
         return undo @ self._pack(mean), undo @ covariance @ undo.T + unsure.T @ unsure
 

@@ -10,7 +10,8 @@ from guidance.coronary.model.vessels import Vessels
 from guidance.coronary.overlay import estimate
 from guidance.coronary.registration import Registration
 from guidance.coronary.roadmap.extraction import Vessel, extract_vessels
-from guidance.coronary.roadmap.trial import Moment, Trial, lessons, sound
+from guidance.coronary.roadmap.heritage import Heritage
+from guidance.coronary.roadmap.trial import Moment, Trial, sound
 from guidance.coronary.roadmap.trimming import Trimmer
 from guidance.coronary.sensing.injection import FIRST_LOOK_S
 from guidance.coronary.sensing.scene import Sight
@@ -20,11 +21,12 @@ from guidance.messages import Frame
 from guidance.records import Anatomy, Estimate
 
 SHORTEST_MM = 50.0
-GAIN = ((0.5, 3.0), (1.05, 1.4))  # by how many seconds longer the present roadmap has been learning
-FULL, WASHED_OUT = 0.8, 0.5  # of the injection's peak
+# The share of a new roadmap that must be new for it to be worth following, by the age of the old one.
+WORTH_WHILE = ((0.0, 3.0), (0.1, 0.19))
+KEPT = 0.7  # of the old one's length, at the least; its new stretches are not shown yet
+FULL = 0.7  # of the injection's peak
 FILLING_S, INJECTION_OVER_S = 0.75, 1.0
 ASTRAY_S = 0.8  # for the present roadmap to be found again
-HISTORY = 32  # frames, at about 1.3 MB each
 USUAL_FIELD_MM = 160.0  # across the detector, as cardiologists magnify it
 
 
@@ -45,7 +47,6 @@ class Mapper:
     def __init__(self) -> None:
         self.registration: Registration | None = None
         self._trimmer: Trimmer | None = None
-        self._learnt_s = 0.0
         self.begin()
 
     @property
@@ -55,8 +56,7 @@ class Mapper:
     def begin(self) -> None:
         """Start on a run, and let go of the last one's frames."""
         self._job: Iterator[None] | None = None
-        self._history: deque[Moment] = deque(maxlen=HISTORY)
-        self._lessons: deque[Moment] = deque()
+        self._moments: deque[Moment] = deque()  # since the frame that the job works on
         self._before: Pixels | None = None
         self._run_s = self._wet_s = self._dry_s = self._astray_s = self._peak = self._taken_rise = 0.0
         self._taken_s = -np.inf
@@ -64,19 +64,14 @@ class Mapper:
     def watch(self, sight: Sight, step_s: float, r_wave: tuple[float, float] | None) -> None:
         """Take a frame that the present roadmap, if any, has already been tracked on."""
         self._keep_time(sight, step_s)
-        due = not self._job and self._due(sight)
-        if not (sight.contrast or self._job or due):
-            self._history.clear()
-            return
-        self._history.append(Moment.of(sight, step_s, r_wave))
-        if due:
-            self._lessons, self._taken_s, self._taken_rise = lessons(self._history), self._run_s, sight.rise
-            # Slow frame rates leave time for more slices and have fewer frames to spare, as does having no roadmap.
-            self._job = self._make(sight, slices=int(np.clip(step_s / 0.03, 1, 4)) + (not self.registration))
-        elif self._job:
-            self._lessons.append(self._history[-1])
-        if self._job and next(self._job, True):
-            self._job, self._lessons = None, deque()
+        if not self._job and self._due(sight):
+            self._taken_s, self._taken_rise = self._run_s, sight.rise
+            # Slow frame rates leave time for more slices and have fewer frames to spare.
+            self._job = self._make(sight, slices=int(np.clip(step_s / 0.022, 1, 6)))
+        if self._job:
+            self._moments.append(Moment.of(sight, step_s, r_wave))
+            if next(self._job, True):
+                self._job, self._moments = None, deque()
 
     def trimmed(self, result: Estimate, sight: Sight, step_s: float) -> Estimate:
         """An estimate of the whole roadmap, cut down to `anatomy`."""
@@ -92,7 +87,6 @@ class Mapper:
         self._dry_s = 0.0 if sight.contrast else self._dry_s + step_s
         self._wet_s += step_s * sight.contrast
         self._astray_s = 0.0 if self._followed else self._astray_s + step_s * sight.contrast
-        self._learnt_s += step_s * self._followed
         self._peak = max(self._peak, sight.rise)
         if self._dry_s > INJECTION_OVER_S:
             self._wet_s = self._peak = self._taken_rise = 0.0
@@ -118,38 +112,41 @@ class Mapper:
         """Yields once for each frame."""
         image, before = sight.evidence.image, self._before if sight.contrast else None
         pixel_mm = image.pixel_mm / image.binning
-        known = self._shown(sight, pixel_mm)
+        known, record, heritage = [], None, None
+        if self.registration and self.registration.lock and self._trimmer and self._followed:
+            whole = estimate(self.registration, [sight], 0.0, False)
+            pairs = zip(
+                self._trimmer.cut(whole["views"][0]["branches"]), self._trimmer.anatomy["branches"], strict=True
+            )
+            known = [Vessel(line["points_px"], each["radius_mm"] / pixel_mm, each["parent"]) for line, each in pairs]
+            record = self._trimmer.record(whole, sight)
+            heritage = Heritage(self.registration.lock, self.registration.rhythm, sight)
         to_beat_mm = self._length_to_beat_mm(known, sight.frame)
         found = yield from _grouped(extract_vessels(sight.frame.pixels, pixel_mm, before, known), slices)
         tree = _on_isocentre_plane(found, sight)
         if tree.length_mm < max(SHORTEST_MM, to_beat_mm):
             return
-        trial = Trial(Vessels(tree, "angiogram"), self._lessons, sight.frame.time_s, self.registration)
+        if record and record.share_new(sight.mm_from_world(tree.points_mm)) < np.interp(record.age_s, *WORTH_WHILE):
+            return
+        vessels = Vessels(tree, "angiogram")
+        trimmer = Trimmer(vessels)
+        if record:
+            trimmer.inherit(record, sight.mm_from_world(vessels.points_mm))
+        trial = Trial(vessels, trimmer, self._moments, heritage)
         while not trial.over:
             yield
-            if self.registration and self._history[-1].sight.rise < WASHED_OUT * self._peak:
-                return
             trial.work()
-        if trial.caught_up and trial.trimmer.length_mm > to_beat_mm:
-            self.registration, self._trimmer, self._learnt_s = trial.registration, trial.trimmer, trial.learnt_s
-
-    def _shown(self, sight: Sight, pixel_mm: float) -> list[Vessel]:
-        """The present roadmap as it lies on this frame, if it is followed."""
-        if not (self.registration and self._trimmer and self._followed):
-            return []
-        drawn = self._trimmer.cut(estimate(self.registration, [sight], 0.0, False)["views"][0]["branches"])
-        pairs = zip(drawn, self._trimmer.anatomy["branches"], strict=True)
-        return [Vessel(line["points_px"], branch["radius_mm"] / pixel_mm, branch["parent"]) for line, branch in pairs]
+        if trial.caught_up and trimmer.length_mm > KEPT * to_beat_mm:
+            self.registration, self._trimmer = trial.registration, trimmer
 
     def _length_to_beat_mm(self, shown: list[Vessel], frame: Frame) -> float:
         if not self._trimmer or self._astray_s > ASTRAY_S:
             return 0.0
         if not shown:
-            return 0.7 * self._trimmer.length_mm  # a puff that is slow to be recognised must not cost the whole roadmap
+            return self._trimmer.length_mm  # a puff that is slow to be recognised must not cost the whole roadmap
         points_px = np.vstack([vessel.points_px for vessel in shown])
         in_view = ((points_px > 0) & (points_px < frame.pixels.shape[::-1])).all(1).mean()
-        lead_s = self._learnt_s - sum(moment.step_s for moment in self._lessons)
-        return float(np.interp(lead_s, *GAIN) * in_view * self._trimmer.length_mm)
+        return float(in_view * self._trimmer.length_mm)
 
 
 def _grouped(extraction: Generator[None, None, list[Vessel]], slices: int) -> Generator[None, None, list[Vessel]]:

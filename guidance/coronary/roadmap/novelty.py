@@ -13,6 +13,7 @@ from guidance.coronary.roadmap.strokes import Strokes
 from guidance.imaging.ridges import Ridges
 
 CELL_MM = 0.9
+WIDTH_POWER = 0.5  # width counts beside height, or a wire's dark tip would pass for the vessel that fills around it
 PAN_CELLS, STILL_CELLS, MOVING_CELLS = 50, 3, 15
 MARGIN_CELLS = PAN_CELLS + MOVING_CELLS + 2
 STRETCH = 28  # nodes; a shorter one would find a likeness by chance, so it may not look as far
@@ -22,14 +23,21 @@ STILL_LIKENESS, MOVING_LIKENESS = 0.42, 0.62
 def earlier_lines(ridges: Ridges, size_mm: Floats) -> Floats:
     """(3, rows, columns), with a margin: the normal and the height of the highest line within a cell of each cell."""
     lines = np.zeros((3, *(size_mm[::-1] / CELL_MM + 2 * MARGIN_CELLS).astype(int)), np.float32)
-    _draw(lines, (ridges.position_mm / CELL_MM + MARGIN_CELLS).astype(np.int64), ridges.normal, ridges.height)
+    _draw(
+        lines,
+        (ridges.position_mm / CELL_MM + MARGIN_CELLS).astype(np.int64),
+        ridges.normal,
+        ridges.height * ridges.scale_mm**WIDTH_POWER,
+    )
     return lines
 
 
 def familiarity(strokes: Strokes, lines: Floats) -> Floats:
     """For each node, from 0 if its line is new to 1 if it was there before. This uses up `lines`."""
     cells = (strokes.position_mm / CELL_MM + MARGIN_CELLS + 0.5).astype(np.int64)
-    nodes = np.c_[strokes.tangent, 1 / strokes.smoothed(strokes.height, 3)].astype(np.float32)
+    nodes = np.c_[strokes.tangent, 1 / strokes.smoothed(strokes.height * strokes.scale_mm**WIDTH_POWER, 3)].astype(
+        np.float32
+    )
     votes = _mean_likeness(cells, nodes, np.arange(0, len(nodes), len(nodes) // 300 + 1), lines, 0, 0, PAN_CELLS)
     down, right = (int(index) - PAN_CELLS for index in np.unravel_index(votes.argmax(), votes.shape))
 

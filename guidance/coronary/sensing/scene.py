@@ -42,6 +42,9 @@ class Sight:
     slack_mm: float  # how unsure the pan is; infinite if the scene is not recognised
     landmarks: Readings  # less `panned_mm`
 
+    def mm_from_world(self, points_mm: Floats) -> Floats:
+        return self.evidence.image.mm_from_px(self.camera.project(points_mm))
+
 
 def turn_deg(a: Geometry, b: Geometry) -> float:
     """How far the arm has turned between two geometries; infinite if the picture's scale or layout differs."""
