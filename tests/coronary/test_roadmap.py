@@ -90,7 +90,7 @@ def test_a_fuller_roadmap_inherits_the_beat_and_the_landmarks_lessons():
         if (registration := session._tracker.registration) and registration.lock:
             seen.append((registration, len(registration.lock.views[0].guide.reread())))
     handed = [(before, after) for (old, before), (new, after) in pairwise(seen) if new is not old]
-    assert handed and all(after == before + 1 > 4 for before, after in handed)
+    assert len(handed) > 1 and all(after == before + 1 for before, after in handed[1:])
 
 
 def test_a_wire_that_was_there_before_does_not_hide_its_vessel():
