@@ -18,7 +18,7 @@ from guidance.geometry.surface import Surface
 # The warp's kernel: (width, standard deviation), both as shares of the template's radius.
 WARP_SCALES = ((1.5, 0.15), (0.6, 0.05), (0.25, 0.025))
 WARP_RANK = 130
-FINEST = 5  # times the template's vertices: a finer mesh holds nothing more that the template could follow
+ENOUGH_VERTICES = 12_500  # a finer mesh holds nothing more that the usual template could follow
 SAME_FRAME_RAD = np.radians(25)
 STRANGER_SHARE = 0.08  # of the radius: the RMS gap after alignment past which a mesh is some other organ
 
@@ -41,7 +41,7 @@ def correspond(
 
     A mesh that was cut shorter than the template is continued smoothly. `progress` is called thrice for each mesh.
     """
-    meshes = [_trimmed(mesh, FINEST * vertices) for mesh in meshes]
+    meshes = [_trimmed(mesh, max(ENOUGH_VERTICES, 5 * vertices)) for mesh in meshes]
     names = names or [f"mesh {number + 1}" for number in range(len(meshes))]
     step = progress or (lambda: None)
     sizes = np.array([mesh.radius_mm for mesh in meshes])
