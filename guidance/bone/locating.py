@@ -55,6 +55,10 @@ class Locator:
             by_side.append((yield from _refine(side, views, guesses, 6 if start is None else 3)))
         best = [max(found.score for found in fits) for fits in by_side]
         fits = by_side[-1] if best[-1] > best[0] + OTHER_SIDE_MARGIN * max(best[0], 60) else by_side[0]
+        if not self.bone.mode_count:
+            # Metal hides its own inner outlines, which the score holds against the right fit too.
+            agreeing = [side for side in by_side if max(side, key=lambda found: found.score).judged(views).agreeing]
+            fits = agreeing[0] if len(agreeing) == 1 else fits
 
         # One part may have settled on a neighbour's edge. Restarts let go of a strained part, or shake the whole.
         for turn in range(shakes if self.bone.mode_count else 0):

@@ -23,6 +23,7 @@ from guidance.imaging.patches import Readings
 
 MOST_LESSONS = 90
 LEAST_LESSONS = 4
+REGRESS_EVERY = 3  # lessons, for as long as they keep coming
 FIELD_SPREAD = np.array([1e3, 4.0, 0.7, 0.7, 0.4, 0.4, 1.0])  # of a landmark's response to each field, in mm
 REREAD = [SYSTOLE, BREATHING]
 REREAD_SPREAD = np.array([1.0, 5.0])  # how far those weights may have moved since their frame
@@ -53,23 +54,27 @@ class Guide:
     def __init__(self, lessons: Iterable[Lesson] = ()) -> None:
         self._lessons = deque(lessons, maxlen=MOST_LESSONS)
         self._responses: Responses | None = None
+        self._unheeded = 0  # lessons since the last regression
         self._fields = np.zeros((len(FIELD_SPREAD), 0))
         self.origin = np.zeros(3)  # the window's table, less the moves that the background has shown
 
     def learn(self, sight: Sight, weights: Floats, worth: float, shown: VesselMeasurement) -> None:
-        potential = shown.potential - shown.information[:, :2] @ sight.carried_mm
-        self._lessons.append(Lesson(weights, shown.information.astype(np.float32), potential, sight.landmarks, worth))
+        potential = shown.potential - shown.information[:, :2] @ sight.survey().carried_mm
+        self._lessons.append(
+            Lesson(weights, shown.information.astype(np.float32), potential, sight.survey().landmarks, worth)
+        )
 
     def adopt(self, projection: Projection, shared: Floats, origin: Floats) -> None:
         """Take the window's present idea of the patient, in whose terms the lessons will be read."""
-        self._fields, self.origin, self._responses = projection.responses(shared, origin), origin, None
+        self._fields, self.origin = projection.responses(shared, origin), origin
+        self._unheeded += 1
 
-    def measurement(self, sight: Sight, beat: state.Beat, table: slice) -> "LandmarkMeasurement | None":
+    def measurement(self, sight: Sight, beat: state.Beat, table: slice, learning: bool) -> "LandmarkMeasurement | None":
         if len(self._lessons) < LEAST_LESSONS:
             return None
-        if self._responses is None:
-            self._responses = _regress(self.reread())
-        readings, responses = sight.landmarks, self._responses
+        if self._responses is None or self._unheeded >= (REGRESS_EVERY if learning else 1):
+            self._responses, self._unheeded = _regress(self.reread(), self.origin[:2]), 0
+        readings, responses = sight.survey().landmarks, self._responses
         used = np.flatnonzero((responses.generation == readings.generation) & readings.found)
         if not len(used):
             return None
@@ -78,7 +83,7 @@ class Guide:
             responses.slopes[used],
             responses.doubt[used],
             responses.scatter[used, None, None] * _covariance(readings.information[used]),
-            readings.position_mm[used] + carried[:, None] * (self.origin[:2] + sight.carried_mm),
+            readings.position_mm[used] + carried[:, None] * sight.survey().carried_mm,
             carried,
             beat,
             sight.delay_s,
@@ -101,7 +106,7 @@ class Guide:
         return [lesson._replace(weights=row) for lesson, row in zip(self._lessons, weights, strict=True)]
 
 
-def _regress(lessons: Sequence[Lesson]) -> Responses:
+def _regress(lessons: Sequence[Lesson], origin_mm: Floats) -> Responses:
     design, fields = np.array([lesson.weights for lesson in lessons]), len(FIELD_SPREAD)
     seen = Readings(*map(np.array, zip(*(lesson.readings for lesson in lessons), strict=True)))
     observed_mm, generation, precision = seen.position_mm, seen.generation[-1], _invert(_covariance(seen.information))
@@ -124,6 +129,7 @@ def _regress(lessons: Sequence[Lesson]) -> Responses:
         scatter = np.maximum(((weight * squared).sum(axis=0) + 8) / (weight.sum(axis=0) + 4), 1.0)
         weight = worth / (1 + squared / (6 * scatter))
     slopes[:, :, 0] += place_mm
+    slopes[:-1, :, 0] -= origin_mm
     # Twenty ribs that each seem to beat a little would outvote the one catheter that does.
     still = np.linalg.norm(slopes[:, :, SYSTOLE], axis=1) * design[:, SYSTOLE].std() < LEAST_BEAT_MM
     slopes[still, :, 0] += slopes[still, :, SYSTOLE:BREATHING] @ design[:, SYSTOLE:BREATHING].mean(axis=0)

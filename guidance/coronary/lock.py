@@ -25,10 +25,11 @@ from guidance.estimation.window import Measurement, Window
 
 KEEP_MM, REGAIN_MM = 14.0, 28.0  # the matched length that shows contrast: to stay with it, and to take it up again
 LEAST_SCORE = 12.0
-THOROUGH_EVERY = 4  # frames; the others look only near the prediction, for as long as that does as well as usual
+THOROUGH_EVERY = 6  # frames; the others look only near the prediction, for as long as that does as well as usual
 AS_GOOD, FAR_LEAD = 0.8, 5.0
 YOUNG_S = 0.8  # until then the beat is too little known to rely on the prediction
-SURE_CHANCE = 0.95  # above this, a frame that went as well as the last is published without being judged anew
+# A frame that went as well as the last is judged after publishing above the first chance, and seldom above the second.
+LIKELY_CHANCE, SURE_CHANCE = 0.92, 0.95
 LEAST_SUPPORT = 0.2  # noise alone matches a few landmarks
 SLIP_MM = 14.0
 REST_MEMORY_S = 0.1
@@ -80,6 +81,7 @@ class Lock:
         self._unlearnt: _Frame | None = None
         self.frames = self._probes = self._next_probe = 0
         self._thorough, self._unjudged_s, self._most_rise = True, 0.0, 0.0
+        self._probed_mm = self.most_shown_mm = 0.0  # the second is of vessel on show, matched or not
 
     @property
     def tracking(self) -> bool:
@@ -91,7 +93,9 @@ class Lock:
         pairs = list(zip(self.views, sights, strict=True))
         landmarks: list[Measurement] = []
         for view, sight in pairs:
-            if not view.full and (heard := view.guide.measurement(sight, self.beat, view.projection.table)):
+            if not view.full and (
+                heard := view.guide.measurement(sight, self.beat, view.projection.table, bool(view.fit))
+            ):
                 guess, agreeing = heard.settle(guess, prediction.covariance)
                 landmarks.append(heard)
                 support = max(support, agreeing)
@@ -110,7 +114,7 @@ class Lock:
         self.state = _state_shown(prediction, fits[0]) if fits[0] else guess
         self._unlearnt = _Frame(prediction, pairs, landmarks)
         self._unjudged_s += step_s * any(fits)
-        if self._thorough or self.identity.chance < SURE_CHANCE:
+        if self._thorough or self.identity.chance < LIKELY_CHANCE:
             self._judge(pairs)
         if not all(fits):  # a view without vessels is drawn from the window
             self.learn()
@@ -129,6 +133,8 @@ class Lock:
             if first := self.views[0].fit:
                 self.views[0].fit = first = self._with_second_tree(first, *pairs[0])
                 self.state = _state_shown(prediction, first)
+            self._judge(pairs)
+        elif self.identity.chance < SURE_CHANCE:
             self._judge(pairs)
         seen = [(view, sight, view.fit) for view, sight in pairs if view.fit]
         self.window.length = window_frames(self.frames)
@@ -160,14 +166,13 @@ class Lock:
     def _with_second_tree(self, fit: Fit, view: View, sight: Sight) -> Fit:
         """In a dual injection the other tree fills too, near where the first one places it."""
         others = sorted(self.possible - self.lit)
-        if (
-            not others
-            or sight.evidence.fresh_mm.sum() < 0.8 * fit.matched_mm + SECOND_TREE_MM
-            or self.frames < self._next_probe
-        ):
+        unexplained_mm = sight.evidence.fresh_mm.sum() - 0.8 * fit.matched_mm if others else 0.0
+        # Vessels that the CT lacks stay unexplained too, so without a rise the other tree is tried ever more seldom.
+        due = unexplained_mm > 1.4 * self._probed_mm or self.frames >= self._next_probe
+        if unexplained_mm < SECOND_TREE_MM or not due:
             return fit
-        self._probes += 1
-        self._next_probe, group = self.frames + min(self._probes, 12), others[self._probes % len(others)]
+        self._probes, self._probed_mm = self._probes + 1, max(unexplained_mm, self._probed_mm)
+        self._next_probe, group = self.frames + min(4 * self._probes, 20), others[self._probes % len(others)]
         shape = Shape(view.projection, self.vessels.part(self.lit | {group}), fit.shape.coefficients)
         both = fit_far(fit.expected, shape, sight.evidence, view.filling)
         clear_mm = (
@@ -194,7 +199,7 @@ class Lock:
         view.most_mm = max(view.most_mm, fit.matched_mm)
         view.full = fit.matched_mm > 0.6 * view.most_mm
         view.guide.learn(sight, weights, min(2 * fit.matched_mm / (view.most_mm + 1e-9), 1), shown)
-        view.guide.adopt(projection, shared, self.state[projection.table] - [*sight.carried_mm, 0])
+        view.guide.adopt(projection, shared, self.state[projection.table] - [*sight.survey().carried_mm, 0])
 
     def _blind(self, view: View, sight: Sight, step_s: float) -> None:
         expected = standing(self.window, self.beat, self.model, self.liveliness).expect(view.projection, sight.delay_s)
@@ -214,6 +219,7 @@ class Lock:
             self._most_rise = max(self._most_rise, rise)
             if self._most_rise > 2 * WET_RISE and rise < 0.4 * self._most_rise:
                 shown_mm = 0.0
+            self.most_shown_mm = max(shown_mm, self.most_shown_mm)
             signs = [read_signs(fit, evidence, bent) for fit, evidence in fits]
             self.identity.update(signs, shown_mm, self._unjudged_s)
             self._unjudged_s = 0.0

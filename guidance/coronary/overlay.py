@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from guidance.arrays import Mask
+from guidance.arrays import Floats, Mask
 from guidance.coronary.fitting.filling import HIDDEN_MM, past_occlusions
 from guidance.coronary.fitting.placement import Placement, place
 from guidance.coronary.lock import Lock, View
@@ -22,6 +22,7 @@ BELIEVED = 0.9
 WITHDRAWN = 0.15  # an overlay that coasts with less reliability than this is not drawn
 RECALLED = 0.5  # and one that is taken up without contrast needs this much
 UNSUPPORTED_S = 2.5
+OCCLUSION_DOUBT = ((0.5, 0.7), (1.0, 0.0))  # by the share of the contrast that the tree explains
 
 
 def estimate(registration: Registration, sights: Sequence[Sight], ahead_s: float, in_space: bool) -> Estimate:
@@ -84,13 +85,15 @@ def spreads(lock: Lock, placements: Sequence[Placement]) -> tuple[float | None, 
     reachable = np.zeros(len(seen), bool)
     reachable[vessels.part(lock.lit).nodes] = True
 
-    def spread_mm(nodes: Mask) -> float | None:
-        variances = np.concatenate(
-            [each.variance_mm2[nodes[each.shape.part.nodes] & each.in_view] for each in placements]
-        )
-        return float(np.sqrt(variances.mean())) if len(variances) else None
+    def spread_mm(say: Floats | Mask) -> float | None:
+        weights = np.concatenate([say[each.shape.part.nodes] * each.in_view for each in placements])
+        variances = np.concatenate([each.variance_mm2 for each in placements])
+        return float(np.sqrt(weights @ variances / weights.sum())) if weights.any() else None
 
-    return spread_mm(reachable & np.isinf(past_mm)), spread_mm((past_mm <= HIDDEN_MM) & (vessels.source == "ct"))
+    # A stretch that seems blocked may be filled after all, in lines that the tree has failed to find.
+    doubted = np.interp(lock.identity.explained, *OCCLUSION_DOUBT)
+    hidden = (past_mm <= HIDDEN_MM) & (vessels.source == "ct")
+    return spread_mm(reachable * np.where(np.isinf(past_mm), 1, doubted)), spread_mm(hidden)
 
 
 def _draw(lock: Lock, view: View, placement: Placement, sight: Sight) -> DrawnView:

@@ -31,6 +31,8 @@ LEAD, APART_MM = 4.0, 0.7  # by which a search must beat a lock, and differ from
 DIAGNOSE_AFTER_S = 0.8
 STAKE = (0.03, 0.2)  # the share of a young and of an old lock's evidence by which a search must lead to restart it
 STRAY_MM = 20.0  # more than beat and breath move a tree
+# Of clear lines that are new, for a search to be worth making: when contrast was seen to arrive, and when not.
+LEAST_FRESH_MM, UNANNOUNCED_FRESH_MM = 5.0, 15.0
 UNANNOUNCED_MM = 90.0  # the length to match when no contrast was seen to arrive
 
 
@@ -67,7 +69,8 @@ class Registration:
         self._last_sure: tuple[Floats, float] | None = None  # where the tree was, and how opaque at most
         self._unsettled: Callable[[], None] | None = None
         self._searches = self._opinions = 0
-        self._run_s = self._next_look_s = self._unchallenged_s = self._challenged_mm = 0.0
+        self._run_s = self._unchallenged_s = self._challenged_mm = 0.0
+        self._next_look_s = 0.1  # the first frame has enough to do
 
     def track(self, sights: Sequence[Sight], step_s: float, r_wave: tuple[float, float] | None) -> None:
         """Do what this frame's overlay needs, and leave the rest to `settle`."""
@@ -134,7 +137,7 @@ class Registration:
         """Now and then: the contrast may be too faint to notice, or have been there since the first frame."""
         if self.lock or self._run_s < self._next_look_s:
             return
-        self._next_look_s, self._searches = self._run_s + np.clip(self._run_s / 10, 0.12, 1.0), self._searches + 1
+        self._next_look_s, self._searches = self._run_s + np.clip(self._run_s / 3, 0.12, 1.0), self._searches + 1
         if self._searches % 2 and self._run_s < FIRST_LOOK_S:
             sights = [replace(sight, evidence=sight.evidence.naive()) for sight in sights]
         self._search(sights, beat, step_s)
@@ -144,7 +147,7 @@ class Registration:
         if self.vessels.source != "ct":  # a roadmap was laid on its vessels to begin with
             return False
         self._unchallenged_s += step_s
-        grown = lock.views[0].most_mm > 1.2 * self._challenged_mm
+        grown = lock.most_shown_mm > 1.2 * self._challenged_mm
         fit = lock.views[0].fit
         full = bool(fit and fit.matched_mm > 0.8 * lock.views[0].most_mm)
         return full and self._unchallenged_s > (0.15 if grown else max(0.3, lock.age_s / 3))
@@ -190,6 +193,10 @@ class Registration:
 
     def _search(self, sights: Sequence[Sight], beat: state.Beat, step_s: float) -> None:
         held = self.lock
+        if not (held and held.tracking) and max(sight.evidence.fresh_mm.sum() for sight in sights) < (
+            LEAST_FRESH_MM if any(sight.contrast for sight in sights) else UNANNOUNCED_FRESH_MM
+        ):
+            return
         sure = held and held.tracking and held.identity.log_odds > SURE
         # What was learnt may be what is wrong, and a second opinion must not be told what the first has concluded.
         self._opinions += 1
@@ -201,7 +208,7 @@ class Registration:
         likely = held.lit if held and sure and self._opinions % 3 else None
         log_odds, found = self._best(prediction, sights, self._projections, likely)
         self.diagnosis.note(log_odds)
-        self._unchallenged_s, self._challenged_mm = 0.0, held.views[0].most_mm if held else 0.0
+        self._unchallenged_s, self._challenged_mm = 0.0, held.most_shown_mm if held else 0.0
         if log_odds < self._bar(found, sights[0]):
             return
         if held and not _supplants(found, held):

@@ -31,8 +31,8 @@ class Prediction:
         window, model = self.window, self._model
         mean, weights, by_frame = projection.predict(window.shared, self.state, self.beat, delay_s)
         with_state = self.transition.noise @ by_frame.T
-        covariance = window.rough_covariance(projection.by_shared(weights), by_frame @ self.transition.matrix)
-        covariance += by_frame @ with_state
+        root = window.root(projection.by_shared(weights), by_frame @ self.transition.matrix)
+        covariance = root.T @ root + by_frame @ with_state
         # While the phase is unknown the harmonics cannot be placed, and count as this frame's own.
         fields = model.fields(window.shared)[HARMONICS] ** 2
         unplaced = (1 - self.beat.certainty**2) / 2 @ (fields.mean(axis=2) + model.field_variance[HARMONICS])

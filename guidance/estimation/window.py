@@ -56,20 +56,23 @@ class Slot:
 
 
 class Window:
-    """Call `push` for each frame, give the slot its measurements, then `solve`."""
+    """Call `push` for each frame, give the slot its measurements, then `solve`.
+
+    The shared block is by far the largest, so it is kept apart from the frames' blocks and copied once a solve.
+    """
 
     def __init__(self, shared_mean: Floats, shared_information: Floats, frame_size: int, length: int) -> None:
         self.shared = np.array(shared_mean, float)
         self.slots: list[Slot] = []
         self.length = length
-        self._n, self._m = len(self.shared), frame_size
-        # The prior is in information form, over the shared block and the last frame to have left.
-        self._information = np.zeros((self._n + frame_size,) * 2, order="F")
-        self._information[: self._n, : self._n] = shared_information
-        self._information[self._n :, self._n :] = np.eye(frame_size)
-        self._potential = np.r_[shared_information @ self.shared, np.zeros(frame_size)]
-        self._departed = np.zeros(frame_size)
-        self._factor = np.zeros((0, 0))
+        n, m = self._n, self._m = len(self.shared), frame_size
+        self._departed = np.zeros(m)
+        # Over the shared block and the last frame to have left, with its gradient at `_prior_at`.
+        self._prior = Normal(
+            np.array(shared_information, float, order="F"), np.zeros((m, n)), np.eye(m), np.zeros(n), np.zeros(m)
+        )
+        self._prior_at = self.shared.copy(), self._departed.copy()
+        self._factor = _Factor(*np.zeros((3, 0, 0)))
 
     @property
     def newest(self) -> Floats:
@@ -85,29 +88,30 @@ class Window:
     def solve(self, iterations: int = 1, tolerance: float = 1e-3) -> None:
         """Gauss-Newton on the whole window, until a step gains less than `tolerance` in chi-square."""
         for _ in range(iterations):
-            information, gradient = self._assemble(self.slots)
-            self._factor = _cholesky(information)
-            step = blas.dtrsv(self._factor, blas.dtrsv(self._factor, gradient, lower=1), lower=1, trans=1)
-            self.shared = self.shared + step[: self._n]
-            self._departed, *states = self._states(self.slots) + step[self._n :].reshape(-1, self._m)
-            for slot, state in zip(self.slots, states, strict=True):
+            normal = self._assemble(self.slots, self._prior.shared.copy(order="F"))
+            shared, tie, frames = self._factor = _factorise(normal)
+            on_shared = _solve(shared, normal.shared_gradient)
+            on_frames = _solve(frames, normal.frame_gradient - tie @ on_shared)
+            step = _solve(frames, on_frames, transposed=True)
+            self.shared = self.shared + _solve(shared, on_shared - step @ tie, transposed=True)
+            states = np.array([self._departed, *(slot.state for slot in self.slots)])
+            self._departed, *moved = states + step.reshape(-1, self._m)
+            for slot, state in zip(self.slots, moved, strict=True):
                 slot.state = state
-            if step @ gradient < tolerance:
+            if on_shared @ on_shared + on_frames @ on_frames < tolerance:
                 break
 
     def root(self, by_shared: Floats, by_frame: Floats, slot: int = -1) -> Floats:
-        """A matrix R whose R'R is the covariance of `by_shared @ shared + by_frame @ state`, as of the last solve."""
-        start = self._n + self._m * (slot + 1 + len(self.slots) * (slot < 0))
-        jacobian = np.zeros((len(self._factor), len(by_shared)), order="F")
-        jacobian[: self._n], jacobian[start : start + self._m] = by_shared.T, by_frame.T
-        return blas.dtrsm(1.0, self._factor, jacobian, lower=1, overwrite_b=1)
+        """A matrix R whose R'R is the covariance of `by_shared @ shared + by_frame @ state`, as of the last solve.
 
-    def rough_covariance(self, by_shared: Floats, by_frame: Floats) -> Floats:
-        """The covariance that `root` gives for the newest frame, in single precision and half the time."""
-        jacobian = np.zeros((len(self._factor), len(by_shared)), np.float32, order="F")
-        jacobian[: self._n], jacobian[-self._m :] = by_shared.T, by_frame.T
-        root = blas.strsm(1.0, self._factor.astype(np.float32), jacobian, lower=1, overwrite_b=1)
-        return (root.T @ root).astype(float)
+        It has the precision of `by_shared`; single takes half the time.
+        """
+        shared, tie, frames = (block.astype(by_shared.dtype, copy=False) for block in self._factor)
+        start = self._m * (slot + 1 + len(self.slots) * (slot < 0))
+        on_shared = _solve(shared, by_shared.T)
+        left = -tie @ on_shared
+        left[start : start + self._m] += by_frame.T
+        return np.concatenate([on_shared, _solve(frames, left)])
 
     def covariance(self, slot: int = -1) -> Floats:
         """The joint covariance of the shared block and one frame's state, in that order, as of the last solve."""
@@ -117,79 +121,108 @@ class Window:
 
     def frame_covariance(self) -> Floats:
         """The covariance of the newest state alone, as of the last solve."""
-        corner = self._factor[-self._m :, -self._m :]
-        inverse = blas.dtrsm(1.0, corner, np.eye(self._m), lower=1)
+        inverse = _solve(self._factor.frames[-self._m :, -self._m :], np.eye(self._m))
         return inverse.T @ inverse
 
     def retire(self) -> None:
         """Fold the oldest frame into the prior, at its present linearisation."""
-        n, m = self._n, self._m
         slot = self.slots.pop(0)
-        information, gradient = self._assemble([slot])
-        potential = gradient + blas.dsymv(1.0, information, np.r_[self.shared, self._departed, slot.state], lower=1)
         # The frame that left before is tied to nothing in the window any more, so it is integrated out.
-        gone, kept = slice(n, n + m), np.r_[:n, n + m : n + 2 * m]
-        whiten = lapack.dtrtri(np.linalg.cholesky(information[gone, gone]), lower=1)[0]
-        tie = whiten @ np.c_[information[gone, :n], information[n + m :, gone].T]
-        prior = self._information
-        prior[:n, :n], prior[n:, :n] = information[:n, :n], information[n + m :, :n]
-        prior[n:, n:] = information[n + m :, n + m :]
-        self._information = blas.dsyrk(-1.0, tie.T, 1.0, prior, lower=1, overwrite_c=1)
-        self._potential = potential[kept] - tie.T @ (whiten @ potential[gone])
+        self._prior = _without_first(self._assemble([slot], self._prior.shared), self._m)
         self._departed = slot.state
+        self._prior_at = self.shared.copy(), self._departed.copy()
 
     def loosen(self, indices: Ints, variances: Floats) -> None:
         """Let some shared unknowns take an independent random step, so that old evidence does not rule for ever."""
-        columns = np.where(
-            np.arange(len(self._potential))[:, None] < indices,
-            self._information[indices].T,
-            self._information[:, indices],
-        )
-        whiten = lapack.dtrtri(np.linalg.cholesky(columns[indices] + np.diag(1 / variances)), lower=1)[0]
-        tie = columns @ whiten.T
-        self._potential = self._potential - tie @ (whiten @ self._potential[indices])
-        self._information = blas.dsyrk(-1.0, tie, 1.0, self._information, lower=1)
+        shared, cross, frame, shared_gradient, frame_gradient = self._prior
+        rows = np.where(indices[:, None] < np.arange(self._n), shared[:, indices].T, shared[indices])
+        # The steps are one more block of unknowns, which is then integrated out.
+        steps = np.block([[rows[:, indices] + np.diag(1 / variances), cross[:, indices].T], [cross[:, indices], frame]])
+        gradient = np.r_[shared_gradient[indices], frame_gradient]
+        self._prior = _without_first(Normal(shared, np.r_[rows, cross], steps, shared_gradient, gradient), len(indices))
 
     def past(self) -> "Window":
         """An independent, empty window that knows only the frames that have left this one."""
         past = copy(self)
-        past.slots, past._information = [], self._information.copy(order="F")
+        past.slots, past._prior = [], self._prior._replace(shared=self._prior.shared.copy(order="F"))
         return past
 
     def shared_information(self) -> Floats:
         """What all frames so far say of the shared block, with the frames' own states integrated out."""
-        n, lower = self._n, np.tril(self._assemble(self.slots)[0])
-        full = lower + np.tril(lower, -1).T
-        return full[:n, :n] - full[:n, n:] @ np.linalg.solve(full[n:, n:], full[n:, :n])
+        normal = self._assemble(self.slots, self._prior.shared.copy(order="F"))
+        lower = np.tril(_without_first(normal, len(normal.frame)).shared)
+        return lower + np.tril(lower, -1).T
 
-    def _states(self, slots: list[Slot]) -> Floats:
-        return np.array([self._departed, *(slot.state for slot in slots)])
-
-    def _assemble(self, slots: list[Slot]) -> tuple[Floats, Floats]:
-        """Lower triangle and right-hand side of the normal equations over [shared, departed, *slots]."""
-        n, m = self._n, self._m
-        size = n + m * (1 + len(slots))
-        information, gradient = np.zeros((size, size), order="F"), np.zeros(size)
-        information[: n + m, : n + m] = self._information
-        at_estimate = blas.dsymv(1.0, self._information, np.r_[self.shared, self._departed], lower=1)
-        gradient[: n + m] = self._potential - at_estimate
-        shared, previous = np.zeros((n, n), order="F"), self._departed  # contiguous, for compiled measurements
+    def _assemble(self, slots: list[Slot], shared: Floats) -> Normal:
+        """The normal equations, with the frames [departed, *slots] as one. `shared` is the prior's, to be added to."""
+        self._move_prior()
+        m, size = self._m, self._m * (1 + len(slots))
+        cross, frames, gradient = np.zeros((size, self._n)), np.zeros((size, size)), np.zeros(size)
+        cross[:m], frames[:m, :m], gradient[:m] = self._prior.cross, self._prior.frame, self._prior.frame_gradient
+        shared_gradient, previous = self._prior.shared_gradient.copy(), self._departed
         for place, slot in enumerate(slots):
-            before, own = slice(n + place * m, n + place * m + m), slice(n + place * m + m, n + place * m + 2 * m)
+            before, own = slice(place * m, place * m + m), slice(place * m + m, place * m + 2 * m)
             matrix = slot.transition.matrix
             pull = slot.stiffness @ (matrix @ previous + slot.transition.offset - slot.state)
             coupling = slot.stiffness @ matrix
-            information[before, before] += matrix.T @ coupling
-            information[own, before] -= coupling
-            information[own, own] += slot.stiffness
+            frames[before, before] += matrix.T @ coupling
+            frames[own, before], frames[own, own] = -coupling, slot.stiffness
             gradient[before] -= matrix.T @ pull
-            gradient[own] += pull
-            normal = Normal(shared, information[own, :n], information[own, own], gradient[:n], gradient[own])
+            gradient[own] = pull
+            normal = Normal(shared, cross[own], frames[own, own], shared_gradient, gradient[own])
             for measurement in slot.measurements:
                 measurement.linearise(self.shared, slot.state, normal)
             previous = slot.state
-        information[:n, :n] += shared
-        return information, gradient
+        return Normal(shared, cross, frames, shared_gradient, gradient)
+
+    def _move_prior(self) -> None:
+        """Bring the prior's gradient to the present estimate."""
+        prior, shared, frame = self._prior, self.shared - self._prior_at[0], self._departed - self._prior_at[1]
+        if shared.any() or frame.any():
+            self._prior = prior._replace(
+                shared_gradient=prior.shared_gradient
+                - blas.dsymv(1.0, prior.shared, shared, lower=1)
+                - frame @ prior.cross,
+                frame_gradient=prior.frame_gradient - prior.cross @ shared - prior.frame @ frame,
+            )
+            self._prior_at = self.shared.copy(), self._departed.copy()
+
+
+class _Factor(NamedTuple):
+    """The lower Cholesky factor [[shared, 0], [tie, frames]]."""
+
+    shared: Floats
+    tie: Floats
+    frames: Floats
+
+
+def _factorise(normal: Normal) -> _Factor:
+    shared = _cholesky(normal.shared)
+    tie = _solve(shared, normal.cross.T).T
+    return _Factor(shared, tie, _cholesky(normal.frame - tie @ tie.T))
+
+
+def _without_first(normal: Normal, count: int) -> Normal:
+    """Integrates out the first `count` of the frames' unknowns. The shared block is updated in place."""
+    factor = _cholesky(normal.frame[:count, :count].copy(order="F"))
+    on_shared, on_frame = _solve(factor, normal.cross[:count]), _solve(factor, normal.frame[count:, :count].T)
+    pull = _solve(factor, normal.frame_gradient[:count])
+    return Normal(
+        blas.dsyrk(-1.0, on_shared, 1.0, normal.shared, trans=1, lower=1, overwrite_c=1),
+        normal.cross[count:] - on_frame.T @ on_shared,
+        normal.frame[count:, count:] - on_frame.T @ on_frame,
+        normal.shared_gradient - pull @ on_shared,
+        normal.frame_gradient[count:] - pull @ on_frame,
+    )
+
+
+def _solve(lower: Floats, right: Floats, transposed: bool = False) -> Floats:
+    """SciPy's `solve_triangular` without its checks, which take longer than the small solves do."""
+    if not right.size:
+        return right
+    if right.ndim == 1:
+        return blas.dtrsv(lower, right, lower=1, trans=transposed)
+    return (blas.strsm if lower.dtype == np.float32 else blas.dtrsm)(1.0, lower, right, lower=1, trans_a=transposed)
 
 
 def _cholesky(information: Floats) -> Floats:

@@ -13,6 +13,7 @@ from guidance.imaging.field import Field
 EDGE_WORTH = 0.15  # beside a corner of the same contrast
 HALF_PX = 8
 SEARCH_PX = 8
+LOST_EVERY = 3  # frames
 LEAST_CORRELATION = 0.55
 
 
@@ -34,7 +35,7 @@ class Patches:
         self.home_mm, self._at_px = np.zeros((2, count, 2))
         self._pictures = np.zeros((count, 2 * HALF_PX + 1, 2 * HALF_PX + 1), np.float32)
         self._generation = np.zeros(count, int)
-        self._likeness = np.ones(count)
+        self._likeness, self._reads = np.ones(count), 0
         self.unseen_s = np.full(count, np.inf)
 
     def renew(self, band: Floats, field: Field, which: Mask) -> None:
@@ -57,26 +58,23 @@ class Patches:
         self._at_px += pan_mm / self.pixel_mm
 
     def read(self, band: Floats, step_s: float) -> Readings:
-        information = _follow(
-            band,
-            self._pictures,
-            self._at_px,
-            self.home_mm / self.pixel_mm,
-            self._likeness,
-            SEARCH_PX + 3 * (step_s > 0.1),
-        )
+        # Contrast hides many patches for seconds on end, so the lost ones take turns to be searched for.
+        self._reads += 1
+        waiting = (self.unseen_s > 0.15) & ((np.arange(len(self.unseen_s)) + self._reads) % LOST_EVERY > 0)
+        reach_px = np.where(waiting, 0, SEARCH_PX + 3 * (step_s > 0.1))
+        information = _follow(band, self._pictures, self._at_px, self.home_mm / self.pixel_mm, self._likeness, reach_px)
         self.unseen_s = np.where(information[:, 0, 0] > 0, 0, self.unseen_s + step_s)
         return Readings(self._at_px * self.pixel_mm, information / self.pixel_mm**2, self._generation.copy())
 
 
 @kernel
-def _follow(band: Floats, pictures: Floats, at_px: Floats, home_px: Floats, likeness: Floats, reach: int) -> Floats:
+def _follow(band: Floats, pictures: Floats, at_px: Floats, home_px: Floats, likeness: Floats, reach_px: Ints) -> Floats:
     """Updates `at_px` and `likeness` to where each picture is now and how well it fits; returns the information."""
     information = np.zeros((len(pictures), 2, 2))
     for index in range(len(pictures)):
         score, place, curvature = _find(band, pictures[index], at_px[index], home_px[index], 2)
-        if score < max(likeness[index] - 0.04, LEAST_CORRELATION):  # most patches hardly move
-            score, place, curvature = _find(band, pictures[index], at_px[index], home_px[index], reach)
+        if reach_px[index] and score < max(likeness[index] - 0.04, LEAST_CORRELATION):  # most patches hardly move
+            score, place, curvature = _find(band, pictures[index], at_px[index], home_px[index], reach_px[index])
         likeness[index] += 0.3 * (max(score, 0.0) - likeness[index])
         if score >= LEAST_CORRELATION:
             at_px[index] = place

@@ -93,10 +93,11 @@ def test_the_wrong_bone_is_never_reliable():
     assert found.reliabilities.max() < 0.5
 
 
-def test_an_opaque_implant_is_placed_by_its_outer_outline():
+@pytest.mark.parametrize("seed", [0, 9])  # in which its mirror image has the higher score
+def test_an_opaque_implant_is_placed_by_its_outer_outline(seed):
     mesh = KNEE.meshes["femur"]
     implant = mesh.with_faces(mesh.vertices_mm[mesh.faces, 2].max(axis=1) < 22).closed()
-    pose, random = KNEE.poses(20)["femur"], np.random.default_rng(0)
+    pose, random = KNEE.poses(20)["femur"], np.random.default_rng(seed)
     pictures = [
         detected(exposure(camera, [(Body(implant, metal=True), pose)], [], random), random) // 2 + 60
         for camera in KNEE.cameras

@@ -110,3 +110,10 @@ def test_frames_in_the_window_are_relinearised():
         lambda x: np.r_[(x[0] - 1) / 2, 5 * (x[1:] - nominal), 10 * (x[0] * x[1:] - observed)], np.ones(5)
     )
     assert_allclose(np.r_[window.shared, *(slot.state for slot in window.slots)], best.x, atol=1e-4)
+
+
+def test_a_first_guess_written_in_place_does_not_move_the_prior():
+    window = Window(np.zeros(SHARED), np.eye(SHARED), FRAME, 2)
+    window.shared[:] = 3
+    window.solve()
+    assert_allclose(window.shared, 0, atol=1e-12)

@@ -58,5 +58,6 @@ def test_the_table_follows_the_bones_and_neither_the_breath_nor_the_drifts_error
         image = chest(0)
         image[:, :40] = chest(0, (0, 3 * np.sin(step / 6)))[:, :40]
         band = FIELD.band_pass(image)
-        panned_mm += landmarks.read((band, band), FIELD, np.array([0.1, -0.1]) * bool(step), 1 / 15, dry=True)[1]
+        drift_mm = np.array([0.1, -0.1]) * bool(step)
+        panned_mm += drift_mm + landmarks.read((band, band), FIELD, drift_mm, 1 / 15, dry=True)[1]
         assert np.hypot(*panned_mm) < 0.3

@@ -13,17 +13,25 @@ STEP_COST = 0.8  # for neighbouring nodes to move a cell apart, in units of one 
 
 @kernel
 def rigid_scores(lines: Floats, cells: Floats, direction: Ints, weight: Floats) -> Floats:
-    """The summed evidence under a shape, given in cells about its centre, with that centre at each cell of the map."""
-    _, rows, columns = lines.shape
-    scores = np.zeros((rows, columns), np.float32)
-    for i in range(len(weight)):
-        dx, dy, scale = int(np.floor(cells[i, 0] + 0.5)), int(np.floor(cells[i, 1] + 0.5)), np.float32(weight[i])
-        first, last = max(-dx, 0), min(columns - dx, columns)
-        for y in range(max(-dy, 0), min(rows - dy, rows) if last > first else 0):
-            target, source = scores[y, first:last], lines[direction[i], y + dy, first + dx : last + dx]
-            for x in range(last - first):
-                target[x] += scale * source[x]
-    return scores
+    """The summed evidence under each of some shapes, with its centre at each cell of the map.
+
+    `cells` (shapes, nodes, 2) are about that centre, and `direction` is (shapes, nodes).
+    """
+    directions, rows, columns = lines.shape
+    # With room beside each row, a node's part is one long sum over the flattened map, which vectorises well.
+    stride = columns + min(int(np.abs(cells[:, :, 0]).max()) + 1, columns)
+    padded, scores = np.zeros((directions, rows, stride), np.float32), np.zeros((len(cells), rows * stride), np.float32)
+    padded[:, :, :columns] = lines
+    flat = padded.reshape(directions, -1)
+    for shape in range(len(cells)):
+        for i in range(len(weight)):
+            dx, dy = int(np.floor(cells[shape, i, 0] + 0.5)), int(np.floor(cells[shape, i, 1] + 0.5))
+            if abs(dx) < columns and abs(dy) < rows:
+                offset, scale = dy * stride + dx, np.float32(weight[i])
+                target, source = scores[shape, max(-offset, 0) :], flat[direction[shape, i], max(offset, 0) :]
+                for k in range(rows * stride - abs(offset)):
+                    target[k] += scale * source[k]
+    return scores.reshape(len(cells), rows, stride)[:, :, :columns].copy()
 
 
 @kernel

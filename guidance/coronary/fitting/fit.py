@@ -14,8 +14,9 @@ from guidance.coronary.model.vessels import Part
 from guidance.coronary.sensing.evidence import Evidence
 
 CREST_MM, JUDGE_MM = 0.7, 0.4  # the tolerance for a crest: to be pulled by it, then to count as a sign of contrast
-# For each comparison with the rendered tree, the tolerance on top of its own noise.
-LIKENESS_MM = (0.6, 0.3)
+# For each comparison with the rendered tree: the tolerance in millimetres on top of its own noise, and a gain. A
+# linearised shift falls short of a large offset, and overshooting at first does the work of a third round.
+LIKENESS_ROUNDS = ((0.6, 1.35), (0.3, 1.0))
 DETAIL_MM = 0.35  # error that neighbouring nodes share
 DARKEST = 2.5  # times the tree's usual contrast: a darker line is a tool
 UNCONFIRMED = 0.6  # the say of a node that is never seen by itself
@@ -96,13 +97,14 @@ def _polish(
     through_knots = np.maximum(0.8 * match.confirmed * crowded, 0.7 * flow.present)
     filled = np.maximum(match.filled * (1 - match.refuted), through_knots)
     inside = (shape.clear > 0) & ~part.inferred
-    for tolerance_mm in LIKENESS_MM:
+    for tolerance_mm, gain in LIKENESS_ROUNDS:
         shape = Shape(projection, part, coefficients)
         like = likeness.compare(evidence.levels[0], shape, filled * inside)
         offset_mm, variance = like.offset_mm, like.offset_variance
         odds, alike, filled, say, belief = _weigh(like, match, shape, flow, inside)
         variance = 2 * variance + DETAIL_MM**2
         precision = belief / variance / (1 + offset_mm**2 / (3 * (variance + tolerance_mm**2)))
+        offset_mm = gain * offset_mm
         pull = Pull(shape, offset_mm, precision)
         coefficients = pull.solve(expected)
 

@@ -16,8 +16,9 @@ from guidance.coronary.sensing.evidence import Evidence, direction_of
 
 CELL_MM = 2.0
 SHAPES = 14  # drawn anew from the prior for each frame, so a search that goes on tries ever more
-PLACES = 4
+PLACES, RIVAL = 4, 0.6  # rigid placements of each tree, that score at least this share of its best
 FITS, CONTENDER = 3, 0.85  # full fits, of guesses that score at least this share of the best
+HOPELESS = 30.0  # the score of a coarse alignment onto noise
 PLACE_RADIUS_MM = 8.0
 ELASTIC_MM = 3.5
 START_RADIUS_MM = 15.0
@@ -56,7 +57,7 @@ def search(
     fits = [
         fit_far(expected, guess.shape, evidence, empty, guess.shifts_mm)
         for guess in guesses[:FITS]
-        if guess.score >= CONTENDER * guesses[0].score
+        if guess.score >= max(CONTENDER * guesses[0].score, HOPELESS)
     ]
     if ostium_mm is not None:  # a fit can slide a long way along a vessel
         fits = [fit for fit in fits if np.hypot(*(fit.shape.at_mm[0] - ostium_mm)) < START_RADIUS_MM]
@@ -70,22 +71,19 @@ def _root(expected: Expectation) -> Floats:
 
 def _places(shapes: list[Shape], weight: Floats, lines: Floats, ostium_mm: Floats | None) -> Iterable[Floats]:
     """Coefficients of the best few rigid placements that lie apart from each other."""
-    maps, centres_mm = [], []
     rows, columns = np.indices(lines.shape[1:]) * CELL_MM
-    for shape in shapes:
-        centre_mm = weight @ shape.at_mm / (weight.sum() + 1e-9)
-        cells = (shape.at_mm[::2] - centre_mm) / CELL_MM
-        scores = rigid_scores(lines, cells, direction_of(shape.normal)[::2].copy(), weight[::2].copy())
-        if ostium_mm is not None:
-            wanted_mm = ostium_mm + centre_mm - shape.at_mm[0]
-            scores[np.hypot(columns - wanted_mm[0], rows - wanted_mm[1]) > START_RADIUS_MM] = -np.inf
-        maps.append(scores)
-        centres_mm.append(centre_mm)
-    stack = np.array(maps)
+    at_mm = np.array([shape.at_mm for shape in shapes])
+    centres_mm = weight @ at_mm / (weight.sum() + 1e-9)
+    directions = np.array([direction_of(shape.normal)[::2] for shape in shapes])
+    stack = rigid_scores(lines, (at_mm[:, ::2] - centres_mm[:, None]) / CELL_MM, directions, weight[::2].copy())
+    if ostium_mm is not None:
+        across_mm, down_mm = (ostium_mm + centres_mm - at_mm[:, 0]).T[..., None, None]
+        stack[np.hypot(columns - across_mm, rows - down_mm) > START_RADIUS_MM] = -np.inf
     best = stack.max(axis=0)
+    least = max(0, RIVAL * best.max())
     for _ in range(PLACES):
         cell = np.unravel_index(best.argmax(), best.shape)
-        if best[cell] <= max(0, 0.6 * stack.max()):
+        if best[cell] <= least:
             return
         which = stack[:, cell[0], cell[1]].argmax()
         yield np.r_[np.array([columns[cell], rows[cell]]) - centres_mm[which], shapes[which].coefficients[2:]]

@@ -78,7 +78,7 @@ class Projection:
         return responses.reshape(len(responses), -1)
 
     def by_shared(self, weights: Floats) -> Floats:
-        """The image coefficients' derivative by the shared block."""
+        """The image coefficients' derivative by the shared block, in single precision."""
         return self._by_fields * np.repeat(weights, self.model.sizes).astype(np.float32)
 
 

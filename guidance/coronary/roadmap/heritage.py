@@ -42,7 +42,7 @@ class Heritage:
         vessels = projection.vessels
         seen_mm = sight.mm_from_world(vessels.points_mm)
         table = np.append((seen_mm - projection.rest_mm).mean(axis=0), 0.0)
-        origin = table - [*sight.carried_mm, 0]
+        origin = table - [*sight.survey().carried_mm, 0]
         lessons = self._translated(model, seen_mm, origin[:2])
         window = _taught(projection, lessons, origin[:2])
         frame = np.r_[self._state[: state.BREATH_RATE + 1], table, np.zeros(3)]
@@ -61,7 +61,7 @@ class Heritage:
         nearest = KDTree(seen_mm).query(old.at_mm)[1]
         old_by_new = np.kron(old.projection.model.coefficients(model.basis[nearest]), np.eye(2))
         offset = old.coefficients.copy()
-        offset[:2] -= self._sight.carried_mm + origin_mm
+        offset[:2] -= self._sight.survey().carried_mm + origin_mm
         single = old_by_new.astype(np.float32)
         return [
             lesson._replace(

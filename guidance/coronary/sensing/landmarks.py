@@ -27,7 +27,7 @@ class Landmarks:
     def read(
         self, bands: tuple[Floats, Floats], field: Field, drift_mm: Floats, step_s: float, dry: bool
     ) -> tuple[Readings, Floats]:
-        """Where each patch is, and the table's move since the last frame.
+        """Where each patch is, and what to add to `drift_mm` for the table's move since the last frame.
 
         `drift_mm` is that move as the whole background shows it. It holds some of the breath, and its errors add up,
         so it is corrected to keep the patches that have moved least, which are bones, at their homes.
@@ -43,7 +43,7 @@ class Landmarks:
         correction_mm = _stillest_shift(away_mm, readings.information, self._unrest_mm2, step_s / UNREST_MEMORY_S)
         for patches in self._layers:
             patches.home_mm += correction_mm
-        return readings, drift_mm + correction_mm
+        return readings, correction_mm
 
 
 @kernel

@@ -1,6 +1,9 @@
 """What one view of the C-arm shows apart from the tree: contrast, clutter, landmarks and the table's moves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +28,11 @@ SAME_ANGLE_DEG = 1.5
 HEART_OFF_CENTRE_MM = 50.0
 
 
+class Survey(NamedTuple):
+    landmarks: Readings  # with the table's moves taken out
+    carried_mm: Floats  # those of the moves that the geometry did not report
+
+
 @dataclass(frozen=True, eq=False)
 class Sight:
     """One frame of one view, as the tracker needs it."""
@@ -38,9 +46,8 @@ class Sight:
     pan_mm: Floats  # since the last frame of this scene, in whichever run
     pan_mm_s: Floats
     panned_mm: Floats  # in all, as the background shows it
-    carried_mm: Floats  # the part of that which the geometry did not report
     slack_mm: float  # how unsure the pan is; infinite if the scene is not recognised
-    landmarks: Readings  # less `panned_mm`
+    survey: Callable[[], "Survey"]  # made on first asking, since an overlay on well-filled vessels does without it
 
     def mm_from_world(self, points_mm: Floats) -> Floats:
         return self.evidence.image.mm_from_px(self.camera.project(points_mm))
@@ -70,7 +77,7 @@ class Scene:
         self._clutter, self.gauge = Clutter(image), ContrastGauge()
         self._drift, self._landmarks = Drift(), Landmarks(2 * image.pixel_mm)
         self._pictured = self.geometry  # when the landmarks were chosen
-        self._panned_mm = self._carried_mm = np.zeros(2)
+        self._panned_mm = self._told_mm = self._correction_mm = np.zeros(2)
         self._field_s = 0.0  # since it was found
         self._binning = image.binning
         self._field: Field | None = None
@@ -92,19 +99,20 @@ class Scene:
             self._field, self._field_s, self.gauge = Field(coarse.smooth), 0.0, ContrastGauge()
         plain = without_lines(level.smooth)
         contrast = self.gauge.read(level.smooth - plain, level.pixel_mm, float(fine.texture.mean())) and frame.live
-        bands = self._field.band_pass(level.smooth), self._field.band_pass(plain)
+        behind = self._field.band_pass(plain)
 
-        drift_mm, unsure_mm = self._follow_drift(bands[1], self._field, level.pixel_mm, step_s)
+        drift_mm, unsure_mm = self._follow_drift(behind, self._field, level.pixel_mm, step_s)
         if step_s is None:
             self._clutter.frames = min(self._clutter.frames, 3 if np.isfinite(unsure_mm) else 0)
         if np.isinf(unsure_mm) or turn_deg(self._pictured, self.geometry) > SAME_ANGLE_DEG:
             self._landmarks.forget()
             self._pictured = self.geometry
-        patches, pan_mm = self._landmarks.read(bands, self._field, drift_mm, step_s or 0.2, not contrast)
+        pan_mm, self._told_mm = drift_mm + self._correction_mm, self._told_mm + told_mm
         self._clutter.shift_mm += pan_mm
-        self._panned_mm, self._carried_mm = self._panned_mm + pan_mm, self._carried_mm + pan_mm - told_mm
+        self._panned_mm = self._panned_mm + pan_mm
         # The respiration signal joins the patches as one more landmark, which moves along one axis.
-        heard = np.eye(2) * (0 if breath is None else 10)
+        heard = Readings(np.array([[breath or 0, 0]]), np.eye(2)[None] * (0 if breath is None else 10), np.ones(1, int))
+        survey = partial(self._survey, level.smooth, behind, drift_mm, step_s or 0.2, contrast, heard, frame.live)
         return Sight(
             frame=frame,
             camera=self._camera,
@@ -115,20 +123,27 @@ class Scene:
             pan_mm=pan_mm - told_mm,  # a move that the geometry reports is already in the camera
             pan_mm_s=pan_mm / (step_s or np.inf),
             panned_mm=self._panned_mm,
-            carried_mm=self._carried_mm,
             slack_mm=slack_mm + unsure_mm,
-            landmarks=Readings(
-                np.concatenate([patches.position_mm - self._panned_mm, [[breath or 0, 0]]]),
-                np.concatenate([patches.information, [heard]]) * frame.live,
-                np.append(patches.generation, 1),
-            ),
+            survey=cache(survey),
         )
+
+    def _survey(
+        self, image: Floats, behind: Floats, drift_mm: Floats, step_s: float, wet: bool, heard: Readings, live: bool
+    ) -> Survey:
+        assert self._field
+        bands = self._field.band_pass(image), behind
+        patches, self._correction_mm = self._landmarks.read(bands, self._field, drift_mm, step_s, not wet)
+        panned_mm = self._panned_mm + self._correction_mm
+        patches = patches._replace(position_mm=patches.position_mm - panned_mm)
+        readings = Readings(*map(np.concatenate, zip(patches, heard, strict=True)))
+        return Survey(readings._replace(information=readings.information * live), panned_mm - self._told_mm)
 
     def settle(self, sight: Sight, vessels_seen: bool, step_s: float) -> None:
         """Once the tracker has had its say: a frame without contrast shows what the clutter is."""
         if vessels_seen and not sight.contrast and self.gauge.unproven:
             self._clutter.forget()  # the run began with the vessels filled
             self.gauge.began_filled()
+        sight.survey()
         self._field_s += step_s
         if self._field_s > FIELD_EVERY_S:
             self._field, self._field_s = Field(sight.evidence.levels[-1].smooth), 0.0

@@ -114,6 +114,11 @@ class Identity:
         self.log_odds = float(calibration.IDENTITY[0] + terms(self.features) @ calibration.IDENTITY[1:])
 
     @property
+    def explained(self) -> float:
+        """The share of the image's new lines that the tree lay on when last judged."""
+        return float(self.features[len(Signs._fields) + Signs._fields.index("explained")])
+
+    @property
     def chance(self) -> float:
         return float(expit(self.log_odds))
 
