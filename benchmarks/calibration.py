@@ -22,20 +22,27 @@ from guidance.coronary.trust import calibration
 from guidance.coronary.trust.reliability import SIGNS_FAVOUR, Signs, terms
 from guidance.geometry.tree import Tree
 from guidance.pipeline.session import Session
-from simulators.coronary import Scenario, scenario
+from simulators.coronary import Pan, Scenario, scenario
 
 KINDS = (
     "plain", "stranger", "occlusion", "fade", "rough", "stranger", "occlusion", "irregular",
-    "mirrored", "dual", "fade", "stranger", "occlusion", "pan", "rough", "biplane",
+    "mirrored", "dual", "fade", "stranger", "occlusion", "pan", "rough", "biplane", "brief", "brief",
 )  # fmt: skip
 FIT_SEEDS, CHECK_SEEDS = range(1000, 1384), range(5000, 5096)
+COVERED = {"tracking": 0.96, "coasting": 0.975}  # over 0.95, since real hearts are less steady than the phantom's
 BINS = (0, 0.1, 0.5, 0.8, 0.9, 0.97, 1.001)
 Samples = dict[str, Floats]
 
 
 def _scenario(seed: int) -> Scenario:
     kind = KINDS[seed % len(KINDS)]
-    made = scenario(seed, "plain" if kind == "mirrored" else kind, wide=True, fps=15 if kind == "fade" else None)
+    staged = {"mirrored": "plain", "brief": "fade"}.get(kind, kind)
+    made = scenario(seed, staged, wide=True, fps=15 if staged == "fade" else None)
+    if kind == "brief":  # too little is learnt, and a later run has no contrast at all
+        rng, (run,) = np.random.default_rng(seed), made.runs
+        run = replace(run, seconds=5.5, injections=(replace(run.injections[0], seconds=rng.uniform(0.7, 2)),))
+        pan = Pan(1.0, 1.0, (rng.normal(0, 10), 0, rng.normal(0, 10)))
+        return replace(made, runs=(run, replace(run, start_s=20, injections=(), fluoroscopy_from_s=0, pans=(pan,))))
     if kind == "mirrored":
         mirrored = (replace(branch, points_mm=branch.points_mm * [-1, 1, 1]) for branch in made.ct.branches)
         return replace(made, ct=Tree(tuple(mirrored)))
@@ -74,7 +81,7 @@ def observe(seed: int) -> Samples:
         if made.stranger or lock.identity.chance < 0.8:
             continue
         state, (spread_mm, hidden_mm) = overlay["state"], spreads(lock, [view.placement for view in lock.views])
-        if spread_mm:
+        if spread_mm and lock.tracking:
             rows[state].append([np.log(spread_mm), score.centreline_mm < 2])
         if hidden_mm and np.isfinite(score.hidden_mm):
             rows["hidden"].append([np.log(hidden_mm), score.hidden_mm < 2])
@@ -142,14 +149,12 @@ def fit(samples: dict[str, list[Floats]]) -> None:
     cases = samples["identity"] + [unlike_images(case, rng) for case in samples["identity"] for _ in range(2)]
     cases = [np.c_[terms(case[:, :-1]), case[:, -1]] for case in cases]
     arrays = {"IDENTITY": logistic(cases, np.r_[SIGNS_FAVOUR, SIGNS_FAVOUR, 1, -1, -1, -1], 1.0)}
-    arrays |= {
-        f"{name.upper()}_LAW": logistic(samples[name], -np.ones(1), 0.01) for name in ("tracking", "coasting", "hidden")
-    }
+    arrays |= {f"{name.upper()}_LAW": logistic(samples[name], -np.ones(1), 0.01) for name in ("tracking", "hidden")}
     laws = {name: f"np.array({law.round(2).tolist()})" for name, law in arrays.items()}
     laws["IDENTITY"] += "  # fmt: skip  # noqa: E501"
     for name in ("tracking", "coasting"):
         constant, (corridor_mm, error_mm) = f"{name.upper()}_CORRIDOR", np.vstack(samples[f"{name} corridor"]).T
-        laws[constant] = f"{getattr(calibration, constant) * np.quantile(error_mm / corridor_mm, 0.95):.2f}"
+        laws[constant] = f"{getattr(calibration, constant) * np.quantile(error_mm / corridor_mm, COVERED[name]):.2f}"
     path = Path(calibration.__file__)
     lines = path.read_text().splitlines()
     for index, line in enumerate(lines):

@@ -14,12 +14,13 @@ from skimage.filters import frangi
 from benchmarks.common import main, table
 from benchmarks.service.peers import display_of, time_run
 from benchmarks.service.processes import IGTL, ZMQ, Mosquitto, cpu_s, resident_mb, serving, standing_in
+from benchmarks.tracking import overgrown
 from guidance.formats.centrelines import write_centrelines
 from guidance.formats.runs import open_run
 from guidance.messages import Frame
 from simulators.coronary import scenario
 
-PAUSE_S = 0.015  # between frames, so that no frame finds the cores still awake from the last
+PAUSE_S = 0.025  # between an overlay and the next frame, about as at 30 frames a second
 SEED = 31
 SIZES = ((512, 8, 7.0), (1024, 16, 3.0), (256, 8, 3.0), (2048, 16, 2.0))  # pixels, bits, seconds
 
@@ -27,7 +28,7 @@ SIZES = ((512, 8, 7.0), (1024, 16, 3.0), (256, 8, 3.0), (2048, 16, 2.0))  # pixe
 @dataclass
 class Case:
     name: str
-    patient: Path
+    patient: Path | None
     frames: list[Frame]
 
     def __post_init__(self) -> None:
@@ -45,6 +46,14 @@ def cases(folder: Path, shared: Path | None) -> list[Case]:
         made = scenario(SEED, size_px=size_px, bits=bits, seconds=seconds)
         write_centrelines(made.ct, folder / "ct.vtp")
         found.append(Case(f"{size_px}², {bits} bits", folder / "ct.vtp", list(made.frames())))
+    plain = found[0].frames
+    write_centrelines(overgrown(made.ct), folder / "large.vtp")
+    found.append(Case("512², 8 bits, a tree ten times the size", folder / "large.vtp", plain))
+    found.append(Case("512², 8 bits, no CT", None, plain))
+    for kind, name in (("fade", "fading to fluoroscopy"), ("biplane", "biplane")):
+        made = scenario(SEED, kind)
+        write_centrelines(made.ct, folder / f"{kind}.vtp")
+        found.append(Case(f"512², 8 bits, {name}", folder / f"{kind}.vtp", list(made.frames())))
     if shared:
         real = shared / "data/coronary/two-view"
         found.append(Case("512², 8 bits, real", real / "coronaries.vtp", list(open_run(real / "run-0.dcm").frames())))
@@ -55,14 +64,16 @@ def run(shared: Path | None) -> None:
     rows, memory = [], []
     with tempfile.TemporaryDirectory() as folder, Mosquitto(Path(folder)) as broker:
         protocols = {
-            "ZeroMQ": (ZMQ, ZMQ),
-            "OpenIGTLink": (IGTL, IGTL),
-            "ZeroMQ to MQTT": (ZMQ, f"mqtt://127.0.0.1:{broker.port}/lab"),
+            "ZeroMQ": (ZMQ, ZMQ, PAUSE_S),
+            "ZeroMQ, with no pause": (ZMQ, ZMQ, 0.0),
+            "OpenIGTLink": (IGTL, IGTL, PAUSE_S),
+            "ZeroMQ to MQTT": (ZMQ, f"mqtt://127.0.0.1:{broker.port}/lab", PAUSE_S),
         }
         every_case = cases(Path(folder), shared)
-        for protocol, (source, publish) in protocols.items():
-            alone = _transport_alone(every_case, source, publish)
-            for case, times_ms, states, cpu_ms, peak_mb in _timed(every_case, source, publish):
+        for protocol, (source, publish, pause_s) in protocols.items():
+            able = [case for case in every_case if source == ZMQ or case.frames[0].views == 1]
+            alone = _transport_alone(able, source, publish)
+            for case, times_ms, states, cpu_ms, peak_mb in _timed(able, source, publish, pause_s):
                 if protocol == "ZeroMQ":
                     memory.append((case.name, peak_mb))
                 tracking = np.array(states) == "tracking"
@@ -78,17 +89,17 @@ def run(shared: Path | None) -> None:
 
 
 def _timed(
-    every_case: list[Case], source: str, publish: str
+    every_case: list[Case], source: str, publish: str, pause_s: float
 ) -> Iterator[tuple[Case, list[float], list[str], float, float]]:
     """A new process for each patient, whose very first frame and lock-on are counted in its first case."""
     for patient, own in itertools.groupby(every_case, lambda case: case.patient):
         with (
-            serving("--patient", patient, "--source", source, "--publish", publish) as room,
+            serving(*("--patient", patient) * bool(patient), "--source", source, "--publish", publish) as room,
             display_of(room.published[0]) as display,
         ):
             for case in own:
                 before_s = cpu_s(room.process.pid)
-                times_ms, states = time_run(case.frames, room.sources[0], display, PAUSE_S)
+                times_ms, states = time_run(case.frames, room.sources[0], display, pause_s)
                 cpu_ms = 1000 * (cpu_s(room.process.pid) - before_s) / len(times_ms)
                 yield case, times_ms, states, cpu_ms, resident_mb(room.process.pid, "VmHWM")
 

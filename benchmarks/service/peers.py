@@ -139,9 +139,11 @@ def time_run(frames: Iterable[Frame], source: Url, display: Display, pause_s: fl
     with sender_to(source) as sender:
         for frame in frames:
             packed = sender.pack(frame)
-            time.sleep(pause_s)
+            time.sleep(pause_s * (frame.view == 0))
             sent_s = time.perf_counter()
             sender.send(packed)
+            if frame.view < frame.views - 1:
+                continue
             arrived_s, overlay = display.overlay(frame.index)
             times_ms.append(1000 * (arrived_s - sent_s))
             states.append(overlay["state"])

@@ -31,6 +31,7 @@ FLOOR_MM = 0.2
 SHARED_ERROR = 3.0  # landmarks on one catheter or one diaphragm err together
 REPEATED_ERROR = 2.0  # and each errs alike in neighbouring frames
 LEAST_BEAT_MM = 0.3
+TABLE_DOUBT_MM = 0.5
 
 
 class Lesson(NamedTuple):
@@ -151,7 +152,7 @@ class LandmarkMeasurement:
 
     def __post_init__(self) -> None:
         self.trust = np.ones(len(self.slopes))
-        self._precision: Floats | None = None
+        self._precision = np.zeros_like(self.noise)  # until `settle`
 
     def settle(self, frame: Floats, covariance: Floats) -> tuple[Floats, float]:
         """The state that these landmarks and a prediction agree on, and the share of all known ones that agree.
@@ -175,6 +176,24 @@ class LandmarkMeasurement:
             squared = SHARED_ERROR * (left * _apply(self._precision, left)).sum(axis=1)
         return frame + step, float(self.trust.sum() / self.taught)
 
+    def lasting(self, frame: Floats) -> Floats:
+        """A covariance of the state, for the errors that the window averages away and should not.
+
+        A landmark that was learnt amiss errs alike for seconds on end. The size is what one frame alone leaves
+        unknown, and more where the landmarks disagree.
+        """
+        miss, jacobian = self._linear(frame)
+        spread = np.full(state.SIZE, 1e-4)
+        spread[state.CONTRACTION], spread[state.BREATH] = self.beat.covariance[1, 1] ** 0.5, state.BREATH_MM
+        spread[self.table.start : self.table.start + 2] = TABLE_DOUBT_MM
+        covariance = np.linalg.inv(self._normal(miss, jacobian)[0] + np.diag(spread**-2))
+        moving = jacobian[..., [state.CONTRACTION, state.BREATH]] * np.sqrt(
+            covariance.diagonal()[[state.CONTRACTION, state.BREATH]]
+        )
+        say = (moving * (self._precision @ moving)).sum(axis=(1, 2))
+        squared = np.minimum(SHARED_ERROR * (miss * _apply(self._precision, miss)).sum(axis=1), 30)
+        return covariance * (1 + say @ squared / (3 * say.sum() + 1e-9))
+
     def linearise(self, shared: Floats, frame: Floats, normal: Normal) -> None:
         information, gradient = self._normal(*self._linear(frame))
         normal.frame[:] += information
@@ -190,7 +209,6 @@ class LandmarkMeasurement:
         return self.observed_mm - self.slopes @ weights - self.carried[:, None] * frame[self.table][:2], jacobian
 
     def _normal(self, miss: Floats, jacobian: Floats) -> tuple[Floats, Floats]:
-        assert self._precision is not None, "settle() comes first"
         weighted = (self.trust[:, None, None] * self._precision @ jacobian).reshape(-1, state.SIZE)
         return weighted.T @ jacobian.reshape(-1, state.SIZE), weighted.T @ miss.ravel()
 

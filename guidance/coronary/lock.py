@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.coasting import Guide
+from guidance.coronary.coasting import Guide, LandmarkMeasurement
 from guidance.coronary.fitting.capture import SURPRISE
 from guidance.coronary.fitting.filling import Filling
 from guidance.coronary.fitting.fit import Fit, fit_far, fit_near
@@ -21,7 +21,7 @@ from guidance.coronary.sensing.injection import WET_RISE
 from guidance.coronary.sensing.scene import Sight
 from guidance.coronary.smoother import Prediction, standing, window_frames
 from guidance.coronary.trust.reliability import Identity, read_signs
-from guidance.estimation.window import Measurement, Window
+from guidance.estimation.window import Window
 
 KEEP_MM, REGAIN_MM = 14.0, 28.0  # the matched length that shows contrast: to stay with it, and to take it up again
 LEAST_SCORE = 12.0
@@ -44,6 +44,7 @@ class View:
     filling: Filling
     guide: Guide = field(default_factory=Guide)
     fit: Fit | None = None  # of the latest frame, if it showed vessels
+    heard: LandmarkMeasurement | None = None  # in the latest frame, unless it was full
     most_mm: float = 0.0  # the longest match of late
     full: bool = False  # enough is filled to do without landmarks
     usual_score: float = 0.0
@@ -56,7 +57,6 @@ class View:
 class _Frame(NamedTuple):
     prediction: Prediction
     pairs: list[tuple[View, Sight]]
-    landmarks: list[Measurement]
 
 
 class Lock:
@@ -91,13 +91,11 @@ class Lock:
         """Do what a frame's overlay needs; `learn` must follow. On the first frame, `found` holds the search's fits."""
         self.beat, guess, support = prediction.beat, prediction.state, 0.0
         pairs = list(zip(self.views, sights, strict=True))
-        landmarks: list[Measurement] = []
         for view, sight in pairs:
-            if not view.full and (
-                heard := view.guide.measurement(sight, self.beat, view.projection.table, bool(view.fit))
-            ):
-                guess, agreeing = heard.settle(guess, prediction.covariance)
-                landmarks.append(heard)
+            table = view.projection.table
+            view.heard = None if view.full else view.guide.measurement(sight, self.beat, table, bool(view.fit))
+            if view.heard:
+                guess, agreeing = view.heard.settle(guess, prediction.covariance)
                 support = max(support, agreeing)
 
         self._thorough = bool(found)
@@ -112,7 +110,7 @@ class Lock:
             if fit:
                 self._on_vessels(view, fit, step_s)
         self.state = _state_shown(prediction, fits[0]) if fits[0] else guess
-        self._unlearnt = _Frame(prediction, pairs, landmarks)
+        self._unlearnt = _Frame(prediction, pairs)
         self._unjudged_s += step_s * any(fits)
         if self._thorough or self.identity.chance < LIKELY_CHANCE:
             self._judge(pairs)
@@ -125,7 +123,7 @@ class Lock:
         """Look again now and then for what the overlay may have missed, and put the frame into the window."""
         if not self._unlearnt:
             return
-        (prediction, pairs, measurements), self._unlearnt = self._unlearnt, None
+        (prediction, pairs), self._unlearnt = self._unlearnt, None
         if self._thorough or self.frames % THOROUGH_EVERY == 0 or self.age_s < YOUNG_S:
             for view, sight in pairs:
                 if view.fit and not self._thorough:
@@ -139,7 +137,7 @@ class Lock:
         seen = [(view, sight, view.fit) for view, sight in pairs if view.fit]
         self.window.length = window_frames(self.frames)
         shown = [prediction.vessels(fit, sight.delay_s) for _, sight, fit in seen]
-        prediction.commit([*measurements, *shown], self.state)
+        prediction.commit([*(view.heard for view in self.views if view.heard), *shown], self.state)
         self.state = self.window.newest
         for (view, sight, fit), vessels in zip(seen, shown, strict=True):
             self._teach(view, sight, fit, vessels)
@@ -203,7 +201,11 @@ class Lock:
 
     def _blind(self, view: View, sight: Sight, step_s: float) -> None:
         expected = standing(self.window, self.beat, self.model, self.liveliness).expect(view.projection, sight.delay_s)
-        view.placement = place(view.projection, self.vessels.part(self.drawn), expected.mean, expected.covariance)
+        covariance = expected.covariance
+        if view.heard:
+            by_frame = view.projection.predict(self.window.shared, self.state, self.beat, sight.delay_s)[2]
+            covariance = covariance + by_frame @ view.heard.lasting(self.state) @ by_frame.T
+        view.placement = place(view.projection, self.vessels.part(self.drawn), expected.mean, covariance)
         view.full, view.usual_score = False, 0.0
         view.filling.present *= np.exp(-step_s / 0.1)
         if self.dry_s > 1:

@@ -15,7 +15,7 @@ from guidance.coronary.smoother import Prediction
 from guidance.coronary.spatial import moving_tree
 from guidance.coronary.trust import calibration
 from guidance.coronary.trust.diagnosis import ANGLES
-from guidance.coronary.trust.reliability import within_2mm
+from guidance.coronary.trust.reliability import foreseen_within_2mm, within_2mm
 from guidance.records import DrawnBranch, DrawnView, Estimate, nothing_to_draw
 
 BELIEVED = 0.9
@@ -34,8 +34,12 @@ def estimate(registration: Registration, sights: Sequence[Sight], ahead_s: float
     placements = _foreseen(registration, lock, sights, ahead_s) if ahead_s else [view.placement for view in lock.views]
     identity = min(lock.identity.chance, 0.2 if registration.diagnosis.cause else 1.0)
     spread_mm, hidden_mm = spreads(lock, placements)
-    law = calibration.TRACKING_LAW if lock.tracking and not ahead_s else calibration.COASTING_LAW
-    reliability = identity * within_2mm(spread_mm, law) if spread_mm else 0.0
+    if not spread_mm:
+        reliability = 0.0
+    elif lock.tracking and not ahead_s:
+        reliability = identity * within_2mm(spread_mm, calibration.TRACKING_LAW)
+    else:
+        reliability = identity * foreseen_within_2mm(spread_mm)
 
     if not lock.tracking:
         if registration.recalled and not registration.was_found and (reliability < RECALLED or lock.unsupported_s):

@@ -135,6 +135,14 @@ def within_2mm(spread_mm: float, law: Floats) -> float:
     return float(expit(law[0] + law[1] * np.log(spread_mm)))
 
 
+def foreseen_within_2mm(spread_mm: float) -> float:
+    """The same for a tree that is placed without its vessels, whose error is mostly a shift in two directions.
+
+    It takes the covariance at its word. A law fitted on the phantom, whose heart is steadier, promises more.
+    """
+    return float(-np.expm1(-((2 / spread_mm) ** 2)))
+
+
 @kernel
 def _near(points_mm: Floats, nodes_mm: Floats, reach_mm: Floats) -> Floats:
     near, xs, ys = np.zeros(len(points_mm)), nodes_mm[:, 0].copy(), nodes_mm[:, 1].copy()
