@@ -55,7 +55,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: guidance
-          image: registry.hospital.example/guidance:0.1.0
+          image: registry.hospital.example/guidance:0.2.0
           ports:
             - {name: frames, containerPort: 5555}
             - {name: records, containerPort: 5556}

@@ -8,7 +8,7 @@ import typer
 from guidance.cli.options import Axes, Units
 from guidance.cli.progress import bar, note
 from guidance.errors import Refusal
-from guidance.pipeline.overwriting import refuse_to_overwrite
+from guidance.formats.output import refuse_to_overwrite
 
 app = typer.Typer()
 

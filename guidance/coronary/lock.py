@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.coasting import Guide, LandmarkMeasurement
+from guidance.coronary.coasting.guide import Guide
+from guidance.coronary.coasting.measurement import LandmarkMeasurement
 from guidance.coronary.fitting.capture import SURPRISE
 from guidance.coronary.fitting.filling import Filling
 from guidance.coronary.fitting.fit import Fit, fit_far, fit_near

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.coasting import Guide
+from guidance.coronary.coasting.guide import Guide
 from guidance.coronary.fitting.filling import Filling
 from guidance.coronary.lock import Lock, View
 from guidance.coronary.model import state

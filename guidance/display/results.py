@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from guidance.errors import Refusal
-from guidance.formats.output import atomic_path
+from guidance.formats.output import atomic_path, refuse_to_overwrite
 from guidance.messages import Frame
 from guidance.pipeline.offline import Step
-from guidance.pipeline.overwriting import refuse_to_overwrite
 from guidance.records import Anatomy, Overlay
 from guidance.wire.records import to_json
 

@@ -74,6 +74,4 @@ def _outward(vertices: Floats, faces: Ints) -> Mesh:
     if not surface.is_winding_consistent:
         trimesh.repair.fix_winding(surface)
     mesh = Mesh(np.array(surface.vertices), np.array(surface.faces)).with_faces(np.ones(len(surface.faces), bool))
-    # Measured from the centre, the enclosed volume keeps its sign even when there are holes.
-    volume = ((mesh.vertices_mm[mesh.faces[:, 0]] - mesh.centre_mm) * mesh.face_vectors_mm2).sum()
-    return mesh if volume >= 0 else Mesh(mesh.vertices_mm, np.ascontiguousarray(mesh.faces[:, ::-1]))
+    return mesh if mesh.volume_mm3 >= 0 else Mesh(mesh.vertices_mm, np.ascontiguousarray(mesh.faces[:, ::-1]))

@@ -1,11 +1,17 @@
-"""Output that is either whole or absent."""
+"""Output that is either whole or absent, and never takes the place of an input."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from guidance.errors import Refusal
+
+
+def refuse_to_overwrite(outputs: Iterable[Path], inputs: Sequence[Path]) -> None:
+    for path in outputs:
+        if path.is_file() and any(other.exists() and path.samefile(other) for other in inputs):
+            raise Refusal(f"{path}: it is one of the inputs; give the results another name")
 
 
 @contextmanager

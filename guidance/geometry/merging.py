@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 from guidance.arrays import Floats, Ints
 from guidance.errors import Refusal
 from guidance.geometry.curves import arc_length
-from guidance.geometry.nodes import Nodes, line_at, line_part
+from guidance.geometry.nodes import Nodes, line_part
 from guidance.geometry.tree import Branch, Tree
 
 MAX_VESSELS = 500
@@ -45,7 +45,7 @@ def _subdivided(line: Branch) -> Branch:
     """With repeated points dropped and long steps divided. The line's own points stay."""
     line = line_part(line, np.flatnonzero(np.diff(arc_length(line.points_mm), prepend=-1) > 0))
     parts = np.r_[0, np.cumsum(np.ceil(np.diff(arc_length(line.points_mm)) / (1.01 * MAX_STEP_MM)))]
-    return line_at(line, np.interp(np.arange(parts[-1] + 1), parts, np.arange(len(parts))))
+    return line.interpolated(np.interp(np.arange(parts[-1] + 1), parts, np.arange(len(parts))))
 
 
 def _chained(lines: list[Branch]) -> list[Branch]:

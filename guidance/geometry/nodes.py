@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from guidance.arrays import Floats, Ints, Mask
-from guidance.geometry.curves import sample
 from guidance.geometry.tree import Branch, Tree
 
 POINT_VALUES = ("radius_mm", "inferred", "calcium")
@@ -105,12 +103,3 @@ def line_part(line: Branch, index: Ints | slice) -> Branch:
     """Some of a line's points, with their values."""
     values = {key: getattr(line, key)[index] for key in POINT_VALUES if getattr(line, key) is not None}
     return replace(line, points_mm=line.points_mm[index], **values)
-
-
-def line_at(line: Branch, positions: Floats) -> Branch:
-    """A line and its values, interpolated at fractional indices."""
-    stated = {key: getattr(line, key) for key in ("points_mm", *POINT_VALUES) if getattr(line, key) is not None}
-    values: dict[str, Any] = {key: sample(value * 1.0, positions) for key, value in stated.items()}
-    if "inferred" in values:
-        values["inferred"] = values["inferred"] > 0.5
-    return replace(line, **values)

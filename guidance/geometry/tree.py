@@ -23,7 +23,10 @@ class Branch:
     calcium: Floats | None = None  # (n,): 0 for none, up to 1 for a wall calcified all round
 
     def resampled(self, step_mm: float) -> "Branch":
-        at = even_positions(self.points_mm, step_mm)
+        return self.interpolated(even_positions(self.points_mm, step_mm))
+
+    def interpolated(self, at: Floats) -> "Branch":
+        """The line and its values at fractional indices."""
         return replace(
             self,
             points_mm=sample(self.points_mm, at),

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from guidance import __version__
 from guidance.formats.output import atomic_path
 from guidance.formats.packed import pack, unpack
 from guidance.messages import Command, Restore
 
+LAYOUT = "0.1.0"  # the release that last changed how what is learnt is laid out
 SAME_CASE_S = 120.0  # no patient leaves the table and another takes their place in less
 OFFERED_S = 12 * 3600.0
 
@@ -39,8 +39,7 @@ class Checkpoint:
         try:
             age_s = time.time() - self._path.stat().st_mtime
             stored = unpack(self._path.read_bytes())
-            # What was learnt is laid out as the version that learnt it saw fit.
-            usable = [c for c in stored["commands"] if stored["version"] == __version__ or not isinstance(c, Restore)]
+            usable = [c for c in stored["commands"] if stored["version"] == LAYOUT or not isinstance(c, Restore)]
             case = Interrupted(tuple(usable), stored["label"], abs(age_s), stored["start"] == self._start)
         except FileNotFoundError:
             return None
@@ -51,7 +50,7 @@ class Checkpoint:
 
     def prepare(self, commands: list[Command], label: str) -> Callable[[], None]:
         """Copies the case now, and returns the slow part, which any thread may do later."""
-        packed = pack({"version": __version__, "commands": commands, "label": label, "start": self._start})
+        packed = pack({"version": LAYOUT, "commands": commands, "label": label, "start": self._start})
         removals = self._removals
 
         def write() -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.scoring import scored
+from guidance.coronary.sensing.scene import Scene
 from guidance.messages import LoadPatient
 from guidance.pipeline.session import Session
 from simulators.coronary import Pan, scenario
@@ -24,10 +25,34 @@ def test_the_overlay_follows_the_heart_after_the_contrast_has_gone(seed):
     assert scores[-1].corridor_mm > 1.5 * min(score.corridor_mm for score in scores if score.state == "tracking")
 
 
-def test_a_pan_without_contrast_is_followed():
-    made = scenario(2, "fade")
-    made = replace(made, runs=(replace(made.runs[0], pans=(Pan(6.5, 1.0, (12, 0, -10)),)),))
-    assert np.mean([score.centreline_mm for _, _, score in scored(made)][-15:]) < 2
+@pytest.mark.parametrize(("seconds", "reported"), [(1.0, False), (1.0, True), (3.5, False)])
+def test_a_pan_without_contrast_is_followed_behind_deep_shutters(seconds, reported):
+    made = scenario(2, "fade", size_px=256, seconds=10.5)
+    run, pan = made.runs[0], Pan(5.5, seconds, (9, 0, -8))
+    run = replace(run, pans=(pan,), reports_table=reported, look=replace(run.look, shutters=(0.14, 0.02, 0.16, 0.12)))
+    assert np.mean([score.centreline_mm for _, _, score in scored(replace(made, runs=(run,)))][-15:]) < 1.5
+
+
+@pytest.mark.parametrize("seed", [13, 15])
+def test_a_lower_dose_is_not_taken_for_contrast(seed):
+    made = scenario(seed, "fade", wide=True, size_px=512, fps=15)
+    frames = list(made.frames())
+    scene, wet = Scene(frames[0]), []
+    for frame in frames:
+        sight = scene.see(frame, 0.0, 1 / 15 if frame.index else None, None)
+        fluoroscopy = frame.time_s > made.runs[0].fluoroscopy_from_s
+        scene.settle(sight, sight.contrast and not fluoroscopy, 1 / 15)
+        wet += [sight.contrast] * fluoroscopy
+    assert np.mean(wet) < 0.2
+
+
+def test_a_brief_injection_is_trusted_less_than_a_long_one():
+    def reliability(seconds):
+        made = scenario(1, "fade", size_px=256, seconds=seconds + 4)
+        run = replace(made.runs[0], injections=(replace(made.runs[0].injections[0], seconds=seconds),))
+        return np.mean([overlay["reliability"] for overlay, _, _ in scored(replace(made, runs=(run,)))][-20:])
+
+    assert reliability(0.6) < reliability(3.0) - 0.05
 
 
 def test_a_puff_corrects_the_overlay_at_once():

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from guidance.arrays import Floats
-from guidance.coronary.coasting import Guide, Lesson
+from guidance.coronary.coasting.guide import Guide
+from guidance.coronary.coasting.responses import Lesson
 from guidance.coronary.fitting.filling import Filling
 from guidance.coronary.lock import Lock, View
 from guidance.coronary.model import state

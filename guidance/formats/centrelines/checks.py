@@ -10,7 +10,7 @@ from guidance.formats.centrelines.lines import MAX_POINTS, Lines
 from guidance.formats.centrelines.markups import MM_IN
 from guidance.formats.reading import Report
 from guidance.geometry.curves import arc_length
-from guidance.geometry.nodes import line_at, line_part
+from guidance.geometry.nodes import line_part
 from guidance.geometry.tree import Branch
 
 SMALL_MM, LARGE_MM = 30.0, 500.0
@@ -115,5 +115,5 @@ def _bridged(line: Branch, jump: int) -> Branch:
     count = len(line.points_mm)
     added = int(np.linalg.norm(line.points_mm[jump + 1] - line.points_mm[jump]) / 0.5)
     at = np.r_[np.arange(jump), np.linspace(jump, jump + 1, added + 2), np.arange(jump + 2, count)]
-    line = line_at(line, at)
+    line = line.interpolated(at)
     return replace(line, inferred=(at % 1 > 0) | (False if line.inferred is None else line.inferred))

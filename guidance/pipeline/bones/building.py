@@ -7,9 +7,9 @@ from guidance.bone.training import train
 from guidance.errors import Refusal
 from guidance.formats.meshes import MESH_SUFFIXES, read_mesh
 from guidance.formats.models import StoredModel, write_model
+from guidance.formats.output import refuse_to_overwrite
 from guidance.formats.reading import Report, log_note, visible_files
 from guidance.geometry.correspondence import correspond
-from guidance.pipeline.overwriting import refuse_to_overwrite
 from guidance.pipeline.threads import one_thread
 
 POOR_FIT_MM = 1.0

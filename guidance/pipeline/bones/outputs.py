@@ -16,11 +16,10 @@ from guidance.bone.sequence import Track
 from guidance.errors import Refusal
 from guidance.formats.meshes import write_mesh
 from guidance.formats.models import StoredModel, write_model
-from guidance.formats.output import atomic_path
+from guidance.formats.output import atomic_path, refuse_to_overwrite
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import invert
 from guidance.pipeline.bones.trial import Tracked, Trial
-from guidance.pipeline.overwriting import refuse_to_overwrite
 
 FILES = ("surface.ply", "poses.csv", "measures.json", "shape.npz")
 TOP_DOWN = ("proximal femur", "distal femur", "other", "proximal tibia")
