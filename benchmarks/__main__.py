@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from benchmarks.common import main
@@ -12,9 +13,10 @@ def run(shared: Path | None) -> None:
     for path in sorted(Path(__file__).parent.glob("[a-z]*.py")):
         if "\ndef run(shared" in path.read_text():
             print(f"\n## {path.stem}", flush=True)
-            arguments = [str(shared)] if shared else []
+            arguments, start_s = [str(shared)] if shared else [], time.monotonic()
             if subprocess.run([sys.executable, "-m", f"benchmarks.{path.stem}", *arguments], check=False).returncode:
                 failed.append(path.stem)
+            print(f"\n({time.monotonic() - start_s:.0f} s)", flush=True)
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")
 

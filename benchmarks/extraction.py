@@ -12,9 +12,10 @@ from skimage.morphology import remove_small_objects, skeletonize
 
 from benchmarks.common import main, median_ms, table
 from guidance.arrays import Floats, Mask, Pixels
-from guidance.coronary.roadmap.extraction import Vessel, extract_vessels, finish
+from guidance.coronary.roadmap.extraction import Vessel, extract_vessels
 from guidance.geometry.curves import even_positions, sample
 from guidance.pipeline.threads import one_thread
+from guidance.work import finish
 from simulators.coronary import scenario
 
 ASSUMED_PIXEL_MM = 0.25  # the labelled frames have no geometry

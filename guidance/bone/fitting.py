@@ -11,9 +11,9 @@ from guidance.arrays import Floats
 from guidance.bone.outlines import STATE_SIZE, Outlines, View, shared_prior
 from guidance.bone.reliability import TOLERANCE_MM, Verdict, judge
 from guidance.bone.shape import Bone
-from guidance.bone.work import Work
 from guidance.estimation.window import Transition, Window
 from guidance.geometry.pose import transform
+from guidance.work import Work
 
 # How far a first pose may be out, and how fast the bone may then be moving, in mm and radians a frame.
 FRESH_SD = np.repeat([20.0, 0.3, 6.0, 0.05], 3)

@@ -13,9 +13,9 @@ from guidance.bone.outlines import STATE_SIZE, Outlines, View, shared_prior
 from guidance.bone.reliability import Verdict, judge
 from guidance.bone.search import Guesses, Scene
 from guidance.bone.shape import Bone
-from guidance.bone.work import Work, finish
 from guidance.estimation.window import Transition, Window
 from guidance.geometry.pose import rotation_vector
+from guidance.work import Work, finish
 
 WINDOW_FRAMES = 2
 # Loose enough for a landing at a low frame rate, in mm and radians a frame squared. Smoothing is left to offline use.

@@ -12,8 +12,8 @@ from guidance.bone.outlines import View
 from guidance.bone.particles import find_femurs
 from guidance.bone.search import Guesses, Outlook, Scene
 from guidance.bone.shape import Bone
-from guidance.bone.work import Work
 from guidance.geometry.pose import rigid
+from guidance.work import Work
 
 ROUGH_MODES, SHAKEN_MODES = 16, 30
 ROUGH_MM, FINE_MM = (4, 3, 2), (3, 2, 1.5, 1, 1, 0.7, 0.7)

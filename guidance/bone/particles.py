@@ -9,8 +9,8 @@ import numpy as np
 from guidance.arrays import Floats
 from guidance.bone.measures import Measures
 from guidance.bone.search import Guesses, Scene
-from guidance.bone.work import Work
 from guidance.geometry.mesh import unit
+from guidance.work import Work
 
 PARTICLES, SHAFT_ROUNDS, ROUNDS = 1500, 6, 22
 # A particle: where the neck's axis meets the shaft's, the direction up the shaft, the direction of the head from it,

@@ -15,12 +15,12 @@ from guidance.bone.outlines import View
 from guidance.bone.shape import Bone
 from guidance.bone.silhouette import trace
 from guidance.bone.visibility import Shadow
-from guidance.bone.work import Work
 from guidance.compiled import kernel
 from guidance.geometry.camera import Camera
 from guidance.geometry.mesh import unit
 from guidance.geometry.pose import compose, spread_directions, transform
 from guidance.imaging.edges import DIRECTIONS, edge_nearness
+from guidance.work import Work
 
 POINTS = 64  # on each stored outline
 STORED_DIRECTIONS = 110  # over half the sphere, since an outline is the same from behind

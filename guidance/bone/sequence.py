@@ -15,9 +15,9 @@ from guidance.bone.outlines import STATE_SIZE, Outlines, View, shared_prior
 from guidance.bone.reliability import Verdict, error_sd_mm, judge
 from guidance.bone.shape import Bone
 from guidance.bone.smoothing import smooth
-from guidance.bone.work import finish
 from guidance.estimation.window import Window
 from guidance.geometry.pose import compose, rotation_vector
+from guidance.work import finish
 
 SHAKES = 24
 KEY_FRAMES = 12

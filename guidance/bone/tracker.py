@@ -14,12 +14,12 @@ from guidance.bone.locating import Locator
 from guidance.bone.outlines import View
 from guidance.bone.rig import aim
 from guidance.bone.shape import Bone
-from guidance.bone.work import Work
 from guidance.errors import Refusal
 from guidance.geometry.camera import Camera
 from guidance.geometry.pose import transform
 from guidance.messages import ChooseTree, Frame, NewRun, Reset, Restore, Signal, StartAt
 from guidance.records import Anatomy, Estimate
+from guidance.work import Work
 
 SHAKES = 8
 # In the units of `Work`. The bones that are behind share the budget for one frame, but each gets enough to catch up.

@@ -202,10 +202,11 @@ class Lock:
 
     def _blind(self, view: View, sight: Sight, step_s: float) -> None:
         expected = standing(self.window, self.beat, self.model, self.liveliness).expect(view.projection, sight.delay_s)
-        covariance = expected.covariance
+        covariance = expected.covariance.copy()
+        covariance[:2, :2] += view.guide.parallax_mm(sight) ** 2 * np.eye(2)
         if view.heard:
             by_frame = view.projection.predict(self.window.shared, self.state, self.beat, sight.delay_s)[2]
-            covariance = covariance + by_frame @ view.heard.lasting(self.state) @ by_frame.T
+            covariance += by_frame @ view.heard.lasting(self.state) @ by_frame.T
         view.placement = place(view.projection, self.vessels.part(self.drawn), expected.mean, covariance)
         view.full, view.usual_score = False, 0.0
         view.filling.present *= np.exp(-step_s / 0.1)

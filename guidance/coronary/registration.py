@@ -55,16 +55,16 @@ class Registration:
         lock, self.lock = self.lock, None
         return Bearing.of(lock) if lock and lock.identity.log_odds > 1 else None
 
-    def begin(self, bearing: Resumable | None, after_gap: bool) -> None:
+    def begin(self, resumable: Resumable | None, after_gap: bool) -> None:
         """Start on a run, or on a new angle within one."""
         if after_gap:
             self.rhythm.restart()
-        self.lock, self._bearing = None, bearing
+        self.lock, self._resumable = None, resumable
         self.ostium: tuple[int, Floats] | None = None  # the operator's starting point: view and pixel
         self.diagnosis = Diagnosis()
         self.recalled = self.was_found = self.askew = False
         self.unsure_s = 0.0  # of contrast with no sure lock
-        self._anchor_mm = bearing.anchor_mm if bearing else None
+        self._anchor_mm = resumable.anchor_mm if resumable else None
         self._projections: list[Projection] = []
         self._last_sure: tuple[Floats, float] | None = None  # where the tree was, and how opaque at most
         self._unsettled: Callable[[], None] | None = None
@@ -79,12 +79,14 @@ class Registration:
         self.rhythm.advance(sights[0].frame.time_s, step_s, r_wave)
         beat, prediction = self.rhythm.expect(), None
         pans_mm, slack_mm = np.array([s.pan_mm for s in sights]), np.array([s.slack_mm for s in sights])
-        bearing, self._bearing = self._bearing, None
-        if bearing and np.isfinite(slack_mm).all():
-            self.lock, self.recalled = bearing.resume(self.memory.learnt(), self.model, self._projections), True
-            self._adopt(self.lock, bearing.lit)
+        resumable, self._resumable = self._resumable, None
+        if resumable and np.isfinite(slack_mm).all():
+            self.lock, self.recalled = resumable.resume(self.memory.learnt(), self.model, self._projections), True
+            self._adopt(self.lock, resumable.lit)
         if lock := self.lock:
-            transition = state.advance(step_s + (bearing.gap_s if bearing else 0), lock.beat, beat, pans_mm, slack_mm)
+            transition = state.advance(
+                step_s + (resumable.gap_s if resumable else 0), lock.beat, beat, pans_mm, slack_mm
+            )
             prediction = Prediction(lock.window, transition, beat, self.model, lock.liveliness)
             lock.place(prediction, sights, step_s)
             self.recalled &= not lock.tracking

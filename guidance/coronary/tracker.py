@@ -12,7 +12,8 @@ from guidance.coronary.model.vessels import Vessels
 from guidance.coronary.overlay import estimate
 from guidance.coronary.recall import Bearing
 from guidance.coronary.registration import Registration
-from guidance.coronary.roadmap.mapper import Mapper, usual_geometry
+from guidance.coronary.roadmap.assumed import usual_geometry
+from guidance.coronary.roadmap.mapper import Mapper
 from guidance.coronary.sensing.scene import SAME_ANGLE_DEG, Scene, Sight, turn_deg
 from guidance.coronary.sensing.signals import Signals
 from guidance.errors import Refusal
@@ -84,7 +85,7 @@ class CoronaryTracker:
         else:
             result = nothing_to_draw("searching", "learning the roadmap" if sights[0].contrast else "no contrast yet")
         if not self._ct:
-            result = station.mapper.trimmed(result, sights[0], elapsed_s)
+            result = station.mapper.trimmed(result)
             if given[0].geometry.missing:
                 result["assumed_geometry"] = given[0].geometry.missing
             result["views"] = [

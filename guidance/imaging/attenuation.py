@@ -33,10 +33,11 @@ class Attenuation:
         return np.array(self.values.shape[::-1]) * self.pixel_mm
 
 
-def attenuation(pixels: Pixels, pixel_mm: float) -> Attenuation:
+def attenuation(pixels: Pixels, pixel_mm: float, binning: int | None = None) -> Attenuation:
     """`pixel_mm` is the size of one of the frame's pixels at the anatomy's depth."""
-    binning = max(round(WORKING_PIXEL_MM / pixel_mm), math.ceil(max(pixels.shape) / LARGEST_SIDE_PX))
-    binning = max(min(binning, min(pixels.shape) // 32), 1)
+    if binning is None:
+        binning = max(round(WORKING_PIXEL_MM / pixel_mm), math.ceil(max(pixels.shape) / LARGEST_SIDE_PX))
+        binning = max(min(binning, min(pixels.shape) // 32), 1)
     rows, columns = (side // binning for side in pixels.shape)
     small, remaining = pixels[: rows * binning, : columns * binning], binning
     while remaining % 2 == 0:  # OpenCV halves much faster than it shrinks by any other factor

@@ -33,7 +33,7 @@ class Drift:
         self._last: Floats | None = None
         self._unrest = np.zeros((0, 0))
 
-    def follow(self, band: Floats, field: Field, reach_px: int) -> Shift:
+    def follow(self, band: Floats, field: Field, reach_px: int, expected_px: Floats) -> Shift:
         """The shift since the last image, both being band-passed and without lines."""
         before, after = self._last, cv2.pyrDown(band)
         self._last = after
@@ -41,8 +41,8 @@ class Drift:
             self._unrest = np.zeros(np.array(after.shape) // TILE_PX)
             return Shift(np.zeros(2), 0.0)
         clearance = field.clearance_px[::2, ::2] / 2 - (PENUMBRA_PX + 3) / 2
-        by_px, likeness, unrest = _refine(before, after, clearance, self._unrest, np.zeros(2))
-        if likeness < 0.8 or np.abs(by_px).max() > 0.7:
+        by_px, likeness, unrest = _refine(before, after, clearance, self._unrest, expected_px / 2)
+        if likeness < 0.8 or np.abs(by_px - expected_px / 2).max() > 0.7:
             leap = _refine(before, after, clearance, self._unrest, _best_whole_shift(before, after, reach_px // 2 + 1))
             if leap[1] > likeness:
                 by_px, likeness, unrest = leap

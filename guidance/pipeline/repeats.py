@@ -34,6 +34,11 @@ class Fingerprint:
         samples, neighbours = pixels.reshape(-1)[_places(*pixels.shape)].astype(np.float32)
         return cls(samples, float(np.abs(samples - neighbours).mean()))
 
+    @property
+    def blank(self) -> bool:
+        """No X-ray is this even: the beam is off, or the detector is saturated."""
+        return bool(np.ptp(self.samples) <= 2)
+
     def matches(self, samples: Floats) -> bool:
         differences = np.abs(self.samples - samples)
         return bool(

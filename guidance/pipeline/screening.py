@@ -43,7 +43,10 @@ class Screening:
         self._stated |= {view.view for view in views if not view.geometry_carried}
         images = [Fingerprint.of(view.pixels) for view in views]
         before = [self._seen[view.view].find(image) for view, image in zip(views, images, strict=True)]
-        views = [replace(view, live=False) if drawn else view for view, drawn in zip(views, before, strict=True)]
+        views = [
+            replace(view, live=False) if drawn or image.blank else view
+            for view, drawn, image in zip(views, before, images, strict=True)
+        ]
         live = [view for view in views if view.live]
         if not live:
             if any(view.r_wave for view in views):
@@ -51,7 +54,7 @@ class Screening:
             first = before[0]
             if first and all(drawn is first for drawn in before) and first.anatomy_id == _anatomy_id(tracker):
                 return first.estimate, False
-            return nothing_to_draw("lost", "the image is not live"), False
+            return nothing_to_draw("searching" if self._tracked_s is None else "lost", "the image is not live"), False
 
         estimate = self._estimate(tracker, views, live)
         drawn = _Drawn(estimate, _anatomy_id(tracker))

@@ -48,10 +48,10 @@ def test_two_bones_are_searched_for_in_slices_and_then_caught_up_on():
 
 def test_a_learnt_shape_survives_a_restart():
     first = Session(tracker=BoneTracker([model()], [rough(KNEE.poses(2)["femur"])]))
-    assert play(first, range(2, 13))[-1]["state"] == "tracking"
+    assert play(first, range(2, 16))[-1]["state"] == "tracking"
     second = Session(tracker=BoneTracker([model()]))
     second.handle(Restore(first.learnt()))
-    assert play(second, range(13, 17))[-1]["reliability"] > 0.9
+    assert play(second, range(16, 20))[-1]["reliability"] > 0.9
     np.testing.assert_allclose(second.learnt()["shared0"][:5], first.learnt()["shared0"][:5], atol=0.4)
 
 

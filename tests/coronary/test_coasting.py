@@ -88,3 +88,43 @@ def test_a_run_without_contrast_regains_the_overlay_at_a_known_angle_only():
     back = [score for score in scores if score.time_s > 35]
     assert {score.state for score in back} == {"coasting"}
     assert np.mean([score.centreline_mm for score in back]) < 2
+
+
+@pytest.mark.parametrize(("seed", "by_mm", "reported"), [(3, (10, 0, 55), False), (3, (21, 0, 21), True)])
+def test_a_long_pan_without_contrast_lowers_the_reliability(seed, by_mm, reported):
+    made = scenario(seed, "fade", size_px=256, seconds=7.5, side="right")
+    run = replace(made.runs[0], pans=(Pan(4.8, 1.8, by_mm),), reports_table=reported)
+    assert max(overlay["reliability"] for overlay, _, _ in list(scored(replace(made, runs=(run,))))[-10:]) < 0.7
+
+
+@pytest.mark.parametrize("reported", [False, True])
+def test_after_the_table_has_moved_between_runs_the_overlay_is_right_or_absent(reported):
+    made = scenario(5, "fade", size_px=256, seconds=5, side="left")
+    cine = replace(made.runs[0], reports_table=reported)
+    moved = np.add(cine.off_centre_mm, (0, 0, 35))
+    dry = replace(cine, start_s=8, seconds=2, injections=(), fluoroscopy_from_s=0, off_centre_mm=tuple(moved))
+    scores = [score for _, truth, score in scored(replace(made, runs=(cine, dry))) if truth.run]
+    assert all(score.state == "searching" or score.centreline_mm < 4 for score in scores)
+
+
+@pytest.mark.parametrize(("index", "grey"), [(0, 0), (25, 0), (25, 255)])
+def test_a_blank_frame_gets_no_overlay_and_does_no_harm(index, grey):
+    made, session = scenario(2, "fade", size_px=256, seconds=6), Session()
+    session.handle(LoadPatient(made.ct))
+    frames = list(made.frames())
+    frames[index] = replace(frames[index], pixels=np.full_like(frames[index].pixels, grey))
+    overlays = [session.handle(frame)[-1] for frame in frames]
+    assert not overlays[index]["views"]
+    assert (overlays[30]["state"], overlays[-1]["state"]) == ("tracking", "coasting")
+    assert overlays[-1]["reliability"] > 0.7
+
+
+def test_a_scene_keeps_its_working_pixels_when_the_detector_is_raised():
+    frame = next(scenario(2).frames())
+    scene = Scene(frame)
+    raised = replace(frame, geometry=frame.geometry.model_copy(update={"source_detector_mm": 1400}))
+    sizes = [
+        scene.see(each, 0.0, step_s, None).evidence.image.values.shape
+        for each, step_s in ((frame, None), (raised, 0.1))
+    ]
+    assert sizes[0] == sizes[1] != Scene(raised).see(raised, 0.0, None, None).evidence.image.values.shape

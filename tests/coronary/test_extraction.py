@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from guidance.coronary.roadmap.extraction import extract_vessels, finish
+from guidance.coronary.roadmap.extraction import extract_vessels
 from guidance.geometry.curves import arc_length, even_positions, sample
+from guidance.work import finish
 from simulators.coronary import scenario
 
 

@@ -10,7 +10,8 @@ from guidance.geometry.carm import Geometry
 from guidance.geometry.curves import even_positions, sample
 from guidance.messages import Frame
 from guidance.pipeline.session import Session
-from simulators.coronary import Injection, scenario
+from guidance.pipeline.settings import Settings
+from simulators.coronary import Injection, Pan, scenario
 
 
 def follow(case, change=lambda frame: frame):
@@ -117,3 +118,18 @@ def test_trimming_drops_spurs_and_long_false_links_but_not_short_gaps():
     upstream = [*range(-1, 73), 5, *range(74, 77), 10, *range(78, 87)]
     kept = _most_prize(np.array(trunk + spur + branch), upstream)
     assert kept.tolist() == [True] * 43 + [False] * 12 + [True] * 15 + [False] * 8 + [True] * 10
+
+
+@pytest.mark.parametrize("by_mm", [(0, 0, 60), (-45, 0, 0)])
+def test_a_pan_may_carry_part_of_a_growing_roadmap_out_of_the_picture(by_mm):
+    for seed in (1, 2):
+        case = scenario(seed, size_px=256, seconds=4, side="left")
+        frames = follow(replace(case, runs=(replace(case.runs[0], pans=(Pan(2, 1.2, by_mm),)),)))
+        assert frames[-1][0]["state"] == "tracking"
+
+
+def test_predicting_ahead_does_not_change_the_roadmap():
+    frames = list(scenario(2, size_px=256, seconds=2.5).frames())
+    sessions = Session(), Session(Settings(ahead_ms=150))
+    now, ahead = ([session.handle(frame)[-1] for frame in frames][-1] for session in sessions)
+    assert now["anatomy"] == ahead["anatomy"] is not None

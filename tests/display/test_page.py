@@ -38,10 +38,11 @@ def freeze(page, *keys):
 def offsets_px(page, plane=0):
     """On the screen, from the vessel to the line that is drawn over it."""
     page.keyboard.press("h")
-    vessel = middles(darkness(photograph(page, plane)))
+    vessel = darkness(photograph(page, plane))
     page.keyboard.press("h")
-    offsets = middles(np.ptp(photograph(page, plane), axis=2).clip(10) - 10) - vessel
-    return offsets[np.isfinite(offsets)]
+    offsets = middles(np.ptp(photograph(page, plane), axis=2).clip(10) - 10) - middles(vessel)
+    whole = (vessel[[0, -1]] < 0.2).all(axis=0)  # where the screen's edge cuts the vessel, its middle is elsewhere
+    return offsets[np.isfinite(offsets) & whole]
 
 
 def test_overlay_lies_on_the_vessel_at_two_zooms_and_two_window_sizes(page, theatre):

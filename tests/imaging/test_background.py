@@ -31,16 +31,16 @@ def test_the_field_ends_at_the_shutters():
 @pytest.mark.parametrize("by_px", [(0, 0), (0.15, 0.1), (0.7, -0.4), (-3.2, 2.5), (7, -9)])
 def test_a_pan_is_measured_to_a_fraction_of_a_pixel_however_slow(by_px):
     drift = Drift()
-    drift.follow(FIELD.band_pass(chest(0)), FIELD, 12)
-    found_px, likeness = drift.follow(FIELD.band_pass(chest(0, by_px)), FIELD, 12)
+    drift.follow(FIELD.band_pass(chest(0)), FIELD, 12, np.zeros(2))
+    found_px, likeness = drift.follow(FIELD.band_pass(chest(0, by_px)), FIELD, 12, np.zeros(2))
     assert np.hypot(*(found_px - by_px)) < 0.04 + 0.03 * np.hypot(*by_px)
     assert likeness > 0.8
 
 
 def test_another_picture_is_not_taken_for_a_pan():
     drift = Drift()
-    drift.follow(FIELD.band_pass(chest(0)), FIELD, 25)
-    assert drift.follow(FIELD.band_pass(chest(1)), FIELD, 25).likeness < LEAST_LIKENESS
+    drift.follow(FIELD.band_pass(chest(0)), FIELD, 25, np.zeros(2))
+    assert drift.follow(FIELD.band_pass(chest(1)), FIELD, 25, np.zeros(2)).likeness < LEAST_LIKENESS
 
 
 def test_patches_follow_their_pictures_and_say_when_they_are_gone():

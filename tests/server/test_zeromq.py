@@ -45,8 +45,9 @@ async def test_a_subscriber_that_joins_a_busy_room_gets_the_anatomy_first():
             room.submit(frame)
             await asyncio.sleep(0.001)
 
-    async with room_with(Spy()) as room:
+    async with room_with(spy := Spy()) as room:
         streaming = asyncio.create_task(stream())
+        await eventually(lambda: len(spy.tracked) > 2)  # so that there is an anatomy to be had
         for _ in range(10):
             async with listening(room.published[0]) as heard:
                 assert heard[0]["type"] == "anatomy"

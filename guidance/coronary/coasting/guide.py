@@ -17,6 +17,7 @@ from guidance.coronary.sensing.scene import Sight
 MOST_LESSONS = 90
 LEAST_LESSONS = 4
 REGRESS_EVERY = 3  # lessons, for as long as they keep coming
+PARALLAX = 0.07  # along each axis: the spine is about 75 mm from the heart, which is 750 mm from the source
 REREAD = [SYSTOLE, BREATHING]
 REREAD_SPREAD = np.array([1.0, 5.0])  # how far those weights may have moved since their frame
 
@@ -34,7 +35,14 @@ class Guide:
     def learn(self, sight: Sight, weights: Floats, worth: float, shown: VesselMeasurement) -> None:
         potential = shown.potential - shown.information[:, :2] @ sight.survey().carried_mm
         self._lessons.append(
-            Lesson(weights, shown.information.astype(np.float32), potential, sight.survey().landmarks, worth)
+            Lesson(
+                weights,
+                shown.information.astype(np.float32),
+                potential,
+                sight.survey().landmarks,
+                sight.panned_mm,
+                worth,
+            )
         )
 
     def adopt(self, projection: Projection, shared: Floats, origin: Floats) -> None:
@@ -63,6 +71,10 @@ class Guide:
             table,
             int(np.count_nonzero(responses.generation)),
         )
+
+    def parallax_mm(self, sight: Sight) -> float:
+        """The background lies at another depth than the heart, so a pan moves the two by different amounts."""
+        return PARALLAX * float(np.hypot(*sight.panned_mm - self._lessons[-1].panned_mm)) if self._lessons else 0.0
 
     def reread(self) -> list[Lesson]:
         """The lessons, with each one's contraction and breath read anew from its vessels.

@@ -21,6 +21,7 @@ class Lesson(NamedTuple):
     information: Floats  # what the vessels said of the image coefficients, with the table's moves taken out
     potential: Floats
     readings: Readings
+    panned_mm: Floats
     worth: float
 
 

@@ -1,6 +1,6 @@
 """The vessel tree that one frame of an angiogram shows."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import breadth_first_order
 
 from guidance.arrays import Floats, Ints, Pixels
 from guidance.coronary.roadmap.catheter import find_catheters
-from guidance.coronary.roadmap.field import clearance_mm
+from guidance.coronary.roadmap.clearance import clearance_mm
 from guidance.coronary.roadmap.known import with_known
 from guidance.coronary.roadmap.linking import Forest, link
 from guidance.coronary.roadmap.novelty import earlier_lines, familiarity
@@ -17,6 +17,7 @@ from guidance.coronary.roadmap.width import radii_mm
 from guidance.geometry.curves import even_positions, sample
 from guidance.imaging.attenuation import Attenuation, attenuation
 from guidance.imaging.ridges import Level, find_ridges, scale_space
+from guidance.work import Work
 
 # The salience at which a node is as likely to be vessel as not, and the least worth of an injected tree.
 BAR, BAR_ALONE = (4.5, 45.0), (5.8, 130.0)  # with no earlier frame, bones and lungs are in the running too
@@ -42,7 +43,7 @@ class Vessel:
 
 def extract_vessels(
     pixels: Pixels, pixel_mm: float, before: Pixels | None = None, known: Sequence[Vessel] = ()
-) -> Generator[None, None, list[Vessel]]:
+) -> Work[list[Vessel]]:
     """Yields between slices of a few milliseconds, and returns the vessels: none if nothing is injected.
 
     `pixel_mm` is the rough size of a pixel at the heart. `before` is a frame of the same size from before the
@@ -55,7 +56,7 @@ def extract_vessels(
         return []
     levels = scale_space(image)
     strokes = trace_strokes(find_ridges(levels))
-    yield
+    yield 1
     clear_mm = clearance_mm(strokes.position_mm, image, levels[-1])
     strokes, clear_mm = strokes.only(clear_mm > 0), clear_mm[clear_mm > 0]
     if not len(strokes.stroke):
@@ -64,9 +65,9 @@ def extract_vessels(
     familiar: Floats = np.zeros(len(radius_mm))
     if before is not None:
         lines = earlier_lines(find_ridges(scale_space(attenuation(before, pixel_mm))), image.size_mm)
-        yield
+        yield 1
         familiar = strokes.smoothed(familiarity(strokes, lines), 3)
-        yield
+        yield 1
     catheters = find_catheters(strokes, radius_mm, familiar, clear_mm)
     even_salience, least_worth = BAR_ALONE if before is None else BAR
     prize = _prizes(strokes, np.maximum(catheters.certain | catheters.likely, familiar), even_salience, levels[-1])
@@ -78,9 +79,9 @@ def extract_vessels(
         scale = image.pixel_mm / image.binning
         lines_mm = [np.c_[image.mm_from_px(vessel.points_px), scale * vessel.radius_px] for vessel in known]
         strokes, radius_mm, prize = with_known(strokes, radius_mm, prize, lines_mm)
-    yield
+    yield 1
     forest = link(strokes, radius_mm, prize, levels[0])
-    yield
+    yield 1
     vessels: list[Vessel] = []
     trunk_height = np.quantile(strokes.height[forest.tree == forest.worth.argmax()], 0.8)
     least_worth *= max(FAINT_HEIGHT / trunk_height, 1) ** 2
@@ -89,15 +90,6 @@ def extract_vessels(
         root = _root(forest, tree, strokes, radius_mm, catheters.tips_mm)
         _add_tree(vessels, _branches(forest, root, radius_mm), np.c_[strokes.position_mm, radius_mm], image)
     return vessels
-
-
-def finish(extraction: Generator[None, None, list[Vessel]]) -> list[Vessel]:
-    """Runs all the slices that are left."""
-    try:
-        while True:
-            next(extraction)
-    except StopIteration as end:
-        return end.value
 
 
 def _prizes(strokes: Strokes, old: Floats, even_salience: float, coarse: Level) -> Floats:

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 from guidance.arrays import Floats
 from guidance.coronary.roadmap.strokes import FEWEST_NODES, Strokes
 
-SAME_MM, APART_MM = 1.0, 2.0
+SAME_MM, APART_MM = 1.0, 2.0  # between the lines of two roadmaps
 KNOWN_PRIZE = 0.45
 
 

@@ -74,7 +74,7 @@ def _links(nodes: Floats, bounds: Ints, cells: Floats, starts: Ints, darkness: F
             for k in range(len(around)):
                 around[k] = int(cells[around[k], 2])
                 costs[k] = _link_cost(nodes, end, way, around[k], darkness, pixel_mm)
-            for _ in range(LINKS_PER_END):
+            for _ in range(min(LINKS_PER_END, len(around))):
                 best = np.argmin(costs[: len(around)])
                 if costs[best] == np.inf:
                     break

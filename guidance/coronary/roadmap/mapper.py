@@ -15,10 +15,10 @@ from guidance.coronary.roadmap.trial import Moment, Trial, sound
 from guidance.coronary.roadmap.trimming import Trimmer
 from guidance.coronary.sensing.injection import FIRST_LOOK_S
 from guidance.coronary.sensing.scene import Sight
-from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Branch, Tree
 from guidance.messages import Frame
 from guidance.records import Anatomy, Estimate
+from guidance.work import Work
 
 SHORTEST_MM = 50.0
 # The share of a new roadmap that must be new for it to be worth following, by the age of the old one.
@@ -27,18 +27,6 @@ KEPT = 0.7  # of the old one's length, at the least; its new stretches are not s
 FULL = 0.7  # of the injection's peak
 FILLING_S, INJECTION_OVER_S = 0.75, 1.0
 ASTRAY_S = 0.8  # for the present roadmap to be found again
-USUAL_FIELD_MM = 160.0  # across the detector, as cardiologists magnify it
-
-
-def usual_geometry(frame: Frame) -> Geometry:
-    """The frame's own geometry, with usual values for whatever it lacks."""
-    given, pitch_mm = frame.geometry, USUAL_FIELD_MM / min(frame.pixels.shape)
-    if not given.missing:
-        return given
-    detector_mm = given.source_detector_mm or (given.source_isocentre_mm or 750) / 0.75
-    usual = {"primary_deg": 0.0, "secondary_deg": 0.0, "pixel_mm": (pitch_mm, pitch_mm)}
-    usual |= {"source_detector_mm": detector_mm, "source_isocentre_mm": 0.75 * detector_mm}
-    return given.model_copy(update={name: usual[name] for name in given.missing})
 
 
 class Mapper:
@@ -64,6 +52,8 @@ class Mapper:
     def watch(self, sight: Sight, step_s: float, r_wave: tuple[float, float] | None) -> None:
         """Take a frame that the present roadmap, if any, has already been tracked on."""
         self._keep_time(sight, step_s)
+        if self.registration and self._trimmer and not self._trimmer.closed:
+            self._trimmer.hear(estimate(self.registration, [sight], 0.0, False), sight, step_s)
         if not self._job and self._due(sight):
             self._taken_s, self._taken_rise = self._run_s, sight.rise
             # Slow frame rates leave time for more slices and have fewer frames to spare.
@@ -73,10 +63,9 @@ class Mapper:
             if next(self._job, True):
                 self._job, self._moments = None, deque()
 
-    def trimmed(self, result: Estimate, sight: Sight, step_s: float) -> Estimate:
+    def trimmed(self, result: Estimate) -> Estimate:
         """An estimate of the whole roadmap, cut down to `anatomy`."""
         if self._trimmer and result["views"]:
-            self._trimmer.hear(result, sight, step_s)
             result["views"][0]["branches"] = self._trimmer.cut(result["views"][0]["branches"])
             if "tree" in result:
                 result["tree"] = self._trimmer.cut(result["tree"])
@@ -149,7 +138,7 @@ class Mapper:
         return float(in_view * self._trimmer.length_mm)
 
 
-def _grouped(extraction: Generator[None, None, list[Vessel]], slices: int) -> Generator[None, None, list[Vessel]]:
+def _grouped(extraction: Work[list[Vessel]], slices: int) -> Generator[None, None, list[Vessel]]:
     try:
         while True:
             for _ in range(slices):

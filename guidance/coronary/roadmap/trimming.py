@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 
 from guidance.arrays import Floats, Mask
 from guidance.coronary.model.vessels import Vessels
+from guidance.coronary.roadmap.known import APART_MM, SAME_MM
 from guidance.coronary.sensing.scene import Sight
 from guidance.imaging.ridges import TEXTURE_BLOCK, Level
 from guidance.records import Anatomy, AnatomyBranch, Estimate
@@ -23,7 +24,6 @@ HEARD_FOR_S = 3.0  # a few beats; later frames would change nothing
 TRUST = 0.7  # what the picture that it was taken from counts for, in frames
 EVEN_SHARE = 0.65  # of the frames, to keep a point
 JUDGE_EVERY = 4  # frames
-SAME_MM, APART_MM = 1.0, 2.0  # between the lines of two roadmaps
 MOST_INHERITED = 8.0  # frames
 # A new stretch starts with this many misses, by the age of the roadmap that it joins: a late one has little time left
 # in which to show how it beats.
@@ -63,7 +63,7 @@ class Trimmer:
                 self._upstream[span.start] = above.start + gaps_mm.argmin()
         self._hits, self._looks = np.full((2, count), TRUST)
         self._frames, self._heard_s, self._inherited_s, self._peak_rise = 0, 0.0, 0.0, 0.0
-        self._closed = False
+        self.closed = False
         self._publish(np.ones(count, bool))
 
     def record(self, result: Estimate, sight: Sight) -> Record:
@@ -83,8 +83,8 @@ class Trimmer:
         """Take the whole roadmap as it was drawn on a frame."""
         self._peak_rise = max(self._peak_rise, sight.rise)
         # A later puff may fill only a part of the tree, so the hearing ends with the injection.
-        self._closed |= self._heard_s > HEARD_FOR_S or (self._frames > 0 and not sight.contrast)
-        if self._closed or result["state"] != "tracking" or sight.rise < FULL * self._peak_rise:
+        self.closed |= self._heard_s > HEARD_FOR_S or (self._frames > 0 and not sight.contrast)
+        if self.closed or result["state"] != "tracking" or sight.rise < FULL * self._peak_rise:
             return
         points_mm, level = _drawn_mm(result, sight), sight.evidence.levels[0]
         in_view = ((points_mm > EDGE_MM) & (points_mm < sight.evidence.image.size_mm - EDGE_MM)).all(1)

@@ -19,9 +19,9 @@ class Landmarks:
         self._layers = [Patches(count, apart_px, pixel_mm) for count, apart_px in LAYERS]
         self._unrest_mm2 = np.full(sum(count for count, _ in LAYERS), FIRST_UNREST_MM2)
 
-    def forget(self) -> None:
+    def forget(self, pixel_mm: float) -> None:
         for patches in self._layers:
-            patches.unseen_s[:] = np.inf
+            patches.pixel_mm, patches.unseen_s[:] = pixel_mm, np.inf
         self._unrest_mm2[:] = FIRST_UNREST_MM2
 
     def read(

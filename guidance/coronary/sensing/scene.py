@@ -22,7 +22,8 @@ from guidance.messages import Frame
 
 FASTEST_PAN_MM_S = 70.0
 PAN_ERROR = 0.15  # of its length
-LEAST_LIKENESS = 0.45  # for two backgrounds to be the same
+# For two backgrounds to be the same. After a gap the search is wide, and finds better matches by chance.
+LEAST_LIKENESS, LIKENESS_AFTER_GAP = 0.45, 0.62
 FIELD_EVERY_S = 0.5  # the shutters may be moved during a run
 SAME_ANGLE_DEG = 1.5
 HEART_OFF_CENTRE_MM = 50.0
@@ -71,9 +72,8 @@ class Scene:
     def __init__(self, frame: Frame) -> None:
         self.geometry, self.shape = frame.geometry, frame.pixels.shape
         self._camera = frame.geometry.camera(*self.shape)
-        self._open(self._image(frame))
-
-    def _open(self, image: Attenuation) -> None:
+        self._binning: int | None = None  # kept, so that raising the detector a little does not void the landmarks
+        image = self._image(frame)
         self._clutter, self.gauge = Clutter(image), ContrastGauge()
         self._drift, self._landmarks = Drift(), Landmarks(2 * image.pixel_mm)
         self._pictured = self.geometry  # when the landmarks were chosen
@@ -84,15 +84,12 @@ class Scene:
 
     def _image(self, frame: Frame) -> Attenuation:
         assert self.geometry.source_isocentre_mm
-        return attenuation(frame.pixels, self.geometry.source_isocentre_mm / self._camera.focal_px)
+        return attenuation(frame.pixels, self.geometry.source_isocentre_mm / self._camera.focal_px, self._binning)
 
     def see(self, frame: Frame, delay_s: float, step_s: float | None, breath: float | None) -> Sight:
         """`step_s` is None for the first frame of a run. `breath` is the respiration signal, in about millimetres."""
         told_mm, slack_mm = self._move_to(frame.geometry)
         image = self._image(frame)
-        if image.binning != self._binning:
-            self._open(image)
-            slack_mm = 10.0
         evidence = Evidence(image, self._clutter, scale_space(image))
         fine, level, coarse = evidence.levels
         if step_s is None or not self._field:
@@ -101,11 +98,11 @@ class Scene:
         contrast = self.gauge.read(level.smooth - plain, level.pixel_mm, float(fine.texture.mean())) and frame.live
         behind = self._field.band_pass(plain)
 
-        drift_mm, unsure_mm = self._follow_drift(behind, self._field, level.pixel_mm, step_s)
+        drift_mm, unsure_mm = self._follow_drift(behind, self._field, level.pixel_mm, step_s, told_mm)
         if step_s is None:
             self._clutter.frames = min(self._clutter.frames, 3 if np.isfinite(unsure_mm) else 0)
         if np.isinf(unsure_mm) or turn_deg(self._pictured, self.geometry) > SAME_ANGLE_DEG:
-            self._landmarks.forget()
+            self._landmarks.forget(level.pixel_mm)
             self._pictured = self.geometry
         pan_mm, self._told_mm = drift_mm + self._correction_mm, self._told_mm + told_mm
         self._clutter.shift_mm += pan_mm
@@ -164,12 +161,14 @@ class Scene:
         self.geometry, self._camera = geometry, camera
         return told_mm, HEART_OFF_CENTRE_MM * np.radians(turned_deg)
 
-    def _follow_drift(self, band: Floats, field: Field, pixel_mm: float, step_s: float | None) -> tuple[Floats, float]:
+    def _follow_drift(
+        self, band: Floats, field: Field, pixel_mm: float, step_s: float | None, told_mm: Floats
+    ) -> tuple[Floats, float]:
         """The background's move since the last frame, and its uncertainty."""
         reach_px = (
             min(band.shape) // 5 if step_s is None else min(max(int(FASTEST_PAN_MM_S * step_s / pixel_mm), 3), 12)
         )
-        by_px, likeness = self._drift.follow(band, field, reach_px)
-        if likeness < LEAST_LIKENESS:
-            return np.zeros(2), np.inf if step_s is None else min(15 * step_s, 4.0)
+        by_px, likeness = self._drift.follow(band, field, reach_px, told_mm / pixel_mm)
+        if likeness < (LIKENESS_AFTER_GAP if step_s is None else LEAST_LIKENESS):
+            return told_mm, np.inf if step_s is None else min(15 * step_s, 4.0)
         return by_px * pixel_mm, PAN_ERROR * np.hypot(*by_px) * pixel_mm + (step_s is None)

@@ -9,11 +9,11 @@ from guidance.bone.outlines import View
 from guidance.bone.search import Scene
 from guidance.bone.shape import Bone
 from guidance.bone.tracker import BoneTracker
-from guidance.bone.work import finish
 from guidance.formats.reading import Report, log_note
 from guidance.geometry.camera import Camera
 from guidance.pipeline.bones.choices import BoneChoices
 from guidance.pipeline.bones.loading import Setup
+from guidance.work import finish
 
 
 def open_tracker(choices: BoneChoices, report: Report = log_note) -> BoneTracker:

@@ -1,6 +1,6 @@
 """Long work as a generator, so that a live tracker can spread it over frames with a result that no clock decides.
 
-Each piece yields its nominal cost. The unit is one round of matching and solving in two views, about 3 ms.
+Each piece yields its nominal cost. The unit is about 3 ms.
 """
 
 from collections.abc import Generator
