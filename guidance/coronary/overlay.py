@@ -20,7 +20,7 @@ from guidance.records import DrawnBranch, DrawnView, Estimate, nothing_to_draw
 
 BELIEVED = 0.9
 WITHDRAWN = 0.15  # an overlay that coasts with less reliability than this is not drawn
-RECALLED = 0.5  # and one that is taken up without contrast needs this much
+RECALLED = 0.35  # and one that is taken up without contrast needs this much
 UNSUPPORTED_S = 2.5
 OCCLUSION_DOUBT = ((0.5, 0.7), (1.0, 0.0))  # by the share of the contrast that the tree explains
 

@@ -15,6 +15,7 @@ from guidance.imaging.correlation import correlations
 from guidance.imaging.field import PENUMBRA_PX, Field
 
 TILE_PX = 4  # of the halved image
+LEAP_LIKENESS = 0.62  # a wide search finds matches nearly this good by chance
 UNREST_MEMORY = 0.1  # the share of each tile's unrest that one frame replaces
 
 
@@ -44,7 +45,7 @@ class Drift:
         by_px, likeness, unrest = _refine(before, after, clearance, self._unrest, expected_px / 2)
         if likeness < 0.8 or np.abs(by_px - expected_px / 2).max() > 0.7:
             leap = _refine(before, after, clearance, self._unrest, _best_whole_shift(before, after, reach_px // 2 + 1))
-            if leap[1] > likeness:
+            if leap[1] > max(likeness, LEAP_LIKENESS):
                 by_px, likeness, unrest = leap
         self._unrest += UNREST_MEMORY * (unrest - self._unrest)
         return Shift(2 * by_px, likeness)

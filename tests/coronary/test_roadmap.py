@@ -133,3 +133,12 @@ def test_predicting_ahead_does_not_change_the_roadmap():
     sessions = Session(), Session(Settings(ahead_ms=150))
     now, ahead = ([session.handle(frame)[-1] for frame in frames][-1] for session in sessions)
     assert now["anatomy"] == ahead["anatomy"] is not None
+
+
+def test_a_video_that_doubles_each_frame_never_flickers():
+    session, states = Session(), []
+    for frame in scenario(2, size_px=256, seconds=2.5).frames():
+        for copy in range(2):
+            doubled = replace(frame, index=2 * frame.index + copy, time_s=frame.time_s + copy / 30)
+            states.append(session.handle(doubled)[-1]["state"])
+    assert set(states[states.index("tracking") :]) == {"tracking"}

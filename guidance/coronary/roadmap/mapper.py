@@ -35,11 +35,9 @@ class Mapper:
     def __init__(self) -> None:
         self.registration: Registration | None = None
         self._trimmer: Trimmer | None = None
+        # Of the last overlay. It changes only with the next, so that a repeated image can be given the same one.
+        self.anatomy: Anatomy | None = None
         self.begin()
-
-    @property
-    def anatomy(self) -> Anatomy | None:
-        return self._trimmer.anatomy if self._trimmer else None
 
     def begin(self) -> None:
         """Start on a run, and let go of the last one's frames."""
@@ -56,8 +54,8 @@ class Mapper:
             self._trimmer.hear(estimate(self.registration, [sight], 0.0, False), sight, step_s)
         if not self._job and self._due(sight):
             self._taken_s, self._taken_rise = self._run_s, sight.rise
-            # Slow frame rates leave time for more slices and have fewer frames to spare.
-            self._job = self._make(sight, slices=int(np.clip(step_s / 0.022, 1, 6)))
+            # Slow frame rates leave time for more slices and have fewer frames to spare, as does having no roadmap.
+            self._job = self._make(sight, slices=int(np.clip(step_s / 0.022, 1, 6)) + 2 * (not self.registration))
         if self._job:
             self._moments.append(Moment.of(sight, step_s, r_wave))
             if next(self._job, True):
@@ -65,6 +63,7 @@ class Mapper:
 
     def trimmed(self, result: Estimate) -> Estimate:
         """An estimate of the whole roadmap, cut down to `anatomy`."""
+        self.anatomy = self._trimmer.anatomy if self._trimmer else None
         if self._trimmer and result["views"]:
             result["views"][0]["branches"] = self._trimmer.cut(result["views"][0]["branches"])
             if "tree" in result:

@@ -18,7 +18,7 @@ from guidance.imaging.ridges import TEXTURE_BLOCK, Level
 from guidance.records import Anatomy, AnatomyBranch, Estimate
 
 # To count as lying on a line, a point must stand this high beside the tree's darker vessels and beside the noise.
-LEAST_HEIGHT, LEAST_SALIENCE = 0.14, 6.0
+LEAST_HEIGHT, LEAST_SALIENCE = 0.14, 8.0
 FULL = 0.6  # a frame is heard while the contrast is this much of its peak
 HEARD_FOR_S = 3.0  # a few beats; later frames would change nothing
 TRUST = 0.7  # what the picture that it was taken from counts for, in frames

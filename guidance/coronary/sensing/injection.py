@@ -12,6 +12,7 @@ from guidance.arrays import Floats
 DRY_RISE, WET_RISE = 0.035, 0.055
 WET_FLUTTER = 3.0  # in noisy fluoroscopy the rise must also exceed its own usual flutter by this much
 NEW_DOSE = 1.2  # noise that changes by this factor from one frame to the next
+MOST_WAVER = 0.18  # of a rise that the breath alone may cause
 LEAST_MM2 = 1.5
 LONGEST_UNEXPLAINED_S = 5.0  # after which a rise with no vessels in it is taken for a new tool or a new dose
 FIRST_LOOK_S = 3.0
@@ -57,7 +58,11 @@ class ContrastGauge:
         self._age_s += step_s
         self._unexplained_s = 0.0 if vessels_seen or self.dry else self._unexplained_s + step_s
         self._recognised |= vessels_seen
-        empty = not vessels_seen and (self.dry or self._recognised or self._unexplained_s > LONGEST_UNEXPLAINED_S)
+        # Breathing can raise the total past the threshold and lower it again.
+        wavering = self._age_s > FIRST_LOOK_S and self._most_rise < MOST_WAVER
+        empty = not vessels_seen and (
+            self.dry or wavering or self._recognised or self._unexplained_s > LONGEST_UNEXPLAINED_S
+        )
         if empty and not self.unproven:
             self._flutter += min(step_s, 0.5) * (min(abs(self.rise), WET_RISE) - self._flutter)
         if empty or self.rise < 0:

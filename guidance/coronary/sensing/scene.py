@@ -22,8 +22,7 @@ from guidance.messages import Frame
 
 FASTEST_PAN_MM_S = 70.0
 PAN_ERROR = 0.15  # of its length
-# For two backgrounds to be the same. After a gap the search is wide, and finds better matches by chance.
-LEAST_LIKENESS, LIKENESS_AFTER_GAP = 0.45, 0.62
+LEAST_LIKENESS = 0.45  # for two backgrounds to be the same
 FIELD_EVERY_S = 0.5  # the shutters may be moved during a run
 SAME_ANGLE_DEG = 1.5
 HEART_OFF_CENTRE_MM = 50.0
@@ -169,6 +168,6 @@ class Scene:
             min(band.shape) // 5 if step_s is None else min(max(int(FASTEST_PAN_MM_S * step_s / pixel_mm), 3), 12)
         )
         by_px, likeness = self._drift.follow(band, field, reach_px, told_mm / pixel_mm)
-        if likeness < (LIKENESS_AFTER_GAP if step_s is None else LEAST_LIKENESS):
+        if likeness < LEAST_LIKENESS:
             return told_mm, np.inf if step_s is None else min(15 * step_s, 4.0)
         return by_px * pixel_mm, PAN_ERROR * np.hypot(*by_px) * pixel_mm + (step_s is None)
