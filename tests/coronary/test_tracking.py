@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.scoring import scored
+from benchmarks.tracking import overgrown
 from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Tree
@@ -215,3 +216,16 @@ def test_any_pixels_and_any_tree_give_records_without_failing(seed):
             pixels = rng.integers(0, rng.choice([1, 2, 256, 65536]), shape).astype(np.uint16)
             overlay = session.handle(Frame(index, index / 15, pixels, made.runs[0].views[0]))[-1]
             assert overlay["reliability"] < 0.9
+
+
+def test_a_tree_with_far_more_twigs_than_any_picture_shows_is_found_and_drawn_whole():
+    made = scenario(2, size_px=256, seconds=2.5)
+    session = Session()
+    session.handle(LoadPatient(overgrown(made.ct)))
+    overlay, truth = [(session.handle(message), truth) for message, truth in made.play()][-1]
+    (overlay,), count = overlay, len(made.ct.branches)
+    (view,) = overlay["views"]
+    assert overlay["state"] == "tracking" and len(view["branches"]) > 50
+    view["branches"] = [branch for branch in view["branches"] if branch["branch"] < count]
+    score = score_frame(overlay, truth, made)
+    assert score.centreline_mm < 1

@@ -84,7 +84,7 @@ def match(
 
 def crowding(at_mm: Floats, normal: Floats, part: Part, present: Floats) -> Floats:
     """From 0 to 1, how far another filled vessel, or a foreshortened turn of its own, runs into each node's profile."""
-    return _crowding(at_mm, part.in_space_mm, normal, part.radius_mm, part.branch, present)
+    return _crowding(at_mm, part.in_space_mm, normal, part.radius_mm, part.branch, present * ~part.inferred)
 
 
 @kernel

@@ -16,7 +16,10 @@ from guidance.records import Anatomy, AnatomyBranch
 
 STEP_MM = 1.0
 NODE_STRIDE = 2
-MOST_POINTS, MOST_NODES = 3000, 500  # a larger tree is sampled more thinly, which keeps the cost per frame bounded
+# A larger tree is sampled more thinly, and only its largest branches look for evidence; the others are carried along.
+# That bounds the cost per frame, and keeps twigs that no X-ray shows from outvoting the arteries.
+MOST_POINTS, MOST_NODES, CARRIED_STRIDE = 3000, 500, 8
+MOST_LEADING_MM = 1500.0
 USUAL_RADIUS_MM = (1.8, 0.7)  # at the ostium and 150 mm on, for centrelines that carry none
 
 
@@ -36,7 +39,7 @@ class Part:
     group: Ints
     in_space_mm: Floats
     radius_mm: Floats
-    inferred: Mask
+    inferred: Mask  # placed by the model alone: a gap on the CT, or a carried twig
 
     def to_points(self, at_nodes: Floats) -> Floats:
         """Per-node values at every point. Both ends of each branch are nodes, so no value leaks across."""
@@ -59,8 +62,10 @@ class Vessels:
         self.group_names = list(dict.fromkeys(names))
         self.branch_group = np.array([self.group_names.index(name) for name in names])
 
-        stride = max(NODE_STRIDE, round(len(self.points_mm) / MOST_NODES))
-        self.nodes = np.concatenate([np.r_[span.start : span.stop - 1 : stride, span.stop - 1] for span in self.spans])
+        self._carried = _carried(self.tree)
+        stride = max(round(NODE_STRIDE / step_mm), round(np.count_nonzero(~self._carried[self.branch]) / MOST_NODES), 1)
+        strides = zip(self.spans, np.where(self._carried, CARRIED_STRIDE, stride), strict=True)
+        self.nodes = np.concatenate([np.r_[span.start : span.stop - 1 : each, span.stop - 1] for span, each in strides])
         self.node_branch = self.branch[self.nodes]
         self.group = self.branch_group[self.node_branch]
         self.step_mm = stride * step_mm
@@ -119,7 +124,7 @@ class Vessels:
                 group=self.group[nodes],
                 in_space_mm=self.points_mm[point],
                 radius_mm=self.radius_mm[nodes],
-                inferred=self.inferred[point],
+                inferred=self.inferred[point] | self._carried[self.branch[point]],
             )
         return self._parts[groups]
 
@@ -142,3 +147,19 @@ class Vessels:
             branches.append(entry)
         name = hashlib.sha256(self.points_mm.round(3).tobytes()).hexdigest()[:12]
         return Anatomy(type="anatomy", id=name, source=self.source, branches=branches)
+
+
+def _carried(tree: Tree) -> Mask:
+    """By branch. They are ranked by the blood in and beyond them, so none is carried while its child leads."""
+    lengths_mm = np.array([arc_length(branch.points_mm)[-1] for branch in tree.branches])
+    if lengths_mm.sum() <= MOST_LEADING_MM:
+        return np.zeros(len(lengths_mm), bool)
+    radii_mm = np.array([1.0 if branch.radius_mm is None else branch.radius_mm.mean() for branch in tree.branches])
+    worth = radii_mm**2 * lengths_mm
+    for index, branch in reversed(list(enumerate(tree.branches))):
+        if branch.parent >= 0:
+            worth[branch.parent] += worth[index]
+    order = np.argsort(-worth, kind="stable")
+    carried = np.empty(len(order), bool)
+    carried[order] = np.cumsum(lengths_mm[order]) - lengths_mm[order] > MOST_LEADING_MM / 2
+    return carried
