@@ -115,10 +115,13 @@ class Lock:
         self._unjudged_s += step_s * any(fits)
         if self._thorough or self.identity.chance < LIKELY_CHANCE:
             self._judge(pairs)
-        if not all(fits):  # a view without vessels is drawn from the window
+        if any(fits) and not all(fits):  # a view without vessels hears of the other through the window
             self.learn()
-            for view, sight in (pair for pair in pairs if not pair[0].fit):
-                self._blind(view, sight, step_s)
+            prediction, heard = standing(self.window, self.beat, self.model, self.liveliness), []
+        else:
+            heard = [view.heard.information for view in self.views if view.heard]
+        for view, sight in (pair for pair in pairs if not pair[0].fit):
+            self._blind(view, sight, prediction, sum(heard, np.zeros((state.SIZE, state.SIZE))), step_s)
 
     def learn(self) -> None:
         """Look again now and then for what the overlay may have missed, and put the frame into the window."""
@@ -200,14 +203,15 @@ class Lock:
         view.guide.learn(sight, weights, min(2 * fit.matched_mm / (view.most_mm + 1e-9), 1), shown)
         view.guide.adopt(projection, shared, self.state[projection.table] - [*sight.survey().carried_mm, 0])
 
-    def _blind(self, view: View, sight: Sight, step_s: float) -> None:
-        expected = standing(self.window, self.beat, self.model, self.liveliness).expect(view.projection, sight.delay_s)
-        covariance = expected.covariance.copy()
+    def _blind(self, view: View, sight: Sight, prediction: Prediction, heard: Floats, step_s: float) -> None:
+        """`heard` is the information on the state that `prediction` has yet to take in."""
+        expected = prediction.expect(view.projection, sight.delay_s)
+        mean, covariance = prediction.given(expected, sight.delay_s, self.state, heard)
         covariance[:2, :2] += view.guide.parallax_mm(sight) ** 2 * np.eye(2)
         if view.heard:
             by_frame = view.projection.predict(self.window.shared, self.state, self.beat, sight.delay_s)[2]
             covariance += by_frame @ view.heard.lasting(self.state) @ by_frame.T
-        view.placement = place(view.projection, self.vessels.part(self.drawn), expected.mean, covariance)
+        view.placement = place(view.projection, self.vessels.part(self.drawn), mean, covariance)
         view.full, view.usual_score = False, 0.0
         view.filling.present *= np.exp(-step_s / 0.1)
         if self.dry_s > 1:

@@ -42,6 +42,19 @@ class Prediction:
         covariance.flat[:: len(mean) + 1] += rest_variance + self.beat.novelty * product
         return Expectation(projection, mean, covariance, rest_variance, with_state)
 
+    def given(self, expected: Expectation, delay_s: float, frame: Floats, information: Floats) -> tuple[Floats, Floats]:
+        """The coefficients' mean and covariance after a Kalman step to `frame`, by a measurement of the state."""
+        projection, matrix = expected.projection, self.transition.matrix
+        _, weights, by_frame = projection.predict(self.window.shared, self.state, self.beat, delay_s)
+        with_state = by_frame @ self.covariance + projection.by_shared(weights) @ self.window.with_newest() @ matrix.T
+        gain = np.linalg.solve(self.covariance, with_state.T).T
+        after = np.linalg.inv(np.linalg.inv(self.covariance) + information)
+        # The state's own part is placed exactly, since the harmonics are not linear in the phase.
+        mean = projection.predict(self.window.shared, frame, self.beat, delay_s)[0]
+        return mean + (gain - by_frame) @ (frame - self.state), expected.covariance - gain @ (
+            self.covariance - after
+        ) @ gain.T
+
     def vessels(self, fit: Fit, delay_s: float) -> VesselMeasurement:
         expected = fit.expected
         return VesselMeasurement(

@@ -124,6 +124,12 @@ class Window:
         inverse = _solve(self._factor.frames[-self._m :, -self._m :], np.eye(self._m))
         return inverse.T @ inverse
 
+    def with_newest(self) -> Floats:
+        """(shared, state): the covariance of the shared block with the newest state, as of the last solve."""
+        shared, tie, frames = self._factor
+        on_frames = _solve(frames, _solve(frames, np.eye(len(frames))[:, -self._m :]), transposed=True)
+        return _solve(shared, -tie.T @ on_frames, transposed=True)
+
     def retire(self) -> None:
         """Fold the oldest frame into the prior, at its present linearisation."""
         slot = self.slots.pop(0)

@@ -73,6 +73,7 @@ def test_a_linear_problem_equals_the_batch_solution_after_every_frame(seed, leng
         assert len(window.slots) == min(count, length)
         assert_allclose(np.r_[window.shared, window.newest], expected_mean, atol=1e-8)
         assert_allclose(window.covariance(), expected_covariance, atol=1e-8)
+        assert_allclose(window.with_newest(), expected_covariance[:SHARED, SHARED:], atol=1e-8)
         assert_allclose(window.frame_covariance(), expected_covariance[SHARED:, SHARED:], atol=1e-8)
         assert_allclose(np.linalg.inv(window.shared_information()), expected_covariance[:SHARED, :SHARED], atol=1e-8)
 

@@ -28,7 +28,7 @@ class LandmarkMeasurement:
     taught: int  # how many landmarks could have been found
 
     def __post_init__(self) -> None:
-        self.trust = np.ones(len(self.slopes))
+        self.trust, self.information = np.ones(len(self.slopes)), np.zeros((state.SIZE, state.SIZE))
         self._precision = np.zeros_like(self.noise)  # until `settle`
 
     def settle(self, frame: Floats, covariance: Floats) -> tuple[Floats, float]:
@@ -45,8 +45,8 @@ class LandmarkMeasurement:
         stiffness = np.linalg.inv(covariance)
         for _ in range(3):
             self.trust = (1 + squared / 12) ** -2
-            information, gradient = self._normal(miss, jacobian)
-            step = np.linalg.solve(information + stiffness, gradient)
+            self.information, gradient = self._normal(miss, jacobian)
+            step = np.linalg.solve(self.information + stiffness, gradient)
             left = miss - jacobian @ step
             squared = SHARED_ERROR * (left * apply(self._precision, left)).sum(axis=1)
         return frame + step, float(self.trust.sum() / self.taught)
@@ -61,7 +61,7 @@ class LandmarkMeasurement:
         spread = np.full(state.SIZE, 1e-4)
         spread[state.CONTRACTION], spread[state.BREATH] = self.beat.covariance[1, 1] ** 0.5, state.BREATH_MM
         spread[self.table.start : self.table.start + 2] = TABLE_DOUBT_MM
-        covariance = np.linalg.inv(self._normal(miss, jacobian)[0] + np.diag(spread**-2))
+        covariance = np.linalg.inv(self.information + np.diag(spread**-2))
         moving = jacobian[..., [state.CONTRACTION, state.BREATH]] * np.sqrt(
             covariance.diagonal()[[state.CONTRACTION, state.BREATH]]
         )
