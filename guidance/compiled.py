@@ -11,4 +11,7 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 def kernel(function: Kernel) -> Kernel:
     # All of fastmath except the flags that assume away NaN and infinity.
     flags = {"nsz", "arcp", "contract", "afn", "reassoc"}
-    return cast(Kernel, njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")(function))
+    # A called kernel that is not inlined has several copies, which round differently, and which one runs depends on
+    # whether it came from the cache.
+    compile_ = njit(cache=True, nogil=True, fastmath=flags, error_model="numpy", forceinline=True)
+    return cast(Kernel, compile_(function))
