@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -55,11 +54,6 @@ class View:
     placement: Placement = field(init=False)
 
 
-class _Frame(NamedTuple):
-    prediction: Prediction
-    pairs: list[tuple[View, Sight]]
-
-
 class Lock:
     def __init__(
         self,
@@ -79,7 +73,7 @@ class Lock:
         self.age_s = self.dry_s = self.unsupported_s = 0.0
         self.liveliness = 2.0  # how much more this heart departs from its usual beat than the prior says
         self.state = window.newest  # of the latest frame
-        self._unlearnt: _Frame | None = None
+        self._unlearnt: tuple[Prediction, list[tuple[View, Sight]]] | None = None
         self.frames = self._probes = self._next_probe = 0
         self._thorough, self._unjudged_s, self._most_rise = True, 0.0, 0.0
         self._probed_mm = self.most_shown_mm = 0.0  # the second is of vessel on show, matched or not
@@ -111,7 +105,7 @@ class Lock:
             if fit:
                 self._on_vessels(view, fit, step_s)
         self.state = _state_shown(prediction, fits[0]) if fits[0] else guess
-        self._unlearnt = _Frame(prediction, pairs)
+        self._unlearnt = prediction, pairs
         self._unjudged_s += step_s * any(fits)
         if self._thorough or self.identity.chance < LIKELY_CHANCE:
             self._judge(pairs)
@@ -128,15 +122,15 @@ class Lock:
         if not self._unlearnt:
             return
         (prediction, pairs), self._unlearnt = self._unlearnt, None
-        if self._thorough or self.frames % THOROUGH_EVERY == 0 or self.age_s < YOUNG_S:
+        look_again = self._thorough or self.frames % THOROUGH_EVERY == 0 or self.age_s < YOUNG_S
+        if look_again:
             for view, sight in pairs:
                 if view.fit and not self._thorough:
                     view.fit = _further(view.fit, view.start, sight, view.filling)
             if first := self.views[0].fit:
                 self.views[0].fit = first = self._with_second_tree(first, *pairs[0])
                 self.state = _state_shown(prediction, first)
-            self._judge(pairs)
-        elif self.identity.chance < SURE_CHANCE:
+        if look_again or self.identity.chance < SURE_CHANCE:
             self._judge(pairs)
         seen = [(view, sight, view.fit) for view, sight in pairs if view.fit]
         self.window.length = window_frames(self.frames)

@@ -48,12 +48,10 @@ class Prediction:
         _, weights, by_frame = projection.predict(self.window.shared, self.state, self.beat, delay_s)
         with_state = by_frame @ self.covariance + projection.by_shared(weights) @ self.window.with_newest() @ matrix.T
         gain = np.linalg.solve(self.covariance, with_state.T).T
-        after = np.linalg.inv(np.linalg.inv(self.covariance) + information)
+        learnt = self.covariance - np.linalg.inv(np.linalg.inv(self.covariance) + information)
         # The state's own part is placed exactly, since the harmonics are not linear in the phase.
         mean = projection.predict(self.window.shared, frame, self.beat, delay_s)[0]
-        return mean + (gain - by_frame) @ (frame - self.state), expected.covariance - gain @ (
-            self.covariance - after
-        ) @ gain.T
+        return mean + (gain - by_frame) @ (frame - self.state), expected.covariance - gain @ learnt @ gain.T
 
     def vessels(self, fit: Fit, delay_s: float) -> VesselMeasurement:
         expected = fit.expected
