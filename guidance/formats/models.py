@@ -11,12 +11,12 @@ import numpy as np
 
 from guidance.arrays import Floats, Ints
 from guidance.errors import Refusal
+from guidance.formats.expansion import check_unpacked
 from guidance.formats.output import atomic_path
-from guidance.formats.reading import refusing
+from guidance.formats.reading import MAX_TEXT_BYTES, refusing
 from guidance.models.shape import ShapeModel
 
 FORMAT, VERSION = "guidance-model", 1
-MAX_BYTES = 4 * 2**30  # 150 hearts of 20 phases and 16,000 landmarks take 0.6 GiB
 _EXTRA = "extra/"
 
 
@@ -46,6 +46,8 @@ def write_model(path: Path, stored: StoredModel) -> None:
 def read_model(path: Path, kind: str | None = None) -> StoredModel:
     """With `kind`, a model of anything else is refused."""
     with refusing(path, "a model"), zipfile.ZipFile(path) as archive:
+        # Models are written uncompressed, and hardly pack if a user zips them again.
+        check_unpacked(sum(entry.file_size for entry in archive.infolist()), path.stat().st_size, MAX_TEXT_BYTES)
         stored = _parse(archive)
     if kind not in (None, stored.kind):
         raise Refusal(f"{path}: it is a {stored.kind} model, and a {kind} model is needed")
@@ -53,14 +55,12 @@ def read_model(path: Path, kind: str | None = None) -> StoredModel:
 
 
 def _parse(archive: zipfile.ZipFile) -> StoredModel:
-    if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
-        raise Refusal(f"it unpacks to more than {MAX_BYTES >> 30} GiB")
     header = json.loads(_array(archive, "header.npy").item())
     if header["format"] != FORMAT:
         raise Refusal("it is not a model file")
     if header["version"] != VERSION:
         raise Refusal(f"its format is version {header['version']}, and this release reads version {VERSION}")
-    arrays = {name: _array(archive, f"{name}.npy") for name in header["arrays"]}
+    arrays = {name: _array(archive, f"{name}.npy") for name in dict.fromkeys(header["arrays"])}
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise Refusal(f"{name} holds a value that is not finite")
@@ -80,6 +80,8 @@ def _parse(archive: zipfile.ZipFile) -> StoredModel:
 
 
 def _array(archive: zipfile.ZipFile, name: str) -> Any:
+    if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise Refusal(f"{name} is neither stored nor deflated")  # the others are unpacked without a limit
     with archive.open(name) as file:
         # NumPy allocates what an array's header claims before it reads, so compare the claim with the entry first.
         np.lib.format.read_magic(file)

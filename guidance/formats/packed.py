@@ -10,6 +10,8 @@ from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Branch, Tree, TreeMotion
 from guidance.messages import Message
 
+# An array is one item. A byte that opens a map or a list takes a hundred in memory.
+MAX_ITEMS, MAX_LIST = 1_000_000, 25_000
 CLASSES = {kind.__name__: kind for kind in (*get_args(Message), Tree, Branch, TreeMotion)}
 
 
@@ -20,8 +22,17 @@ def pack(value: Any) -> bytes:
 
 def unpack(packed: bytes) -> Any:
     """Raises ValueError for bytes that `pack` did not write."""
+    items = 0
+
+    def counted(values: Any) -> Any:
+        nonlocal items
+        items += 1 + len(values)
+        if items > MAX_ITEMS:
+            raise ValueError(f"a stored message holds more than the limit of {MAX_ITEMS:,} items")
+        return _from_map(values) if isinstance(values, dict) else values
+
     try:
-        return msgpack.unpackb(packed, object_hook=_from_map, use_list=False)
+        return msgpack.unpackb(packed, object_hook=counted, list_hook=counted, use_list=False, max_array_len=MAX_LIST)
     except (TypeError, KeyError, SyntaxError) as error:
         raise ValueError(f"a stored message is malformed ({error})") from None
 

@@ -8,13 +8,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from guidance.errors import Refusal
 
 Report = Callable[[str], None]
 log_note: Report = logging.getLogger("guidance").warning
 
-MAX_TEXT_BYTES = 64 << 20
+MAX_TEXT_BYTES, MAX_XML_DEPTH = 64 << 20, 32
+NOT_UTF8 = "it is not UTF-8 text; save it as UTF-8"
+MM_IN = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001}
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -46,8 +49,8 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     text = read_bytes(path).decode("utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise Refusal(f"{path}: it is not UTF-8 text; save it as UTF-8")
+    if stray := re.search("[\0\N{REPLACEMENT CHARACTER}]", text):
+        raise Refusal(f"{path}: line {len(text[: stray.end()].splitlines())}: {NOT_UTF8}")
     return "\n".join(text.splitlines())
 
 
@@ -64,6 +67,47 @@ def read_json(path: Path) -> Any:
             return json.loads(read_bytes(path), object_pairs_hook=unique)
         except json.JSONDecodeError as error:
             raise Refusal(f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
+        except UnicodeDecodeError:
+            raise Refusal(NOT_UTF8) from None
+
+
+def xml_tree(text: str | bytes, most_elements: int) -> ElementTree.Element:
+    return ElementTree.fromstring(text, ElementTree.XMLParser(target=_ModestTree(most_elements)))
+
+
+class _ModestTree(ElementTree.TreeBuilder):
+    def __init__(self, most_elements: int) -> None:
+        super().__init__()
+        self._most_elements, self._elements, self._depth = most_elements, 0, 0
+
+    def start(self, tag: Any, attributes: Any) -> ElementTree.Element:
+        self._elements, self._depth = self._elements + 1, self._depth + 1
+        if self._elements > self._most_elements or self._depth > MAX_XML_DEPTH:
+            raise Refusal(f"its XML is past the limit of {self._most_elements:,} elements, nested {MAX_XML_DEPTH} deep")
+        return super().start(tag, attributes)
+
+    def end(self, tag: str) -> ElementTree.Element:
+        self._depth -= 1
+        return super().end(tag)
+
+    def doctype(self, *_: object) -> None:
+        raise Refusal("its XML has a DOCTYPE, whose entities could expand without limit")
+
+
+def length_unit(name: str) -> str:
+    """Its key in MM_IN, however it is spelt."""
+    short = name.strip().casefold()
+    for spelt, brief in (
+        ("microns?$", "um"),
+        ("met(er|re)s?$", "m"),
+        ("^milli", "m"),
+        ("^centi", "c"),
+        ("^(micro|μ)", "u"),
+    ):
+        short = re.sub(spelt, brief, short)
+    if short not in MM_IN:
+        raise Refusal(f"its unit of length is {name[:20]!r}; it must be one of {', '.join(MM_IN)}")
+    return short
 
 
 def is_number(cell: str) -> bool:

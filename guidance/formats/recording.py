@@ -9,12 +9,13 @@ from typing import Any, BinaryIO, Literal
 
 import orjson
 from mcap.exceptions import McapError
-from mcap.reader import NonSeekingReader, SeekingReader
+from mcap.reader import SeekingReader
 from mcap.writer import MCAP0_MAGIC, Writer
 from zstandard import ZstdError
 
 from guidance import __version__
 from guidance.errors import Refusal
+from guidance.formats.mcap_records import messages_in, metadata_in
 from guidance.formats.packed import unpack
 from guidance.messages import Frame, Message, NewRun, Signal
 
@@ -75,7 +76,7 @@ class Recording:
         self.path = path
         with path.open("rb") as file:
             try:
-                about = next(NonSeekingReader(file).iter_metadata()).metadata
+                about = metadata_in(file)
                 stored_format, self.version = int(about["format"]), about["version"]
                 self.settings: dict[str, Any] = orjson.loads(about["settings"])
             except (*DAMAGE, StopIteration):
@@ -107,10 +108,9 @@ class Recording:
     def _read(self, topics: Collection[Topic]) -> Iterator[bytes]:
         with self.path.open("rb") as file:
             try:
-                for *_, message in NonSeekingReader(file, validate_crcs=True).iter_messages(
-                    topics, log_time_order=False
-                ):
-                    yield message.data
+                yield from messages_in(file, topics)
+            except Refusal as refusal:
+                raise Refusal(f"{self.path}: {refusal}") from None
             except DAMAGE as error:
                 if file.read(1) or self.frames is not None:
                     raise Refusal(f"{self.path}: it is damaged before byte {file.tell()} ({error})") from None

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from guidance.errors import Refusal
-from guidance.formats.centrelines import is_centreline_file, read_centrelines, write_centrelines
+from guidance.formats.centrelines import is_centreline_file, read_centrelines, read_points, write_centrelines
 from guidance.formats.geometry import read_geometry
 from guidance.formats.output import atomic_path
 from guidance.formats.vtk import read_polydata
@@ -112,6 +112,14 @@ FILES = {
     "mac.tsv": table("# vessel,x,y,z,r", "\t", "\r", foot="Exported today"),
     "units.csv": table("branch,x (cm),y (cm),z (cm),radius (cm)", paths=[path / 10 for path in PATHS]),
     "units row.csv": table("branch,x,y,z,radius\n-,m,m,m,m", paths=[path / 1000 for path in PATHS]),
+    "remarks.csv": table(
+        "# Units: metres\n# Coordinate system: RAS\nbranch,x,y,z,radius", paths=[path / 1000 for path in RAS]
+    ),
+    "slicer vmtk.csv": table("branch,RAS_R,RAS_A,RAS_S,Diameter (MIS)", paths=[path * [1, 1, 1, 2] for path in RAS]),
+    "radius unit.csv": table("branch,x,y,z,Lumen radius [µm]", paths=[path * [1, 1, 1, 1000] for path in PATHS]),
+    "area.csv": table(
+        "branch,x,y,z,Cross-section area (mm2)", paths=[np.c_[p[:, :3], np.pi * p[:, 3] ** 2] for p in PATHS]
+    ),
     "ras.csv": table("label,r,a,s,radius", paths=RAS, foot="Total,1,2,3,4"),
 }
 
@@ -207,6 +215,12 @@ def test_a_file_that_is_cut_short_is_refused(read, name):
         ("branch,x,y,z\nLAD,0,0,0\nLAD,0,0,50\nLDA,0,0,51", "'LDA' has only one point"),
         ("x,y,z\n0,0,0\n0,0,90000", "more than a patient"),
         ("x,y,z\n1,2,3\n1,2,3", "no length"),
+        ("x,y,z\n0,0,0\n0,0,1200", "spans 1200 mm, as no heart does"),
+        ("x (mm),y (mm),z (mm)\n0,0,0\n0,0,0.12", "spans 0.12 mm, as no heart does"),
+        ("x,y,z,radius\n0,0,0,1500\n0,0,90,900", "usual radius is 1.2e\\+03 mm"),
+        ("x,y,z\npx,px,px\n0,0,0\n0,0,90", "unit of length is 'px'"),
+        ("# CoordinateSystem = IJK\nx,y,z\n0,0,0\n0,0,90", "coordinate system is IJK"),
+        ("# CoordinateSystem = LPS\nr,a,s\n0,0,0\n0,0,90", "agree with its columns"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_its_cause(read, text, cause):
@@ -227,6 +241,38 @@ def test_a_tree_that_looks_turned_round_is_reported_and_the_option_settles_it(re
     tree, notes = read("unmarked.vtp", vtp(paths=RAS), axes="RAS")
     assert_is_the_tree(tree)
     assert notes == []
+
+
+def test_options_that_repeat_what_a_file_says_change_nothing(read):
+    assert_is_the_tree(read("ras.mrk.json", slicer(RAS, "RAS"), axes="ras", units="mm")[0])
+
+
+def test_clicked_points_keep_the_unit_that_their_file_states(tmp_path):
+    (path := tmp_path / "clicks.csv").write_text("x (cm),y (cm),z (cm)\n1,2,3\n1,2,4")
+    assert read_points(path)[0].points_mm.tolist() == [[10, 20, 30], [10, 20, 40]]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("top", ["branch,x,y,z\nartère,0,0,0\nartère,", "Artère\n0.5,0,0\n"])
+def test_a_table_in_another_encoding_is_refused_even_in_a_folder(tmp_path, encoding, top):
+    (tmp_path / "good.csv").write_bytes(table())
+    (tmp_path / "lad.csv").write_text(f"{top}0,0,90.5", encoding)
+    with pytest.raises(Refusal, match=r"lad\.csv: line \d: it is not UTF-8"):
+        read_centrelines(tmp_path)
+
+
+def test_names_in_other_kinds_of_file_are_never_garbled(read):
+    named = legacy() + b"\nCELL_DATA 4\nFIELD FieldData 1\nName 1 4 string\nart%E8re\nb\nc\nd\n"
+    for name, data in (("a.vtk", named), ("a.mrk.json", slicer().replace(b'"type"', b'"name": "art\xe8re", "type"'))):
+        with pytest.raises(Refusal, match="not UTF-8"):
+            read(name, data)
+
+
+def test_lines_that_a_vtk_file_holds_but_does_not_count_are_refused(read):
+    with pytest.raises(Refusal, match="declares 3 lines but holds 4"):
+        read("a.vtp", vtp().replace(b'NumberOfLines="4"', b'NumberOfLines="3"'))
+    with pytest.raises(Refusal, match="its cells account for"):
+        read("a.vtk", legacy().replace(b"LINES 4", b"LINES 3"))
 
 
 def test_a_jump_is_reported_and_is_not_taken_for_vessel(read):

@@ -1,5 +1,6 @@
 """Centreline files of every supported kind, to and from a `Tree`."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +10,10 @@ from guidance.errors import Refusal
 from guidance.formats.centrelines.checks import in_lps_mm, without_jumps
 from guidance.formats.centrelines.lines import MAX_LINES, Lines
 from guidance.formats.centrelines.markups import read_simvascular, read_slicer, splined
-from guidance.formats.centrelines.table import has_axes_header, read_table
+from guidance.formats.centrelines.table import holds_points, read_table
 from guidance.formats.centrelines.vmtk import read_vmtk, write_vmtk
 from guidance.formats.output import atomic_path
-from guidance.formats.reading import Report, log_note, refusing, visible_files
+from guidance.formats.reading import Report, log_note, read_bytes, refusing, visible_files
 from guidance.geometry.tree import Branch, Tree
 
 READERS: dict[str, Callable[[Path], Lines]] = {
@@ -24,15 +25,18 @@ READERS: dict[str, Callable[[Path], Lines]] = {
 
 
 def is_centreline_file(path: Path) -> bool:
-    """By its name, or a table by its header, so that a damaged one is refused and not passed over.
+    """By its name, or by its header, so that a damaged one is refused and not passed over.
 
-    Other text and JSON may be anything, so they count only if they read as lines.
+    Other text may be anything, so it counts only if it reads as lines.
     """
     reader = READERS.get(path.suffix.lower())
     if reader in (read_vmtk, read_simvascular) or path.name.lower().endswith(".mrk.json"):
         return True
     try:
-        return (reader is read_table and has_axes_header(path)) or (reader is not None and bool(_lines(path).lines))
+        with refusing(path, "centrelines"):
+            if reader is read_table:
+                return holds_points(path)
+            return reader is read_slicer and re.search(rb'"markups"\s*:', read_bytes(path)) is not None
     except Refusal:
         return False
 
@@ -80,7 +84,8 @@ def read_points(
 ) -> list[Branch]:
     """Clicked points in LPS millimetres, as they are listed: one `Branch` for each vessel."""
     with refusing(path, "points"):
-        return [line for file in _files(path) for line in in_lps_mm(_lines(file), units or "mm", axes, report)]
+        sources = map(_lines, _files(path))  # a few clicks say nothing of their unit by their span
+        return [line for found in sources for line in in_lps_mm(found, units or found.units or "mm", axes, report)]
 
 
 def write_centrelines(tree: Tree, path: Path | str) -> None:

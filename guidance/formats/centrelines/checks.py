@@ -7,13 +7,13 @@ import numpy as np
 
 from guidance.errors import Refusal
 from guidance.formats.centrelines.lines import MAX_POINTS, Lines
-from guidance.formats.centrelines.markups import MM_IN
-from guidance.formats.reading import Report
+from guidance.formats.reading import MM_IN, NOT_UTF8, Report
 from guidance.geometry.curves import arc_length
 from guidance.geometry.nodes import line_part
 from guidance.geometry.tree import Branch
 
 SMALL_MM, LARGE_MM = 30.0, 500.0
+RADII_MM = (0.1, 25.0)  # the usual radius of a tree: finer than any scan shows, and wider than an aorta
 MAX_SPAN_MM, MAX_LENGTH_MM = 2000.0, 200_000.0
 OSTIA_MM = 50.0  # the most that the left and right ostia are apart
 JUMP_MM, JUMP_STEPS = 5.0, 6.0  # a jump is longer than this, and than this many usual steps
@@ -32,16 +32,18 @@ def in_lps_mm(found: Lines, units: str | None, axes: str | None, report: Report)
         raise Refusal(f"it has more than the limit of {MAX_POINTS:,} points")
     if not np.isfinite(points).all():
         raise Refusal("some of its coordinates are not finite numbers")
+    if not found.is_tree and any("\N{REPLACEMENT CHARACTER}" in line.name for line in lines):
+        raise Refusal(f"a branch's name: {NOT_UTF8}")
     span = float(np.ptp(points, axis=0).max())
     if not (units or found.units) and 0 < span < 2 * SMALL_MM:
         _question_units(lines, span, report)
     scale = MM_IN[units or found.units or "mm"]
-    if not units and found.units == "cm" and span * scale > LARGE_MM:
-        report(f"taken as centimetres, it spans {span * scale:.0f} mm; if it is in millimetres, give --units mm")
     if span * scale > MAX_SPAN_MM:
         raise Refusal(f"it spans {span * scale:.0f} mm, more than a patient; say what it is in with --units")
     if sum(arc_length(line.points_mm)[-1] for line in lines) * scale > MAX_LENGTH_MM:
         raise Refusal(f"its lines are longer than the limit of {MAX_LENGTH_MM / 1000:.0f} m; are its points in order?")
+    if not (units or found.is_tree):
+        _question_size(lines, span, found.units or "mm")
     signs = np.array([-1, -1, 1] if (axes or found.axes) == "ras" else [1, 1, 1])
     return [
         replace(
@@ -57,8 +59,7 @@ def _printable(name: str) -> str:
 
 def _question_units(lines: list[Branch], span: float, report: Report) -> None:
     """A short stretch in millimetres and a tree in centimetres differ in how finely they are sampled."""
-    radii = np.concatenate([[], *(line.radius_mm for line in lines if line.radius_mm is not None)])
-    thin = (radii > 0).any() and np.median(radii[radii > 0]) < 0.35
+    thin = 0 < _usual_radius(lines) < 0.35
     if span < SMALL_MM / 2 or thin or _usual_step(lines) < (0.2 if span < SMALL_MM else 0.08):
         name, unit = ("metres", "m") if span < 1 else ("centimetres", "cm")
         raise Refusal(
@@ -66,6 +67,20 @@ def _question_units(lines: list[Branch], span: float, report: Report) -> None:
         )
     if span < SMALL_MM:
         report(f"it spans only {span:.0f} mm; if it is in centimetres, give --units cm")
+
+
+def _question_size(lines: list[Branch], span: float, units: str) -> None:
+    """A file may state the wrong unit, or give its radii in another."""
+    span_mm, radius_mm = span * MM_IN[units], _usual_radius(lines) * MM_IN[units]
+    if span and not SMALL_MM / 2 <= span_mm <= LARGE_MM:
+        raise Refusal(f"taken in {units}, it spans {span_mm:.4g} mm, as no heart does; say what it is in with --units")
+    if radius_mm and not RADII_MM[0] <= radius_mm <= RADII_MM[1]:
+        raise Refusal(f"its usual radius is {radius_mm:.3g} mm, as no artery's is; give radii in the points' own unit")
+
+
+def _usual_radius(lines: list[Branch]) -> float:
+    radii = np.concatenate([[], *(line.radius_mm for line in lines if line.radius_mm is not None)])
+    return float(np.median(radii[radii > 0])) if (radii > 0).any() else 0.0
 
 
 def _radius(line: Branch, scale: float) -> np.ndarray | None:

@@ -1,29 +1,28 @@
 """Curves and clicked points from 3D Slicer (.mrk.json) and paths from SimVascular (.pth)."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 
 from guidance.arrays import Floats
 from guidance.errors import Refusal
-from guidance.formats.centrelines.lines import RADIUS_NAMES, Lines, plain_name
-from guidance.formats.reading import read_json, read_text
+from guidance.formats.centrelines.lines import MAX_LINES, MAX_POINTS, Lines, radius_among
+from guidance.formats.reading import MM_IN, length_unit, read_json, read_text, xml_tree
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Branch
 
-MM_IN = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001}
 CURVE_STEP_MM = 0.5
 
 
 def read_slicer(path: Path) -> Lines:
-    """Every markup's control points, in LPS millimetres. A list of points is split where its labels' stem changes."""
+    """All control points, in the first markup's units and axes. A list is split where its labels' stem changes."""
     document = read_json(path)
     if not isinstance(document, dict) or not isinstance(document.get("markups"), list):
         raise Refusal("it is JSON, but has no list of 3D Slicer markups")
-    lines = []
+    found = Lines([], control_points=True)
     for markup in document["markups"]:
         if markup.get("type", "Curve") not in ("Curve", "Line", "Fiducial"):
             continue
@@ -32,21 +31,29 @@ def read_slicer(path: Path) -> Lines:
             for index, point in enumerate(markup.get("controlPoints", []))
             if point.get("positionStatus") not in ("undefined", "preview", "missing")
         ]
-        units, axes = markup.get("coordinateUnits", "mm"), markup.get("coordinateSystem", "LPS").upper()
-        units = units if isinstance(units, str) else units[0]  # a coded term: value, scheme and meaning
-        if units not in MM_IN or axes not in ("LPS", "RAS"):
-            raise Refusal(f"its coordinates are {axes} in {units}; they must be LPS or RAS, in {', '.join(MM_IN)}")
-        points = np.array([point["position"] for _, point in placed], float).reshape(len(placed), 3) * MM_IN[units]
-        points[:, :2] *= -1 if axes == "RAS" else 1
+        units, axes = _unit(markup.get("coordinateUnits", "mm")), markup.get("coordinateSystem", "LPS").lower()
+        if axes not in ("lps", "ras"):
+            raise Refusal(f"its coordinateSystem is {axes.upper()}; it must be LPS or RAS")
+        found.units, found.axes = found.units or units, found.axes or axes
+        scale = MM_IN[units] / MM_IN[found.units]
+        points = np.array([point["position"] for _, point in placed], float).reshape(len(placed), 3) * scale
+        points[:, :2] *= 1 if axes == found.axes else -1
         stems = [label_stem(str(point.get("label") or "")) for _, point in placed]
         if markup.get("type") == "Fiducial":
             stems = stems if len(set(stems)) < len(stems) else [""] * len(stems)  # labels such as "ostium" and "tip"
-            lines += [Branch(stem, points[np.array(stems) == stem]) for stem in dict.fromkeys(stems)]
+            rows = defaultdict(list)
+            for row, stem in enumerate(stems):
+                rows[stem].append(row)
+            found.lines += [Branch(stem, points[own]) for stem, own in rows.items()]
         elif placed:
-            radius = _radius(markup)
-            radius = None if radius is None else radius[[index for index, _ in placed]] * MM_IN[units]
-            lines.append(Branch(markup.get("name") or stems[0], points, radius_mm=radius))
-    return Lines(lines, "mm", "lps", control_points=True)
+            radius = _radius(markup, units)
+            radius = None if radius is None else radius[[index for index, _ in placed]] * scale
+            found.lines.append(Branch(markup.get("name") or stems[0], points, radius_mm=radius))
+    return found
+
+
+def _unit(stated: str | list[str]) -> str:
+    return length_unit(stated if isinstance(stated, str) else stated[0])  # a coded term: value, scheme and meaning
 
 
 def label_stem(label: str) -> str:
@@ -55,12 +62,13 @@ def label_stem(label: str) -> str:
     return "" if re.fullmatch(r"(F|OC|P|Markups\w*)(_\d+)?", stem) else stem
 
 
-def _radius(markup: dict[str, Any]) -> Floats | None:
-    for measurement in markup.get("measurements", []):
-        values = measurement.get("controlPointValues") or []
-        if plain_name(measurement.get("name", "")) in RADIUS_NAMES and len(values) == len(markup["controlPoints"]):
-            return np.array(values, float).ravel()
-    return None
+def _radius(markup: dict[str, Any], units: str) -> Floats | None:
+    measured = {
+        f"{measurement.get('name', '')} {measurement.get('units') or ''}": np.array(values, float).ravel
+        for measurement in markup.get("measurements", [])
+        if len(values := measurement.get("controlPointValues") or []) == len(markup["controlPoints"])
+    }
+    return radius_among(measured, units)
 
 
 def splined(line: Branch) -> Branch:
@@ -78,9 +86,11 @@ def splined(line: Branch) -> Branch:
 
 def read_simvascular(path: Path) -> Lines:
     """In centimetres, by SimVascular's convention. The file has two root elements, so is wrapped in one."""
-    root = ElementTree.fromstring(f"<file>{re.sub(r'<[?]xml[^>]*>', '', read_text(path))}</file>")
+    root = xml_tree(f"<file>{re.sub(r'<[?]xml[^<>]*>', '', read_text(path))}</file>", MAX_POINTS)
+    if len(elements := list(root.iter("path"))) > MAX_LINES:
+        raise Refusal(f"it has {len(elements):,} lines; the limit is {MAX_LINES:,}")
     lines = []
-    for element in (elements := list(root.iter("path"))):
+    for element in elements:
         first = element.find(".//path_element")  # later ones are other time steps
         source = element if first is None else first
         points = source.findall(".//path_point/pos") or source.findall(".//control_points/point")

@@ -3,45 +3,65 @@
 import csv
 import re
 import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from guidance.arrays import Floats
 from guidance.errors import Refusal
-from guidance.formats.centrelines.lines import MAX_POINTS, RADIUS_NAMES, Lines, plain_name
+from guidance.formats.centrelines.lines import MAX_POINTS, UNIT, Lines, plain_name, radius_among, stated_unit
 from guidance.formats.centrelines.markups import label_stem
-from guidance.formats.reading import is_number, read_text
+from guidance.formats.reading import is_number, length_unit, read_bytes, read_text
 from guidance.geometry.tree import Branch
 
-AXIS_NAMES = {None: "xyz", "lps": "lps", "ras": "ras"}
+AXIS_NAMES: list[tuple[str | None, Sequence[str]]] = [(None, "xyz"), ("lps", "lps"), ("ras", "ras")]
+# ParaView and Slicer number the parts of a vector.
+AXIS_NAMES += [(axes, [f"{axes or 'points'}{part}" for part in range(3)]) for axes in (None, "lps", "ras")]
 BRANCH_NAMES = ["branch", "branchid", "branchname", "vessel", "vesselid", "vesselname", "artery", "line", "lineid"]
 BRANCH_NAMES += ["path", "pathid", "centerlineid", "centrelineid", "segment", "segmentid", "name", "label"]
-UNIT = re.compile(r"[\s_(\[/]+(mm|cm|m)[)\]]?$", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
 
 
 def read_table(path: Path) -> Lines:
-    text = read_text(path)
+    return _table(read_text(path))
+
+
+def holds_points(path: Path) -> bool:
+    """Judged by its ASCII alone, so that a table in another encoding is refused and not passed over."""
+    text = re.sub(rb"[\0\x80-\xff]", b"", read_bytes(path)).decode()
+    rows = [cells for _, cells in _rows(text.splitlines()[:200])]
+    # A header lies directly above numbers, as against prose that speaks of x, y and z.
+    return any(
+        _axes_columns(cells) and any(sum(map(is_number, below)) >= 3 for below in rows[at + 1 : at + 4])
+        for at, cells in enumerate(rows)
+    ) or bool(_table(text).lines)
+
+
+def _table(text: str) -> Lines:
     lines = text.replace("\N{MINUS SIGN}", "-").splitlines()
     if len(lines) > MAX_POINTS:
         raise Refusal(f"it has more than the limit of {MAX_POINTS:,} rows")
     rows = _rows(lines)
     header = next((row for row in rows if _axes_columns(row[1])), None)
-    found = _with_header(header, rows) if header else _without_header(rows)
-    if stated := re.search(r"^#\s*CoordinateSystem\s*=\s*(RAS|LPS|0|1)\b", text, re.MULTILINE):
-        found.axes = "ras" if stated[1] in ("RAS", "0") else "lps"
+    units = _remark(lines, "(?:coordinate ?)?units?")
+    units = units and length_unit(units)
+    found = _with_header(header, rows, units) if header else replace(_without_header(rows), units=units)
+    if stated := _remark(lines, "coordinate ?system|space"):
+        axes = {"0": "ras", "1": "lps"}.get(stated, stated.lower())
+        if axes not in ("lps", "ras") or found.axes not in (None, axes):
+            raise Refusal(f"its coordinate system is {stated}; it must be LPS or RAS, and agree with its columns")
+        found.axes = axes
     return found
 
 
-def has_axes_header(path: Path) -> bool:
-    """Directly above numbers, as against prose that speaks of x, y and z."""
-    rows = [cells for _, cells in _rows(read_text(path).splitlines()[:200])]
-    return any(
-        _axes_columns(cells) and any(sum(map(is_number, below)) >= 3 for below in rows[at + 1 : at + 4])
-        for at, cells in enumerate(rows)
-    )
+def _remark(lines: list[str], key: str) -> str | None:
+    """The value in a line such as Slicer's `# CoordinateSystem = RAS`."""
+    stated = (re.match(rf"[#\s]*(?:{key})\s*[=:]\s*(\w+)", line, re.IGNORECASE) for line in lines[:200])
+    return next((found[1] for found in stated if found), None)
 
 
 def _rows(lines: list[str]) -> list[Row]:
@@ -69,40 +89,43 @@ def _uncommented(line: str) -> str:
 
 
 def _titles(cells: list[str]) -> list[str]:
-    titles = (plain_name(UNIT.sub("", cell)) for cell in cells)
-    return [re.sub(r"^(pos|position|coord|point)(?=[xyz]$)", "", title) for title in titles]
+    prefix = r"^((pos|position|coord|point)(?=[xyz]$)|ras(?=[ras]$)|lps(?=[lps]$))"
+    return [re.sub(prefix, "", plain_name(cell)) for cell in cells]
 
 
 def _axes_columns(cells: list[str]) -> tuple[list[int], str | None] | None:
     titles = _titles(cells)
-    for axes, names in [*AXIS_NAMES.items(), (None, ("points0", "points1", "points2"))]:  # the last is ParaView's
+    for axes, names in AXIS_NAMES:
         if all(name in titles for name in names):
             return [titles.index(name) for name in names], axes
     return None
 
 
-def _with_header(header: Row, rows: list[Row]) -> Lines:
+def _with_header(header: Row, rows: list[Row], units: str | None) -> Lines:
     columns, axes = _axes_columns(header[1]) or ([], None)
     titles = _titles(header[1])
     if twice := [titles[column] for column in columns if titles.count(titles[column]) > 1]:
         raise Refusal(f"line {header[0]} has two columns named {twice[0]}")
     body = [row for row in rows if row[0] > header[0] and _titles(row[1]) != titles]
-    stated = [header[1][column] for column in columns]
-    if body and not re.search(r"\d", "".join(body[0][1])):  # a row of units under the names
-        stated += [f" {cell}" for column, cell in enumerate(body.pop(0)[1]) if column in columns]
+    below = body.pop(0)[1] if body and not any(map(is_number, body[0][1])) else []  # a row of units under the names
+    below = [cell.strip("()[]-") for cell in (*below, *[""] * len(titles))]
     body = _without_footer(body, columns)
     if wide := [number for number, cells in body if any(cells[len(titles) :]) and "associatednodeid" not in titles]:
         raise Refusal(f"line {wide[0]} has more values than the header has names; is a comma also the decimal mark?")
 
-    units = {found[1].lower() for found in map(UNIT.search, stated) if found}
-    if len(units) > 1:
+    stated = {units, *(stated_unit(header[1][column]) for column in columns)}
+    if all(below[column] for column in columns):
+        stated |= {length_unit(below[column]) for column in columns}
+    if len(stated := stated - {None}) > 1:
         raise Refusal(f"line {header[0]} gives its coordinates in different units")
+    units = next(iter(stated), None)
     points = np.column_stack([_numbers(body, column) for column in columns])
-    radius = None
-    for name, share in [*((name, 1.0) for name in (*RADIUS_NAMES, "r")), ("diameter", 0.5)]:
-        if name in titles and titles.index(name) not in columns:
-            radius = share * _numbers(body, titles.index(name), blank=np.nan)
-            break
+    others = {
+        f"{title} {below[column]}": partial(_numbers, body, column, blank=np.nan)
+        for column, title in enumerate(header[1])
+        if column not in columns
+    }
+    radius = radius_among(others, units)
 
     names = [""] * len(body)
     if title := next((name for name in BRANCH_NAMES if name in titles), None):
@@ -112,7 +135,7 @@ def _with_header(header: Row, rows: list[Row]) -> Lines:
             names[index] = (
                 (label_stem(cell) if title == "label" and not cell.isdigit() else cell) if cell else names[index - 1]
             )
-    return Lines(_branches(points, radius, names), next(iter(units), None), axes)
+    return Lines(_branches(points, radius, names), units, axes)
 
 
 def _without_header(rows: list[Row]) -> Lines:

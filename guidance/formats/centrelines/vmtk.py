@@ -5,50 +5,52 @@ from pathlib import Path
 import numpy as np
 
 from guidance.errors import Refusal
-from guidance.formats.centrelines.lines import MAX_POINTS, RADIUS_NAMES, Lines, plain_name
+from guidance.formats.centrelines.lines import MAX_LINES, MAX_POINTS, Lines, plain_name, radius_among
 from guidance.formats.vtk import read_polydata
 from guidance.formats.vtk.polydata import LINE, PolyData
 from guidance.formats.vtk.xml import write_lines
 from guidance.geometry.nodes import joined_values
 from guidance.geometry.tree import Branch, Tree
 
+MAX_VALUES = 20 * MAX_POINTS
 VERSION = 1  # of the arrays that this product adds
 WRITTEN = {"radius_mm": "MaximumInscribedSphereRadius", "inferred": "Inferred", "calcium": "Calcium"}
 
 
 def read_vmtk(path: Path) -> Lines:
-    data = read_polydata(path)
-    cells = [index for index in data.of_type(LINE) if len(data.cells[index]) > 1]
-    if not cells:
+    data = read_polydata(path, MAX_VALUES)
+    cells = np.flatnonzero((data.types == LINE) & (data.sizes > 1))
+    if not len(cells):
         raise Refusal("it holds no lines; a surface or a cloud of points is not a centreline")
-    if sum(len(data.cells[index]) for index in cells) > MAX_POINTS:
-        raise Refusal(f"its lines have more than the limit of {MAX_POINTS:,} points")
+    if len(cells) > MAX_LINES or data.sizes[cells].sum() > MAX_POINTS:
+        raise Refusal(f"it has more than the limit of {MAX_POINTS:,} points in {MAX_LINES:,} lines")
     stated = {name: values[0] for name, values in data.field_data.items() if len(values)}
     own = "GuidanceVersion" in stated
     if own and stated["GuidanceVersion"] > VERSION:
         raise Refusal("it was prepared by a newer version of guidance")
 
     scalars = {
-        plain_name(name): values.astype(float)
+        name: values.astype(float)
         for name, values in data.point_data.items()
         if isinstance(values, np.ndarray) and values.shape == (len(data.points),) and values.dtype.kind in "fiu"
     }
-    radius = next((scalars[name] for name in RADIUS_NAMES if name in scalars), None)
-    names = data.cell_data.get("Name", [""] * len(data.cells))
+    radius = radius_among({name: values.copy for name, values in scalars.items()}, None)
+    scalars = {plain_name(name): values for name, values in scalars.items()}
+    names = data.cell_data.get("Name")
     parents = data.cell_data.get("Parent", [])
     # Another tool may have cut or reordered the lines since they were written.
     is_tree = own and len(parents) == len(cells) and all(-1 <= parent < index for index, parent in enumerate(parents))
     lines = [
         Branch(
-            str(names[index]),
+            "" if names is None else str(names[index]),
             data.points[cell].astype(float),
             int(parents[index]) if is_tree else -1,
             None if radius is None else radius[cell],
             scalars["inferred"][cell] > 0 if "inferred" in scalars else None,
             scalars["calcium"][cell] if "calcium" in scalars else None,
         )
-        for index in cells
-        for cell in [data.cells[index]]
+        for index in cells.tolist()
+        for cell in [data.cell(index)]
     ]
     is_tree = is_tree and all(
         np.linalg.norm(lines[line.parent].points_mm - line.points_mm[0], axis=1).min() < 3
@@ -62,7 +64,7 @@ def write_vmtk(tree: Tree, path: Path) -> None:
     """One line for each branch. `SPACE` is the mark by which 3D Slicer knows the axes."""
     points = tree.points_mm.astype(float)
     ends = np.cumsum([len(branch.points_mm) for branch in tree.branches])
-    data = PolyData(points, np.split(np.arange(len(points)), ends[:-1]))
+    data = PolyData(points, np.arange(len(points)), ends)
     data.field_data = {"SPACE": ["LPS"], "GuidanceVersion": np.array([VERSION], np.int32)}
     if tree.patient_hash:
         data.field_data["PatientHash"] = [tree.patient_hash]

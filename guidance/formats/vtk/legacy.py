@@ -8,7 +8,7 @@ import numpy as np
 
 from guidance.arrays import Ints
 from guidance.errors import Refusal
-from guidance.formats.vtk.polydata import LINE, POLYGON, STRIP, VERTEX, PolyData
+from guidance.formats.vtk.polydata import LINE, POLYGON, STRIP, VERTEX, Allowance, PolyData
 
 SECTIONS = {"VERTICES": VERTEX, "LINES": LINE, "POLYGONS": POLYGON, "TRIANGLE_STRIPS": STRIP}
 COMPONENTS = {"VECTORS": 3, "NORMALS": 3, "TENSORS": 9, "TENSORS6": 6, "GLOBAL_IDS": 1, "PEDIGREE_IDS": 1}
@@ -16,15 +16,15 @@ DTYPES = {"float": "f4", "double": "f8", "char": "i1", "signed_char": "i1", "sho
 DTYPES |= {"vtkidtype": "i4", "vtktypeint32": "i4", "vtktypeint64": "i8", "vtktypeuint64": "u8"}
 
 
-def parse_legacy(data: bytes) -> PolyData:
-    stream = _Stream(data)
+def parse_legacy(data: bytes, allowance: Allowance) -> PolyData:
+    stream = _Stream(data, allowance)
     stream.line()
     title = stream.line()
     stream.binary = stream.words()[0].upper() == "BINARY"
     if (dataset := stream.words()[-1].upper()) not in ("POLYDATA", "UNSTRUCTURED_GRID"):
         raise Refusal(f"it holds VTK {dataset}, not lines or a surface")
     found = PolyData(np.empty((0, 3)))
-    if marked := re.search(r"SPACE=(LPS|RAS)", title):
+    if marked := re.search(r"SPACE=(LPS|RAS)", title.upper()):
         found.field_data["SPACE"] = [marked[1]]
     arrays, count, cells = found.field_data, 0, {}
     while words := stream.words():
@@ -63,8 +63,8 @@ def parse_legacy(data: bytes) -> PolyData:
 
 
 class _Stream:
-    def __init__(self, data: bytes) -> None:
-        self.data, self.at, self.binary = data, 0, False
+    def __init__(self, data: bytes, allowance: Allowance) -> None:
+        self.data, self.at, self.binary, self._allowance = data, 0, False, allowance
 
     def line(self) -> str:
         end = self.data.find(b"\n", self.at) + 1 or len(self.data)
@@ -90,6 +90,7 @@ class _Stream:
         count, kind = tuples * components, kind.lower()
         if not 0 <= count <= len(self.data):
             raise Refusal(f"it declares {count} values in an array, more than it holds")
+        self._allowance.take(count)
         if kind == "string":
             return [self._string() for _ in range(count)]
         code = DTYPES[kind.removeprefix("unsigned_")]

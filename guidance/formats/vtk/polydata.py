@@ -1,7 +1,6 @@
 """VTK's model of points and cells, which its XML and legacy files share."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,31 @@ from guidance.errors import Refusal
 
 VERTEX, LINE, POLYGON, STRIP = 2, 4, 7, 6  # VTK's cell types, in the order that poly data stores them
 KINDS = {1: VERTEX, 3: LINE, 5: POLYGON, 9: POLYGON}  # the fixed-size types that are special cases of them
+MAX_ARRAYS, MAX_TRIANGLES = 1000, 5_000_000
+
+
+class Allowance:
+    """How much one file's arrays may hold between them. Each is counted before it is unpacked."""
+
+    def __init__(self, most_values: int) -> None:
+        self._most_values, self._values, self._arrays = most_values, 0, 0
+
+    def take(self, values: int) -> None:
+        self._values, self._arrays = self._values + values, self._arrays + 1
+        if self._values > self._most_values or self._arrays > MAX_ARRAYS:
+            raise Refusal(f"it holds more than the limit of {self._most_values:,} values in {MAX_ARRAYS:,} arrays")
+
+
+def _none() -> Ints:
+    return np.empty(0, int)
 
 
 @dataclass(eq=False)
 class PolyData:
     points: Floats  # (n, 3)
-    cells: list[Ints] = field(default_factory=list)
-    types: list[int] = field(default_factory=list)
+    connectivity: Ints = field(default_factory=_none)  # the points of every cell, one cell after another
+    ends: Ints = field(default_factory=_none)  # where each cell ends in that
+    types: Ints = field(default_factory=_none)
     point_data: dict[str, Any] = field(default_factory=dict)  # arrays, or lists of strings
     cell_data: dict[str, Any] = field(default_factory=dict)
     field_data: dict[str, Any] = field(default_factory=dict)
@@ -28,26 +45,35 @@ class PolyData:
         stated = str(next(iter(self.field_data.get("SPACE", [])), "")).lower()
         return stated if stated in ("lps", "ras") else None
 
+    @property
+    def sizes(self) -> Ints:
+        """How many points each cell has."""
+        return np.diff(self.ends, prepend=0)
+
+    def cell(self, index: int) -> Ints:
+        return self.connectivity[self.ends[index - 1] if index else 0 : self.ends[index]]
+
     def add_cells(self, connectivity: Ints, ends: Ints, types: Ints | int) -> None:
-        if not len(ends):
-            return
-        if ends[-1] > len(connectivity) or (np.diff(ends) < 0).any():
-            raise Refusal("its list of cells is cut short")
+        held = int(ends[-1]) if len(ends) else 0
+        if held != len(connectivity) or (len(ends) and ends[0] < 0) or (ends[1:] < ends[:-1]).any():
+            raise Refusal(f"its cells account for {held} of the {len(connectivity)} points listed for them")
         if len(connectivity) and not 0 <= connectivity.min() <= connectivity.max() < len(self.points):
             raise Refusal(f"a cell uses a point beyond the {len(self.points)} that the file holds")
-        indices, bounds = connectivity.astype(int), [0, *ends.astype(int).tolist()]
-        self.cells += [indices[start:end] for start, end in pairwise(bounds)]
-        self.types += [KINDS.get(kind, kind) for kind in np.broadcast_to(types, len(ends)).tolist()]
-
-    def of_type(self, kind: int) -> list[int]:
-        """Indices into `cells` and `cell_data`."""
-        return [index for index, own in enumerate(self.types) if own == kind]
+        kinds = np.broadcast_to(types, len(ends)).astype(np.uint8)
+        for special, general in KINDS.items():
+            kinds[kinds == special] = general
+        self.ends = np.r_[self.ends, ends.astype(int) + len(self.connectivity)]
+        self.connectivity = np.concatenate([self.connectivity, connectivity], dtype=int, casting="unsafe")
+        self.types = np.r_[self.types, kinds]
 
     def triangles(self) -> Ints:
         """(m, 3), from polygons and strips."""
-        polygons = [self.cells[index] for index in self.of_type(POLYGON)]
-        found = [cell for cell in polygons if len(cell) == 3]
-        found += [cell[[0, i, i + 1]] for cell in polygons if len(cell) > 3 for i in range(1, len(cell) - 1)]
-        for strip in (self.cells[index] for index in self.of_type(STRIP)):
-            found += [strip[[i + i % 2, i + 1 - i % 2, i + 2]] for i in range(len(strip) - 2)]
-        return np.array(found, int).reshape(-1, 3)
+        sizes = self.sizes
+        cells = np.flatnonzero(((self.types == POLYGON) | (self.types == STRIP)) & (sizes > 2))
+        counts = sizes[cells] - 2
+        if counts.sum() > MAX_TRIANGLES:
+            raise Refusal(f"it has more than the limit of {MAX_TRIANGLES:,} triangles")
+        start, strip = (np.repeat(values[cells], counts) for values in (self.ends - sizes, self.types == STRIP))
+        nth = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        turned = strip * (nth % 2)  # every other triangle of a strip winds the other way
+        return self.connectivity[start[:, None] + np.c_[strip * nth + turned, nth + 1 - turned, nth + 2]]

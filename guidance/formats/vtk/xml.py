@@ -1,6 +1,7 @@
 """VTK's XML files (.vtp, .vtu): ASCII, base64 or raw, inline or appended, with any of its compressors."""
 
 import base64
+import io
 import lzma
 import re
 import zlib
@@ -12,34 +13,39 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 
 from guidance.errors import Refusal
-from guidance.formats.reading import MAX_TEXT_BYTES
-from guidance.formats.vtk.polydata import LINE, POLYGON, STRIP, VERTEX, PolyData
+from guidance.formats.reading import xml_tree
+from guidance.formats.vtk.polydata import LINE, MAX_ARRAYS, POLYGON, STRIP, VERTEX, Allowance, PolyData
 
 SECTIONS = {"Verts": VERTEX, "Lines": LINE, "Polys": POLYGON, "Strips": STRIP, "Cells": 0}
+MAX_PIECES, MAX_BLOCKS = 32, 100_000
 
 
-def parse_xml(data: bytes) -> PolyData:
-    document = _Document(data)
+def parse_xml(data: bytes, allowance: Allowance) -> PolyData:
+    document = _Document(data, allowance)
     dataset = document.root.find(document.root.get("type", "PolyData"))
     if dataset is None or dataset.tag not in ("PolyData", "UnstructuredGrid"):
         raise Refusal(f"it holds {document.root.get('type', 'XML')}, not VTK lines or a surface")
     found = PolyData(np.empty((0, 3)), field_data=document.arrays(dataset.find("FieldData")))
-    for piece in dataset.findall("Piece"):
+    if len(pieces := dataset.findall("Piece")) > MAX_PIECES:
+        raise Refusal(f"it has {len(pieces)} pieces; the limit is {MAX_PIECES}")
+    for piece in pieces:
         document.add_piece(piece, found)
     return found
 
 
 class _Document:
-    def __init__(self, data: bytes) -> None:
-        self.appended, self.raw = b"", False
-        if found := re.search(rb"<AppendedData([^>]*)>\s*_", data):  # raw data is not XML
+    def __init__(self, data: bytes, allowance: Allowance) -> None:
+        self.appended, self.raw, self._allowance, self._blocks = b"", False, allowance, 0
+        if found := re.search(rb"<AppendedData([^>]{0,200})>\s*_", data):  # raw data is not XML
             if b"</AppendedData>" not in data[found.end() :]:
                 raise Refusal("the file is cut short")
             self.appended, self.raw = data[found.end() :], b"raw" in found[1]
             data = data[: found.start()] + b"</VTKFile>"
-        self.root = ElementTree.fromstring(data)
+        self.root = xml_tree(data, 20 * MAX_ARRAYS)
         self.order: Literal["<", ">"] = ">" if self.root.get("byte_order") == "BigEndian" else "<"
         self.size_type = np.dtype(self.root.get("header_type", "UInt32").lower()).newbyteorder(self.order)
+        if self.size_type.kind != "u":
+            raise Refusal(f"its header_type is {self.root.get('header_type')}, not UInt32 or UInt64")
 
     def add_piece(self, piece: Element, found: PolyData) -> None:
         points = next(iter(self.arrays(piece.find("Points")).values()), np.empty((0, 3)))
@@ -48,7 +54,11 @@ class _Document:
         first = len(found.points)
         found.points = np.r_[found.points, points.reshape(-1, 3)]
         for section, kind in SECTIONS.items():
-            if "offsets" in (cells := self.arrays(piece.find(section))):
+            cells = self.arrays(piece.find(section))
+            held = len(cells.get("offsets", ()))
+            if (declared := int(piece.get(f"NumberOf{section}", held))) != held:
+                raise Refusal(f"it declares {declared} {section.lower()} but holds {held}")
+            if held:
                 found.add_cells(cells["connectivity"].astype(int) + first, cells["offsets"], cells.get("types", kind))
         for section, arrays in (("PointData", found.point_data), ("CellData", found.cell_data)):
             for name, values in self.arrays(piece.find(section)).items():
@@ -60,22 +70,23 @@ class _Document:
 
     def _array(self, element: Element) -> Any:
         kind = element.attrib["type"]
+        if not re.fullmatch(r"String|U?Int(8|16|32|64)|Float(32|64)", kind, re.IGNORECASE):
+            raise Refusal(f"an array's type is {kind[:20]}, which is not one of VTK's")
         dtype = np.dtype("uint8" if kind == "String" else kind.lower()).newbyteorder(self.order)
         text = (element.text or "") + "".join(child.tail or "" for child in element)
         if element.get("format") == "ascii":
-            values = np.array(text.split(), float).astype(dtype)
+            self._allowance.take(len(text) // 4)  # about as many values, and known before they are parsed
+            values = np.fromstring(text.strip(), sep=" ").astype(dtype)
         elif element.get("format") == "appended":
-            values = np.frombuffer(
-                self._bytes(memoryview(self.appended)[int(element.attrib["offset"]) :], self.raw), dtype
-            )
+            values = self._values(memoryview(self.appended)[int(element.attrib["offset"]) :], dtype, self.raw)
         else:
-            values = np.frombuffer(self._bytes(memoryview("".join(text.split()).encode()), raw=False), dtype)
+            values = self._values(memoryview("".join(text.split()).encode()), dtype, raw=False)
         if kind == "String":
             return values.tobytes().decode(errors="replace").split("\0")[:-1]
         components = int(element.get("NumberOfComponents") or 1)
         return values if components == 1 else values.reshape(-1, components)
 
-    def _bytes(self, stored: memoryview, raw: bool) -> bytes:
+    def _values(self, stored: memoryview, dtype: np.dtype, raw: bool) -> np.ndarray:
         """One array. Its header of sizes is encoded with the data if that is plain, and apart if compressed."""
 
         def stored_size(size: int) -> int:
@@ -91,15 +102,21 @@ class _Document:
         width = self.size_type.itemsize
         count = int(np.frombuffer(take(0, width), self.size_type)[0])
         if not self.root.get("compressor"):
+            self._allowance.take(count // dtype.itemsize)
             if not raw and b"=" in bytes(stored[: stored_size(width)]):  # older writers encode even this header apart
-                return take(stored_size(width), count)
-            return take(0, width + count)[width:]
+                return np.frombuffer(take(stored_size(width), count), dtype)
+            return np.frombuffer(take(0, width + count)[width:], dtype)
+        self._blocks += count
+        if self._blocks > MAX_BLOCKS:
+            raise Refusal(f"it holds more than the limit of {MAX_BLOCKS:,} compressed blocks")
         _, block, last, *sizes = np.frombuffer(take(0, (3 + count) * width), self.size_type).tolist()
-        if (count - 1) * block + (last or block) > 4 * MAX_TEXT_BYTES:
-            raise Refusal("an array is too large for a centreline")
-        packed = take(stored_size((3 + count) * width), sum(sizes))
-        ends = np.cumsum([0, *sizes])
-        return b"".join(self._inflated(packed[ends[i] : ends[i + 1]], block) for i in range(count))
+        unpacked = [*[block] * (count - 1), last or block][:count]
+        self._allowance.take(max(sum(unpacked), sum(sizes)) // dtype.itemsize)
+        packed = io.BytesIO(take(stored_size((3 + count) * width), sum(sizes)))
+        blocks = [self._inflated(packed.read(size), whole) for size, whole in zip(sizes, unpacked, strict=True)]
+        if list(map(len, blocks)) != unpacked:
+            raise Refusal("an array does not unpack to the size that it declares")
+        return np.frombuffer(b"".join(blocks), dtype)
 
     def _inflated(self, packed: bytes, size: int) -> bytes:
         match self.root.get("compressor"):
@@ -108,7 +125,7 @@ class _Document:
 
                 return bytes(lz4_decode(packed, out=size))
             case "vtkLZMADataCompressor":
-                return lzma.LZMADecompressor().decompress(packed, size + 1)
+                return lzma.LZMADecompressor(memlimit=128 << 20).decompress(packed, size + 1)
             case _:
                 return zlib.decompressobj().decompress(packed, size + 1)
 
@@ -118,8 +135,8 @@ def write_lines(data: PolyData, path: Path) -> None:
     root = Element("VTKFile", type="PolyData", version="1.0", byte_order="LittleEndian", header_type="UInt32")
     dataset = SubElement(root, "PolyData")
     fields = SubElement(dataset, "FieldData")
-    piece = SubElement(dataset, "Piece", NumberOfPoints=str(len(data.points)), NumberOfLines=str(len(data.cells)))
-    lines = {"connectivity": np.concatenate(data.cells), "offsets": np.cumsum([len(cell) for cell in data.cells])}
+    piece = SubElement(dataset, "Piece", NumberOfPoints=str(len(data.points)), NumberOfLines=str(len(data.ends)))
+    lines = {"connectivity": data.connectivity, "offsets": data.ends}
     for parent, arrays in (
         (fields, data.field_data),
         (SubElement(piece, "PointData"), data.point_data),

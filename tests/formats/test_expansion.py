@@ -1,0 +1,104 @@
+"""Small files that claim, or unpack to, far more than any real one."""
+
+import gzip
+import io
+import struct
+import tracemalloc
+import zipfile
+import zlib
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import zstandard
+from mcap.data_stream import RecordBuilder
+from mcap.records import Chunk
+
+from guidance.errors import Refusal
+from guidance.formats.centrelines import read_centrelines
+from guidance.formats.expansion import inflating
+from guidance.formats.meshes import read_mesh
+from guidance.formats.models import read_model
+from guidance.formats.packed import unpack
+from guidance.formats.recording import Recording, RecordingWriter
+
+MB = 1 << 20
+
+
+@contextmanager
+def refused_within(megabytes, cause="limit"):
+    tracemalloc.start()
+    try:
+        with pytest.raises(Refusal, match=cause):
+            yield
+        assert tracemalloc.get_traced_memory()[1] < megabytes * MB
+    finally:
+        tracemalloc.stop()
+
+
+def arrays_of_zeros(count, blocks, claimed=MB):
+    packed = zlib.compress(bytes(MB))
+    arrays = "".join(f'<DataArray type="UInt8" Name="{k}" format="appended" offset="0"/>' for k in range(count))
+    start = f'<VTKFile type="PolyData" compressor="vtkZLibDataCompressor"><PolyData><FieldData>{arrays}</FieldData>'
+    sizes = np.array([blocks, claimed, 0, *[len(packed)] * blocks], "<u4").tobytes()
+    return start.encode() + b'</PolyData><AppendedData encoding="raw">_' + sizes + packed * blocks + b"</AppendedData>"
+
+
+CENTRELINES = {
+    "one array.vtp": (arrays_of_zeros(1, 200), "limit"),
+    "many arrays.vtp": (arrays_of_zeros(500, 2), "limit"),
+    "modest claim.vtp": (arrays_of_zeros(1, 200, claimed=8), "size that it declares"),
+    "entities.vtp": (b'<!DOCTYPE a [<!ENTITY b "bbbb">]><VTKFile>&b;</VTKFile>', "DOCTYPE"),
+    "elements.vtp": (b"<VTKFile>" + b"<a/>" * 30_000 + b"</VTKFile>", "limit"),
+    "nested.pth": (b"<path>" * 60_000 + b"</path>" * 60_000, "limit"),
+    "arrays.vtk": (b"# vtk\n\nASCII\nDATASET POLYDATA\n" + b"POINTS 0 float\n" * 2000, "limit"),
+}
+
+
+@pytest.mark.parametrize("name", CENTRELINES)
+def test_centrelines(tmp_path, name):
+    (tmp_path / name).write_bytes(CENTRELINES[name][0])
+    with refused_within(30, CENTRELINES[name][1]):
+        read_centrelines(tmp_path / name)
+
+
+def test_a_mesh(tmp_path):
+    (tmp_path / "a.vtp").write_bytes(arrays_of_zeros(500, 2))
+    with refused_within(80):
+        read_mesh(tmp_path / "a.vtp")
+
+
+def test_a_model(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        for index in range(70):
+            archive.writestr(f"{index}.npy", bytes(MB))
+    with refused_within(5):
+        read_model(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(("held_mb", "claimed_mb"), [(200, 200), (200, 1), (2, 2)])
+def test_a_recording(tmp_path, held_mb, claimed_mb):
+    RecordingWriter(path := tmp_path / "a.mcap", {}).close(finish=False)
+    packer = zstandard.ZstdCompressor().compressobj(held_mb * MB)
+    packed = b"".join(packer.compress(bytes(MB)) for _ in range(held_mb)) + packer.flush()
+    Chunk("zstd", packed, 0, 0, 0, claimed_mb * MB).write(record := RecordBuilder())
+    path.write_bytes(path.read_bytes() + record.end())
+    with refused_within(10, r"a\.mcap: .*limit"):
+        list(Recording(path).messages())
+
+
+def test_a_stored_message_of_many_empty_maps():
+    row = b"\xdc" + struct.pack(">H", 2000)
+    with pytest.raises(ValueError, match="limit"):
+        unpack(row + (row + b"\x80" * 2000) * 2000)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_inflating_in_pieces_gives_what_was_packed(seed):
+    random = np.random.default_rng(seed)
+    parts = [random.integers(0, 2 + seed**3, random.integers(300_000), np.uint8).tobytes() for _ in range(3)]
+    packed = b"".join(map(gzip.compress, parts))
+    stream = inflating(io.BytesIO(packed))
+    assert b"".join(iter(lambda: stream.read(random.integers(1, 90_000)), b"")) == b"".join(parts)
+    with pytest.raises(Refusal, match="cut short"):
+        inflating(io.BytesIO(packed[:-3])).read()
