@@ -15,7 +15,7 @@ from guidance.pipeline.repeats import Fingerprint, Seen
 from guidance.pipeline.scenery import Scenery
 from simulators.coronary import scenario
 
-REAL = ("two-view/*.dcm", "dicom/ge-*.dcm", "dicom/philips*.dcm", "dicom/rubo*.dcm", "runs/*", "video/*.avi")
+REAL = ("two-view/*.dcm", "dicom/ge-*.dcm", "dicom/philips*.dcm", "dicom/rubo*.dcm", "runs/*-run*", "video/*.avi")
 TURNS_DEG = (0, 5, 10, 20, 40)
 SEEDS = range(4)
 
@@ -53,7 +53,7 @@ def _turns_caught(seed: int) -> list[bool]:
 
 
 def _repeats(runs: list[list[Frame]]) -> list[tuple[str, str]]:
-    random, mistaken, found = np.random.default_rng(0), [], {0.0: [], 0.5: [], 1.0: []}
+    random, mistaken, found = np.random.default_rng(0), [], {0.0: [], 1.0: [], 2.0: []}
     for frames in runs:
         seen: Seen[bool] = Seen()
         for frame in frames:

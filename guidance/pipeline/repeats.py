@@ -1,7 +1,8 @@
 """Recognises an image that has been seen before: a repeat, a held last image, or part of a replayed loop.
 
-Two exposures never share their quantum noise, however still the patient. Two captures of one exposure differ only by
-the capture's own noise, which is far smaller than the difference between neighbouring pixels.
+Two captures of one exposure differ only by the capture's own noise. That is a grey level or two, and since video is
+scanned line by line, it is independent from one row to the next. Two exposures differ by more, or else in a way that
+neighbouring rows share: motion does, and so does quantum noise once it has been smoothed down to that size.
 """
 
 from dataclasses import dataclass
@@ -12,39 +13,57 @@ import numpy as np
 
 from guidance.arrays import Floats, Ints, Pixels
 
-GRID = 48
+GRID, STRIP_PX = 32, 8  # an image is sampled in short upright strips
 NEIGHBOUR_PX = 3  # beyond the reach of a vendor's smoothing
-GLANCE = 32  # samples that rule out nearly every candidate
+GLANCE_EVERY = 15  # strips; so few find the likely candidates
 REMEMBERED = 450  # half a minute of exposures, at 15 a second
-# In units of the difference between neighbours. On real runs, successive exposures differ by at least 0.24 on
-# average, and by 1.5 in places.
-SAME_ON_AVERAGE, SAME_EVERYWHERE = 0.22, 1.3
-STRAY_SAMPLES = 2  # a mouse pointer may cross these
+CAPTURE_NOISE = 2.2  # the largest standard deviation, in grey levels of 255
+MEAN_PER_DEVIATION = np.sqrt(2 / np.pi)  # a normal variable's mean size
+# In units of the difference between neighbours. On real runs, successive exposures differ by at least 0.37.
+# Images that differ by nearly as much as their own pixels do have no grain in common.
+SURELY_SAME, SURELY_OTHER = 0.2, 0.9
+ROWS_ALIKE = 1.5  # the variance of a strip's mean, over what it would be with independent rows
+STRAY_STRIPS = 2  # a mouse pointer may cross these
 
 Note = TypeVar("Note")
 
 
 @dataclass(frozen=True, eq=False)
 class Fingerprint:
-    samples: Floats
-    grain: float  # the mean difference between neighbours
+    samples: Floats  # (STRIP_PX, strips), of mean 0 and mean size 1, since a monitor's brightness and contrast drift
+    grain: float  # the mean difference between neighbours, on that scale
+    grey_level: float  # one of 255, on that scale
 
     @classmethod
     def of(cls, pixels: Pixels) -> "Fingerprint":
-        samples, neighbours = pixels.reshape(-1)[_places(*pixels.shape)].astype(np.float32)
-        return cls(samples, float(np.abs(samples - neighbours).mean()))
+        samples = pixels.reshape(-1).take(_places(*pixels.shape)).astype(np.float32)
+        samples -= samples.mean()
+        contrast = max(float(np.abs(samples).mean()), 1.0)
+        grey_level = max(float(np.ptp(samples)) / 255, 1.0) / contrast
+        samples /= contrast
+        return cls(samples, float(np.abs(samples[NEIGHBOUR_PX:] - samples[:-NEIGHBOUR_PX]).mean()), grey_level)
 
     @property
     def blank(self) -> bool:
-        """No X-ray is this even: the beam is off, or the detector is saturated."""
-        return bool(np.ptp(self.samples) <= 2)
+        """No X-ray is as even as a capture's noise: the beam is off, or the detector is saturated."""
+        return bool(MEAN_PER_DEVIATION * CAPTURE_NOISE * self.grey_level >= 1)  # the samples' mean size
+
+    @property
+    def glance(self) -> Floats:
+        return np.asarray(self.samples[:, ::GLANCE_EVERY].mean(axis=0))
 
     def matches(self, samples: Floats) -> bool:
-        differences = np.abs(self.samples - samples)
-        return bool(
-            differences.mean() <= SAME_ON_AVERAGE * self.grain
-            and np.count_nonzero(differences > SAME_EVERYWHERE * self.grain) <= STRAY_SAMPLES
-        )
+        differences = self.samples - samples
+        size, slight = np.abs(differences).mean(), SURELY_SAME * self.grain
+        two_captures = MEAN_PER_DEVIATION * np.sqrt(2) * CAPTURE_NOISE * self.grey_level
+        if size > max(slight, min(two_captures, SURELY_OTHER * self.grain)):
+            return False
+        stray = np.abs(differences).max(axis=0) > 7 * max(size, slight)
+        if np.count_nonzero(stray) > STRAY_STRIPS:
+            return False
+        rest = differences[:, ~stray]
+        shared, apart = STRIP_PX * rest.mean(axis=0).var(), rest.var(axis=0, ddof=1).mean()
+        return bool(size <= slight or shared <= ROWS_ALIKE * apart)
 
 
 class Seen(Generic[Note]):
@@ -53,29 +72,33 @@ class Seen(Generic[Note]):
     def __init__(self) -> None:
         self._samples: list[Floats] = []
         self._notes: list[Note] = []
-        self._glances = np.empty((REMEMBERED, GLANCE), np.float32)
+        self._glances = np.empty((REMEMBERED, len(range(0, GRID**2, GLANCE_EVERY))), np.float32)
         self._added = 0
 
     def add(self, image: Fingerprint, note: Note) -> None:
         slot = self._added % REMEMBERED
         self._samples[slot : slot + 1], self._notes[slot : slot + 1] = [image.samples], [note]
-        self._glances[slot] = image.samples[:GLANCE]
+        self._glances[slot] = image.glance
         self._added += 1
+
+    def replace_notes(self, note: Note) -> None:
+        self._notes = [note] * len(self._notes)
 
     def find(self, image: Fingerprint) -> Note | None:
         if not self._notes:
             return None
-        distances = np.abs(self._glances[: len(self._notes)] - image.samples[:GLANCE]).sum(axis=1)
-        near = np.flatnonzero(distances <= 2 * SAME_ON_AVERAGE * GLANCE * image.grain)
-        candidates = [*near[np.argsort(distances[near])[:3]], (self._added - 1) % REMEMBERED]
+        distances = np.abs(self._glances[: len(self._notes)] - image.glance).sum(axis=1)
+        candidates = dict.fromkeys([*np.argsort(distances)[:2], (self._added - 1) % REMEMBERED])
         return next((self._notes[slot] for slot in candidates if image.matches(self._samples[slot])), None)
 
 
 @lru_cache(maxsize=8)
 def _places(rows: int, columns: int) -> Ints:
-    """Flat indices (2, n) of the samples and their neighbours, clear of the margins where text changes."""
-    shares = np.linspace(0.1, 0.9, GRID)
-    places = ((shares * rows).astype(int)[:, None] * columns + (shares * columns).astype(int)).ravel()
-    glance = np.linspace(0, len(places) - 1, GLANCE + 2).astype(int)[1:-1]
-    places = np.r_[places[glance], np.delete(places, glance)]
-    return np.stack([places, places + NEIGHBOUR_PX * (columns + 1)])
+    """Flat indices (STRIP_PX, strips), clear of the margins where text changes.
+
+    Each strip of a row begins a little lower than the last, so that noise along one line touches few of them.
+    """
+    across = np.linspace(0.1, 0.9, GRID)
+    down = np.linspace(0.1, 0.9, GRID**2).reshape(GRID, GRID)
+    tops = (down * (rows - STRIP_PX)).astype(int) * columns + (across * columns).astype(int)
+    return np.asarray(tops.ravel() + columns * np.arange(STRIP_PX)[:, None])

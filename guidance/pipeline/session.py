@@ -55,7 +55,7 @@ class Session:
                 self._times_s.clear()
             case LoadPatient():
                 self._tracker = self._coronary(message)
-                self._screening = Screening()
+                self._screening.notice(message)
                 self._waiting.clear()
             case SetGeometry():
                 self._overrides[message.view] = message.geometry

@@ -1,10 +1,11 @@
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
 from guidance.errors import Refusal
-from guidance.messages import NewRun, SetGeometry
+from guidance.messages import LoadPatient, NewRun, SetGeometry
 from guidance.pipeline.grabber import Grabber
 from guidance.pipeline.screening import VIEW_CHANGED
 from guidance.pipeline.session import Session
@@ -27,7 +28,7 @@ def as_video(session, frames, start_s=0.0, fps=60, **changes):
     return [session.handle(frame)[-1] for frame in timed]
 
 
-@pytest.mark.parametrize("capture_noise", [0, 0.5])
+@pytest.mark.parametrize("capture_noise", [0, 0.5, 1, 2])
 def test_7_5_frames_a_second_in_60_hz_video_are_each_tracked_once(runs, capture_noise):
     random = np.random.default_rng(0)
     noisy = [
@@ -39,6 +40,53 @@ def test_7_5_frames_a_second_in_60_hz_video_are_each_tracked_once(runs, capture_
     assert [views[0].index for views in tracker.tracked] == list(range(0, 48, 8))
     assert [each["live"] for each in overlays] == [n % 8 == 0 for n in range(48)]
     assert [each["cardiac_phase"] for each in overlays] == [1 + n // 8 for n in range(48)]
+
+
+CAPTURES = {
+    "white noise": lambda pixels, noise: pixels + 1.5 * noise,
+    "noise smeared along lines": lambda pixels, noise: pixels + 1.7 * cv2.blur(noise, (3, 1)),
+    "lines that flicker": lambda pixels, noise: pixels + 0.7 * (noise + noise[:, :1]),
+    "brightness that drifts": lambda pixels, noise: pixels * (1 + 0.01 * noise[0, 0]) + noise[0, 1] + noise,
+}
+
+
+@pytest.mark.parametrize("smoothing_px", [0.1, 1.5])
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_a_noisy_capture_hides_neither_a_held_image_nor_a_loop_nor_a_smooth_live_run(runs, capture, smoothing_px):
+    random = np.random.default_rng(0)
+
+    def captured(frame):
+        shown = cv2.GaussianBlur(frame.pixels.astype("f4"), (0, 0), smoothing_px)
+        pixels = CAPTURES[capture](shown, random.normal(size=shown.shape))
+        return replace(frame, pixels=np.rint(pixels).clip(0, 255).astype("u1"))
+
+    frames = runs[0][:8] + runs[0][7:8] * 10 + runs[0][:8]
+    overlays = as_video(Session(tracker=Spy()), map(captured, frames))
+    assert [each["live"] for each in overlays] == [True] * 8 + [False] * 18
+
+
+@pytest.mark.parametrize(("quantum_noise", "blur_px"), [(4, 0.1), (1, 1.0)])
+def test_a_motionless_scene_is_live_by_its_quantum_noise(runs, quantum_noise, blur_px):
+    random, scene = np.random.default_rng(0), cv2.GaussianBlur(runs[0][20].pixels.astype("f4"), (0, 0), 1.5)
+    noises = [cv2.GaussianBlur(random.normal(size=scene.shape), (0, 0), blur_px) for _ in range(8)]
+    exposures = [np.rint(scene + quantum_noise * noise / noise.std()).clip(0, 255).astype("u1") for noise in noises]
+    overlays = as_video(Session(tracker=Spy()), [replace(runs[0][0], pixels=pixels) for pixels in exposures])
+    assert all(each["live"] for each in overlays)
+
+
+def test_a_dark_screen_is_not_live_for_its_capture_noise(runs):
+    screens = np.rint(np.random.default_rng(0).normal(16, 1.5, (3, 256, 256))).astype("u1")
+    overlays = as_video(Session(tracker=Spy()), [replace(runs[0][0], pixels=pixels) for pixels in screens])
+    assert not any(each["live"] or each["views"] for each in overlays)
+
+
+def test_a_hot_column_reaches_no_tracker_and_makes_no_frame_a_repeat(runs):
+    frames = [replace(frame, pixels=frame.pixels.astype("u2")) for frame in runs[0][:5]]
+    for frame in frames:
+        frame.pixels[:, 25] = 65535
+    overlays = as_video(Session(tracker=(tracker := Spy())), frames)
+    assert all(each["live"] for each in overlays)
+    assert max(views[0].pixels.max() for views in tracker.tracked) <= 255
 
 
 def test_a_replayed_loop_shows_its_own_overlays_and_the_next_exposure_begins_a_run(runs):
@@ -54,6 +102,17 @@ def test_the_same_file_on_a_new_connection_is_live_again(runs):
     for _ in range(2):
         session.handle(NewRun())
         assert all(each["live"] for each in as_video(session, runs[0][:3]))
+
+
+@pytest.mark.parametrize("reconnects", [False, True])
+def test_the_last_patients_held_image_is_not_live_for_the_next(runs, reconnects, monkeypatch):
+    monkeypatch.setattr(Session, "_coronary", lambda *_: Spy())
+    session, held = Session(), runs[0][2:3] * 3
+    as_video(session, runs[0][:2] + held)
+    for message in (LoadPatient(None), LoadPatient(None), *[NewRun()] * reconnects):
+        session.handle(message)
+    overlays = as_video(session, held + runs[1][:1], start_s=0.2)
+    assert [(each["live"], len(each["views"])) for each in overlays] == [(False, 0)] * 3 + [(True, 1)]
 
 
 def test_one_held_plane_is_marked_and_the_other_is_tracked(runs):
