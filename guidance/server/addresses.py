@@ -4,6 +4,7 @@ from guidance.server.config import RoomConfig
 from guidance.server.endpoint import Endpoint, Host
 from guidance.server.igtl import IgtlPort
 from guidance.server.zeromq import ZeroMqPublisher, ZeroMqSource
+from guidance.server.zeromq_curve import CurvePublisher, CurveSource
 from guidance.wire.urls import Url
 
 QUICKEST_FIRST = ("zmq", "igtl", "igtl-listen", "mqtt", "mqtts", "http", "https")
@@ -16,7 +17,7 @@ def shares_connection(source: Url, publish: Url) -> bool:
 
 def source_at(url: Url, config: RoomConfig, host: Host) -> Endpoint:
     if url.scheme == "zmq":
-        return ZeroMqSource(url, host, config.zmq)
+        return CurveSource(url, host, config.zmq) if config.zmq else ZeroMqSource(url, host)
     return IgtlPort(url, host, config.igtl, takes_frames=True, has_displays=False)
 
 
@@ -24,7 +25,7 @@ def publisher_at(url: Url, config: RoomConfig, host: Host) -> Endpoint:
     # MQTT and HTTP are imported only by a room that uses them, so that the others are ready sooner.
     match url.scheme:
         case "zmq":
-            return ZeroMqPublisher(url, host, config.zmq)
+            return CurvePublisher(url, host, config.zmq) if config.zmq else ZeroMqPublisher(url, host)
         case "mqtt" | "mqtts":
             from guidance.server.mqtt import MqttPublisher
 

@@ -15,7 +15,8 @@ from guidance.messages import Frame
 from guidance.records import Anatomy, Overlay, nothing_to_draw
 from guidance.server import limits
 from guidance.server.config import IgtlAccess
-from guidance.server.endpoint import Endpoint, Host
+from guidance.server.connections import Port
+from guidance.server.endpoint import Host
 from guidance.server.igtl_link import Link
 from guidance.wire.igtl.scene import PICTURES, STREAMS, USUAL_STREAMS, Scene
 from guidance.wire.records import Encoded, Status
@@ -24,13 +25,12 @@ from guidance.wire.urls import Url
 PLACE_KEYS = ("type", "run", "frame", "time_s", "valid_for_s")  # all that a withdrawn overlay keeps
 REDIAL_S = 0.2
 DIAL_TIMEOUT_S = 3.0
-FAREWELL_S = 0.2
 PICTURES_AFTER_S = 0.001  # a head start for everyone's overlay
 
 log = logging.getLogger(__name__)
 
 
-class IgtlPort(Endpoint):
+class IgtlPort(Port[Link]):
     def __init__(self, url: Url, host: Host, access: IgtlAccess, takes_frames: bool, has_displays: bool) -> None:
         super().__init__(url, host)
         if unknown := set(url.send) - set(STREAMS):
@@ -39,55 +39,19 @@ class IgtlPort(Endpoint):
         self.takes_frames = takes_frames
         self.streams = (url.send or USUAL_STREAMS) if has_displays else ()
         self._access = access
-        self._links: list[Link] = []
         self._anatomy: Anatomy | None = None
-        self._server: asyncio.Server | None = None
-        self._tasks: list[asyncio.Task[None]] = []
         self._pictures: asyncio.Handle | None = None
 
-    @property
-    def clients(self) -> int:
-        return len(self._links)
-
-    async def open(self) -> None:
-        if self.url.scheme == "igtl":
-            self._tasks.append(asyncio.create_task(self._dial()))
-        else:
-            loop = asyncio.get_running_loop()
-            self._server = await loop.create_server(self._link, self.url.host, self.url.port)
-            self.url = self.url.at(self._server.sockets[0].getsockname()[1])
-        self._tasks.append(asyncio.create_task(self._check_links()))
-
-    async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        if self._server:
-            self._server.close()
-        links = list(self._links)
-        for link in links:
-            link.close()
-            asyncio.get_running_loop().call_later(FAREWELL_S, link.abort)
-        await asyncio.gather(*self._tasks, *(link.closed.wait() for link in links), return_exceptions=True)
-
     def join(self, link: Link) -> bool:
-        address = link.sender.address
-        if self._server and not self._access.admits(address):
-            self._host.refuse("OpenIGTLink connection: its address is not in [igtl] allow", address)
-            return False
-        if self.streams and self.clients >= limits.MAX_CONNECTIONS:
-            self._host.refuse(f"OpenIGTLink connection: there are already {limits.MAX_CONNECTIONS} displays", address)
+        if self._server and not self._access.admits(link.sender.address):
+            link.turn_away("its address is not in [igtl] allow")
             return False
         if not self.streams and self.clients >= limits.MAX_IGTL_SENDERS:
             # Idle connections must not be able to keep the C-arm out.
             quietest = min(self._links, key=lambda other: other.heard_s)
             self.leave(quietest)
             quietest.abort()
-        self._links.append(link)
-        return True
-
-    def leave(self, link: Link) -> None:
-        if link in self._links:
-            self._links.remove(link)
+        return super().join(link)
 
     def publish(self, news: Encoded, views: Sequence[Frame], latency_s: float) -> None:
         if not self.streams:
@@ -133,6 +97,12 @@ class IgtlPort(Endpoint):
     def _link(self) -> Link:
         return Link(self, self._host)
 
+    async def _connect(self) -> None:
+        if self.url.scheme == "igtl":
+            self._tasks.append(asyncio.create_task(self._dial()))
+        else:
+            await super()._connect()
+
     async def _dial(self) -> None:
         loop, reported = asyncio.get_running_loop(), False
         while True:
@@ -150,11 +120,6 @@ class IgtlPort(Endpoint):
                 else:
                     log.info("connected to %s", self.url)
                     reported = False
+                    link.ask_for_metadata()
                 await link.closed.wait()
             await asyncio.sleep(REDIAL_S)
-
-    async def _check_links(self) -> None:
-        while True:
-            await asyncio.sleep(limits.HALF_MESSAGE_S / 5)
-            for link in self._links:
-                link.check()

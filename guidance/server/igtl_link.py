@@ -1,99 +1,70 @@
 """One OpenIGTLink connection, whichever end dialled. Its peer may be a sender, a display or both."""
 
 import asyncio
-import socket
 import time
 from collections.abc import Iterable
-from typing import Protocol, cast
+from typing import TYPE_CHECKING
 
 from guidance.errors import Refusal
 from guidance.messages import Frame, Signal
 from guidance.server import limits
-from guidance.server.endpoint import Host, keep_alive
-from guidance.server.intake import Sender
+from guidance.server.connections import Connection
+from guidance.server.endpoint import Host
 from guidance.wire.commands import Request
 from guidance.wire.igtl import contents
 from guidance.wire.igtl.framing import BadMessage, Code, Framer, Packet
-from guidance.wire.igtl.scene import STREAMS, Scene
-from guidance.wire.igtl.source import COMMAND_LIMITS_BYTES, SOURCE_LIMITS_BYTES, Source
+from guidance.wire.igtl.scene import STREAMS
+from guidance.wire.igtl.source import COMMAND_LIMITS_BYTES, IMAGE_TYPES, SOURCE_LIMITS_BYTES, Source
+
+if TYPE_CHECKING:
+    from guidance.server.igtl import IgtlPort
 
 FIELDS_WAIT_S = 0.02  # for the STRINGs that PLUS sends after their image
-SEND_BUFFER_BYTES = 2**19  # what the kernel holds for a slow display is what it will see late
 SHORT_NAMES = {"CAPABIL": "CAPABILITY", "TRANS": "TRANSFORM", "TRANSFOR": "TRANSFORM"}
 CAPABILITIES = (
-    *("IMAGE", "STRING", "SENSOR", "POLYDATA", "STATUS", "GET_STATUS", "GET_CAPABIL"),
+    *(*IMAGE_TYPES, "STRING", "SENSOR", "POLYDATA", "STATUS", "GET_STATUS", "GET_CAPABIL"),
     *(f"{verb}_{kind}" for verb in ("GET", "STT", "STP") for kind in ("IMAGE", "POLYDATA", "STRING", "TRANS")),
 )
 
 
-class Port(Protocol):
-    scene: Scene | None
-    takes_frames: bool
-    streams: tuple[str, ...]  # empty if it has no displays
+class Link(Connection):
+    PROTOCOL, SEND_BUFFER_BYTES = "OpenIGTLink", 2**19
 
-    def join(self, link: "Link") -> bool: ...
-
-    def leave(self, link: "Link") -> None: ...
-
-
-class Link(asyncio.BufferedProtocol):
-    def __init__(self, port: Port, host: Host) -> None:
-        self.closed = asyncio.Event()
-        self.heard_s = time.monotonic()
-        self._port, self._host = port, host
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, port: "IgtlPort", host: Host) -> None:
+        super().__init__(port, host, limits.MESSAGES_PER_S if port.takes_frames else limits.QUERIES_PER_S)
+        self._port = port
         self._framer = Framer(SOURCE_LIMITS_BYTES if port.takes_frames else COMMAND_LIMITS_BYTES)
-        self._rate = limits.Rate(limits.MESSAGES_PER_S if port.takes_frames else limits.QUERIES_PER_S)
         self._source = Source()
         self._streams = set(port.streams)
         self._version = 1  # until the peer shows that it knows 2
-        self._blocked_s: float | None = None
         self._owed: set[str] = set()  # streams that changed while it was not reading
         self._release: asyncio.Handle | None = None
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self.sender = Sender((transport.get_extra_info("peername") or ("0.0.0.0",))[0])
-        if not self._port.join(self):
-            self.abort()
-            return
-        connection = transport.get_extra_info("socket")
-        keep_alive(connection)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
-        self._transport.set_write_buffer_limits(0)
-        if self._streams:
-            self.tell_status()
-            if self._port.scene:
-                self.show(self._port.scene.standing)
-            elif "Overlay" in self._streams:  # it may still show the overlay of a server that died
-                self._send("POLYDATA", "Overlay", contents.EMPTY_POLYDATA)
+    @property
+    def arriving_bytes(self) -> int:
+        return self._framer.arriving_bytes
 
     def connection_lost(self, error: Exception | None) -> None:
         self._release_held()
-        if self._framer.mid_message:
+        if self.arriving_bytes:
             self._host.refuse("OpenIGTLink: truncated message: the connection closed part way", self.sender.address)
-        self._port.leave(self)
-        self.closed.set()
+        super().connection_lost(error)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._framer.space()
 
-    def buffer_updated(self, nbytes: int) -> None:
-        self.heard_s = time.monotonic()
-        try:
-            if packet := self._framer.received(nbytes):
-                self._pace()
-                self._hear(packet)
-        except Refusal as refusal:
-            self._refuse(refusal)
-
-    def pause_writing(self) -> None:
-        self._blocked_s = time.monotonic()
-
     def resume_writing(self) -> None:
-        self._blocked_s = None
+        super().resume_writing()
         owed, self._owed = self._owed, set()
         self.show([stream for stream in STREAMS if stream in owed])
+
+    def ask_for_metadata(self) -> None:
+        """PLUS sends a frame's fields, such as the angles, only to a client that has sent a version 2 message.
+
+        It takes a STATUS for a keep-alive, and a peer that knows only version 1 passes over it.
+        """
+        if self._port.takes_frames:
+            self._write(Packet("STATUS", "", contents.status(Code.OK), time.time(), version=2).pack())
 
     def show(self, streams: Iterable[str]) -> None:
         """Nothing queues behind a display that is not reading. It gets whatever is current when it reads again."""
@@ -109,23 +80,26 @@ class Link(asyncio.BufferedProtocol):
         self._send("STATUS", name, contents.status(code, status.get("problem") or ""))
 
     def check(self) -> None:
-        now_s = time.monotonic()
-        if self._framer.mid_message and now_s - self.heard_s > limits.HALF_MESSAGE_S:
-            self.abort()
-        elif self._blocked_s is not None and now_s - self._blocked_s > limits.DEAF_S:
-            self._host.refuse("OpenIGTLink: a display that reads nothing is disconnected", self.sender.address)
-            self.abort()
+        super().check()
+        if self._blocked_s is not None and time.monotonic() - self._blocked_s > limits.DEAF_S:
+            self.turn_away("a display that reads nothing is disconnected")
 
-    def close(self) -> None:
-        self._transport.close()
+    def _greet(self) -> None:
+        self._transport.set_write_buffer_limits(0)
+        if self._streams:
+            self.tell_status()
+            if self._port.scene:
+                self.show(self._port.scene.standing)
+            elif "Overlay" in self._streams:  # it may still show the overlay of a server that died
+                self._send("POLYDATA", "Overlay", contents.EMPTY_POLYDATA)
 
-    def abort(self) -> None:
-        self._transport.abort()
-
-    def _pace(self) -> None:
-        if not self._rate.allows():
-            self._transport.pause_reading()
-            self._loop.call_later(0.01, self._transport.resume_reading)
+    def _received(self, count: int) -> None:
+        try:
+            if packet := self._framer.received(count):
+                self._charge(self._message_s)
+                self._hear(packet)
+        except Refusal as refusal:
+            self._refuse(refusal)
 
     def _hear(self, packet: Packet) -> None:
         self._version = max(self._version, packet.version)
@@ -137,10 +111,10 @@ class Link(asyncio.BufferedProtocol):
             if not self._switch([stream] if stream in STREAMS else [], on=packet.name == "Start"):
                 raise Refusal(f"OpenIGTLink STRING: a display's streams are {', '.join(STREAMS)}")
         elif self._port.takes_frames or packet.type in COMMAND_LIMITS_BYTES:
-            if packet.type == "IMAGE":
+            if packet.type in IMAGE_TYPES:
                 self._release_held()
             self._pass_on(self._source.take(packet, self.heard_s))
-            if packet.type == "IMAGE" and self._source.holding:
+            if packet.type in IMAGE_TYPES and self._source.holding:
                 self._release = self._loop.call_later(FIELDS_WAIT_S, self._release_held)
 
     def _release_held(self) -> None:
@@ -153,7 +127,7 @@ class Link(asyncio.BufferedProtocol):
 
     def _pass_on(self, item: Frame | Signal | Request | None) -> None:
         if isinstance(item, Frame | Signal):
-            self._host.take(item, self.sender)
+            self._take(item)
         elif item:
             asyncio.ensure_future(self._host.command(item)).add_done_callback(self._report)
 
@@ -195,7 +169,3 @@ class Link(asyncio.BufferedProtocol):
     def _send(self, kind: str, name: str, content: bytes) -> None:
         if self._blocked_s is None:
             self._write(Packet(kind, name, content, time.time(), version=self._version).pack())
-
-    def _write(self, data: bytes) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(data)

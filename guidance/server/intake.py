@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from guidance.errors import Refusal
-from guidance.messages import RUN_GAP_S, Frame, NewRun
+from guidance.messages import MAX_VIEWS, RUN_GAP_S, Frame, NewRun, Signal
 from guidance.pipeline.grabber import Grabber, PrintedAngles
 from guidance.server.geometries import Geometries
 from guidance.server.inbox import Inbox, Instant
+from guidance.wire.clocks import Steps
 from guidance.wire.pixels import Levels
 
 PAIR_WITHIN_S = 0.2
@@ -25,6 +26,15 @@ class Sender:
     began_s: float | None = None  # its first frame
     heard_s: float = field(default_factory=time.monotonic)
     levels: Levels = field(default_factory=Levels)
+    _steps: dict[tuple[str, int], Steps] = field(default_factory=dict)  # by kind and view
+
+    def check_times(self, item: Frame | Signal, arrived_s: float) -> None:
+        """Refuses times that are plainly not in seconds."""
+        if isinstance(item, Frame):
+            stream, times_s = ("frame", item.view % MAX_VIEWS), np.array([item.time_s])
+        else:
+            stream, times_s = (item.kind, 0), item.times_s
+        self._steps.setdefault(stream, Steps(stream[0])).check(times_s, arrived_s)
 
 
 class Intake:

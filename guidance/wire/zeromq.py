@@ -5,17 +5,18 @@ from typing import Annotated, Any, Literal
 
 import msgpack
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from guidance.errors import Refusal, bad_value
 from guidance.geometry.carm import Geometry
 from guidance.messages import Frame, Signal
+from guidance.wire.clocks import in_seconds
 from guidance.wire.commands import Request, parse_command
 from guidance.wire.pixels import Levels, check_size
+from guidance.wire.zmtp import Part
 
 MAX_HEADER_BYTES = 2**16
-Time = Annotated[float, Field(gt=-1e12, lt=1e12)]
-Part = bytes | memoryview
+Time = Annotated[float, AfterValidator(in_seconds)]
 
 
 class _FrameHeader(BaseModel):
@@ -78,8 +79,12 @@ def _unpack(part: Part) -> dict[str, Any]:
     if len(part) > MAX_HEADER_BYTES:
         raise Refusal(f"ZeroMQ header: it has {len(part)} bytes; the limit is {MAX_HEADER_BYTES}")
     try:
+        # Unpacking makes room for each list at the length that it claims, so first see that they are all there.
+        unpacker = msgpack.Unpacker(max_buffer_size=MAX_HEADER_BYTES)
+        unpacker.feed(part)
+        unpacker.skip()
         header = msgpack.unpackb(part)
-    except ValueError:
+    except (ValueError, msgpack.UnpackException):
         header = None
     if not isinstance(header, dict):
         raise Refusal("ZeroMQ header: the first part is not a whole msgpack map")

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import socket
 import struct
@@ -150,7 +151,7 @@ async def test_a_plus_server_is_dialled_and_redialled_and_its_trailing_fields_ar
             await heard.overlay(frame.index, run=0)
         assert [views[0].geometry.primary_deg for views in spy.tracked] == [-30, 11, 12]
         assert spy.tracked[2][0].geometry.pixel_mm == GEOMETRY.pixel_mm
-        assert not plus.packets
+        assert [(packet.type, packet.version) for packet in plus.packets] == [("STATUS", 2)]
 
         plus.writer.close()
         plus = (await eventually(lambda: peers[1:]))[0]
@@ -224,6 +225,17 @@ async def test_connections_that_come_and_go_or_sit_idle_leave_room_for_the_c_arm
             await eventually(lambda: spy.tracked)
         for connection in idle:
             connection.close()
+
+
+async def test_unfinished_messages_share_one_limit_and_give_way_to_the_c_arm(caplog):
+    async with room_with(spy := Spy(), source=IGTL, publish=[]) as room, contextlib.AsyncExitStack() as stack:
+        *stalled, sender = [await stack.enter_async_context(dialled(room.sources[0])) for _ in range(7)]
+        for peer in stalled:
+            peer.send(HEADER.pack(1, b"IMAGE", b"XA", 0, 2**26, 0))
+        await eventually(lambda: sum(peer.reading.done() for peer in stalled) == 2)
+        sender.send(GOOD)
+        await eventually(lambda: spy.tracked)
+    assert "unfinished messages take over" in caplog.text
 
 
 async def test_a_display_that_stops_reading_holds_nobody_up_and_then_gets_the_present_state():

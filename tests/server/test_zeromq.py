@@ -1,6 +1,6 @@
 import asyncio
 import contextlib
-import threading
+import tracemalloc
 from dataclasses import replace
 
 import msgpack
@@ -148,6 +148,12 @@ def altered(**changes):
 BAD = {
     "not a whole msgpack map": [b"\xc1garbage", b""],
     "has two parts": altered()[:1],
+    "the limits are 2 parts": [*altered(), *[b""] * 20_000],
+    "looks like milliseconds since 1970": altered(time_s=1.8e12),
+    "looks like nanoseconds since 1970": altered(time_s=18 * 10**17),
+    "ecg times look like milliseconds": [
+        msgpack.packb({"signal": "ecg", "times_s": [0, 2, 4, 6, 8], "values": [0] * 5})
+    ],
     "take 5120 bytes, but 100 came": [altered()[0], bytes(100)],
     "the limit is 4096": altered(shape=[2**30, 2**30]),
     "sides must be 64": altered(shape=[2, 2560]),
@@ -169,6 +175,57 @@ async def test_a_bad_message_is_refused_by_name_and_the_next_frame_is_tracked(ca
             await heard.overlay(0, run=0)
     assert cause in caplog.text
     assert any(cause in (status["problem"] or "") for status in heard.of("status"))
+
+
+@pytest.mark.parametrize(("unit", "per_s"), [("milliseconds", 1e3), ("microseconds", 1e6), ("nanoseconds", 1e9)])
+async def test_times_in_another_unit_are_named_until_they_come_in_seconds(unit, per_s):
+    *wrong, right = noise_frames(9)
+    async with room_with(Spy()) as room, listening(room.published[0]) as heard:
+        with Pusher(room.sources[0]) as pusher:
+            await pusher.send(*(replace(frame, time_s=frame.time_s * per_s) for frame in wrong), right)
+            await heard.overlay(8)
+        assert f"frame times look like {unit}" in room.status()["problem"]
+        assert room.status()["refused"] == 4
+
+
+async def test_a_message_of_many_large_parts_takes_the_memory_of_few(caplog):
+    part = zmq.Frame(bytes(2**22))
+    async with room_with(Spy()) as room, listening(room.published[0]) as heard:
+        with Pusher(room.sources[0]) as pusher:
+            tracemalloc.start()
+            await pusher.socket.send_multipart([part] * 50, copy=False)
+            await pusher.send(next(noise_frames(1)))
+            await heard.overlay(0)
+            _, peak_bytes = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+    assert peak_bytes < 4 * len(part)
+    assert "too large" in caplog.text
+
+
+async def test_a_subscriber_may_send_no_more_than_subscriptions(caplog):
+    async with room_with(Spy()) as room, listening(room.published[0]) as heard:
+        with zmq.asyncio.Context.instance().socket(zmq.XSUB) as talker:
+            talker.linger = 0
+            talker.connect(f"tcp://{room.published[0].authority}")
+            await talker.send_multipart([b"chatter" * 500] * 500)
+            await eventually(lambda: "too large" in caplog.text)
+        room.submit(next(noise_frames(1)))
+        await heard.overlay(0)
+
+
+async def test_a_subscriber_gets_only_its_own_topics_and_a_newcomer_disturbs_no_other():
+    async with room_with(Spy()) as room, listening(room.published[0]) as heard:
+        with zmq.asyncio.Context.instance().socket(zmq.SUB) as subscriber:
+            subscriber.heartbeat_ivl, subscriber.linger = 5, 0
+            subscriber.subscribe(b"over")
+            subscriber.connect(f"tcp://{room.published[0].authority}")
+            for frame in noise_frames(5000):
+                room.submit(frame)
+                if await subscriber.poll(20):
+                    break
+            assert (await subscriber.recv_multipart())[0] == b"overlay"
+        assert len(heard.of("anatomy")) == 1
+        assert not room.status()["refused"]
 
 
 async def test_a_tracker_that_fails_is_reset_and_the_room_goes_on():
@@ -264,19 +321,3 @@ async def test_a_port_in_use_is_refused_and_leaves_no_recording(tmp_path):
             async with room_with(Spy(), source=room.sources[0], record=tmp_path / "new.mcap"):
                 pass
     assert not list(tmp_path.iterdir())
-
-
-async def test_a_room_stops_even_if_libzmq_never_finishes_closing(monkeypatch):
-    release, finished, term = threading.Event(), [], zmq.Context.term
-
-    def stuck(context):
-        if threading.current_thread() is not threading.main_thread():
-            release.wait(30)
-            finished.append(context)
-        term(context)
-
-    monkeypatch.setattr(zmq.Context, "term", stuck)
-    async with room_with(Spy()):
-        pass
-    assert not finished
-    release.set()

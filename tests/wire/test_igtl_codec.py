@@ -124,7 +124,7 @@ def test_a_stream_reads_the_same_however_it_is_cut(sent, piece):
     stream, framer = b"".join(packet.pack() for packet in sent), Framer(SOURCE_LIMITS_BYTES)
     read = [packet for at in range(0, len(stream), piece) for packet in framer.feed(stream[at : at + piece])]
     assert [vars(packet) for packet in read] == [vars(packet) for packet in sent]
-    assert not framer.mid_message
+    assert not framer.arriving_bytes
 
 
 @seeded

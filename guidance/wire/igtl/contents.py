@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from guidance.wire.pixels import check_size
 
 # version, components, scalar type, byte order, axes, size, three steps and the centre, sub-volume offset and size
 IMAGE = struct.Struct(">HBBBB3H12f3H3H")
+# scalar type, components, image type, size, bytes of pixels and of XML, orientation, and a matrix
+TRACKED_FRAME = struct.Struct(">3H3HIIH64x")
 POLYDATA = struct.Struct(">10I")
 ATTRIBUTE = struct.Struct(">BBI")
 STATUS = struct.Struct(">Hq20s")
@@ -22,8 +25,13 @@ SCALARS = {2: "i1", 3: "u1", 4: "i2", 5: "u2", 6: "i4", 7: "u4", 10: "f4", 11: "
 SCALAR_CODES = {name: code for code, name in SCALARS.items()}
 BYTE_ORDERS = {1: ">", 2: "<"}
 LITTLE_ENDIAN, RAS = 2, 1
+RADIO_FREQUENCY = (2, 3, 4)  # among PLUS's image types
+FIELD_TAGS = ("FrameField", "CustomFrameField")  # the second in older releases of PLUS
 MAX_LINES = 2000
+MAX_XML_BYTES = 2**18
 RAS_FROM_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # and its own inverse
+
+Triple = Sequence[int]  # along i, j and k
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +45,36 @@ class Image:
 
 def read_image(content: Bytes) -> Image:
     _, components, scalar, order, _, *numbers = _unpack(IMAGE, content)
-    size, offset, part = numbers[:3], numbers[15:18], numbers[18:]
+    return _slice(content[IMAGE.size :], scalar, order, components, numbers[:3], numbers[15:18], numbers[18:])
+
+
+def read_tracked_frame(content: Bytes) -> tuple[Image | None, dict[str, str]]:
+    """PLUS's own type: the image, which a channel with no video lacks, and all of the frame's fields."""
+    scalar, components, kind, *size, pixel_bytes, xml_bytes, _ = _unpack(TRACKED_FRAME, content)
+    pixels_at = TRACKED_FRAME.size + xml_bytes
+    if pixels_at + pixel_bytes != len(content):
+        raise Refusal(f"it claims {pixels_at + pixel_bytes} bytes and holds {len(content)}")
+    if kind in RADIO_FREQUENCY:
+        raise Refusal("it holds ultrasound RF data, not a picture")
+    fields = _frame_fields(content[TRACKED_FRAME.size : pixels_at])
+    # The pixels are in the sender's own byte order, which it does not state. PLUS runs on no big-endian machine.
+    pixels = content[pixels_at:]
+    return _slice(pixels, scalar, LITTLE_ENDIAN, components, size, (0, 0, 0), size) if pixels else None, fields
+
+
+def _frame_fields(xml: Bytes) -> dict[str, str]:
+    if len(xml) > MAX_XML_BYTES:
+        raise Refusal(f"its XML has {len(xml)} bytes; the limit is {MAX_XML_BYTES}")
+    if "<!DOCTYPE" in (text := text_of(xml)):
+        raise Refusal("its XML declares a document type, whose entities could expand")
+    try:
+        elements = ElementTree.fromstring(text)
+    except ElementTree.ParseError as error:
+        raise Refusal(f"its XML is damaged: {error}") from None
+    return {each.get("Name", ""): each.get("Value", "") for each in elements if each.tag in FIELD_TAGS}
+
+
+def _slice(data: Bytes, scalar: int, order: int, components: int, size: Triple, offset: Triple, part: Triple) -> Image:
     if scalar not in SCALARS or (order not in BYTE_ORDERS and scalar > 3):
         raise Refusal(f"scalar type {scalar} with byte order {order} is unknown")
     if 1 not in size or components not in (1, 3, 4):
@@ -53,10 +90,10 @@ def read_image(content: Bytes) -> Image:
         raise Refusal(f"its sub-volume of {part} at {offset} is not inside {size}")
     dtype = np.dtype(BYTE_ORDERS.get(order, "=") + SCALARS[scalar])
     expected = part[down] * part[across] * components * dtype.itemsize
-    if len(content) - IMAGE.size != expected:
-        raise Refusal(f"its pixels take {expected} bytes, but {len(content) - IMAGE.size} came")
+    if len(data) != expected:
+        raise Refusal(f"its pixels take {expected} bytes, but {len(data)} came")
     shape = (part[down], part[across], components) if components > 1 else (part[down], part[across])
-    pixels = np.require(np.frombuffer(content, dtype, offset=IMAGE.size), requirements="A").reshape(shape)
+    pixels = np.require(np.frombuffer(data, dtype), requirements="A").reshape(shape)
     return Image(pixels, (offset[down], offset[across]), (size[down], size[across]))
 
 

@@ -86,8 +86,9 @@ class Framer:
         self._expect_header()
 
     @property
-    def mid_message(self) -> bool:
-        return self._body is not None or self._missing < HEADER.size
+    def arriving_bytes(self) -> int:
+        """The memory set aside for the message under way, which is 0 between messages."""
+        return HEADER.size - self._missing if self._body is None else HEADER.size + len(self._body)
 
     def space(self) -> memoryview:
         """Where the next bytes go. It never reaches past the current message."""

@@ -1,5 +1,6 @@
 """What one connection's OpenIGTLink messages mean when they come from a C-arm, a grabber or PLUS."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +13,20 @@ from guidance.errors import Refusal, bad_value
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Branch
 from guidance.messages import Frame, Signal
+from guidance.wire.clocks import Fractions
 from guidance.wire.commands import PatientLines, Request, parse_command
 from guidance.wire.igtl import contents
 from guidance.wire.igtl.framing import NAME_BYTES, Packet
 from guidance.wire.pixels import MAX_MESSAGE_BYTES, Levels
 
 COMMAND_LIMITS_BYTES = {"STRING": 2**18, "POLYDATA": 2**23}
-SOURCE_LIMITS_BYTES = COMMAND_LIMITS_BYTES | {"IMAGE": MAX_MESSAGE_BYTES, "SENSOR": 2**18}
+IMAGE_TYPES = ("IMAGE", "TRACKEDFRAME")
+SOURCE_LIMITS_BYTES = COMMAND_LIMITS_BYTES | dict.fromkeys(IMAGE_TYPES, MAX_MESSAGE_BYTES) | {"SENSOR": 2**18}
+UNREAD_TYPES = {
+    "USMESSAGE": "it is for ultrasound",
+    "VIDEO": "compressed video is not decoded",
+}
+INSTEAD = 'send IMAGE or TRACKEDFRAME; in PLUS, put <Message Type="IMAGE" /> and <ImageNames> in DefaultClientInfo'
 SAME_INSTANT_S = 0.05
 
 
@@ -46,6 +54,8 @@ class Source:
 
     def __init__(self) -> None:
         self._levels = Levels()
+        self._fractions = Fractions()
+        self._explained: set[str] = set()  # types that the sender has been told not to use
         self._fields: dict[str, Any] = {}
         self._stamps: dict[str, float] = {}
         self._trailing: set[str] = set()  # fields that this sender puts after their image
@@ -69,7 +79,14 @@ class Source:
         try:
             match packet.type, packet.name.lower():
                 case "IMAGE", _:
-                    return self._image(packet, arrival_s)
+                    return self._image(packet, contents.read_image(packet.content), arrival_s)
+                case "TRACKEDFRAME", _:
+                    image, fields = contents.read_tracked_frame(packet.content)
+                    if image:
+                        return self._image(replace(packet, metadata={**packet.metadata, **fields}), image, arrival_s)
+                    self._explain_once(packet.type, "it holds no image; give PLUS's channel a video source")
+                case kind, _ if kind in UNREAD_TYPES:
+                    self._explain_once(kind, f"{UNREAD_TYPES[kind]}; {INSTEAD}")
                 case "STRING", "command":
                     return parse_command(contents.read_string(packet.content))
                 case "STRING", name if name in FIELDS:
@@ -111,8 +128,14 @@ class Source:
         frame = Frame(self._index, time_s, pixels, Geometry.parse(fields), place.view, place.views, place.r_wave)
         return frame if stated else replace(frame, geometry_carried=True)
 
-    def _image(self, packet: Packet, arrival_s: float) -> Frame | None:
-        pixels = self._whole(contents.read_image(packet.content))
+    def _explain_once(self, kind: str, cause: str) -> None:
+        if kind not in self._explained:
+            self._explained.add(kind)
+            raise Refusal(cause)
+
+    def _image(self, packet: Packet, image: contents.Image, arrival_s: float) -> Frame | None:
+        self._fractions.check(packet.time_s)
+        pixels = self._levels.grey(self._whole(image))
         assert self._first_arrival_s is not None
         if self._index < 0 and not packet.time_s:
             self._first_arrival_s = arrival_s  # a clock that really starts at zero then needs no special case
@@ -139,14 +162,16 @@ class Source:
         return self.release() if complete else None
 
     def _whole(self, image: contents.Image) -> Pixels:
-        """A sub-volume updates the last image; with none to update, the rest is filled with its own mean."""
-        part = self._levels.grey(image.pixels)
-        if part.shape == image.shape:
+        """A sub-volume updates the last image; with none to update, the rest is filled with its own median."""
+        part, last = image.pixels, self._canvas
+        shape = (*image.shape, *part.shape[2:])
+        if part.shape == shape:
             self._canvas = part
             return part
-        last = self._canvas
-        fits = last is not None and (last.shape, last.dtype) == (image.shape, part.dtype)
-        self._canvas = np.array(last) if fits else np.full(image.shape, part.mean(), part.dtype)
+        if math.prod(shape) * part.itemsize > MAX_MESSAGE_BYTES:
+            raise Refusal(f"it is part of an image of over {MAX_MESSAGE_BYTES} bytes")
+        fits = last is not None and (last.shape, last.dtype) == (shape, part.dtype)
+        self._canvas = np.array(last) if fits else np.full(shape, np.sort(part, None)[part.size // 2], part.dtype)
         top, left = image.corner
         self._canvas[top : top + part.shape[0], left : left + part.shape[1]] = part
         return self._canvas
