@@ -46,7 +46,10 @@ class Fingerprint:
     @property
     def blank(self) -> bool:
         """No X-ray is as even as a capture's noise: the beam is off, or the detector is saturated."""
-        return bool(MEAN_PER_DEVIATION * CAPTURE_NOISE * self.grey_level >= 1)  # the samples' mean size
+        noise = CAPTURE_NOISE * self.grey_level
+        if MEAN_PER_DEVIATION * noise < 1:  # the samples' mean size
+            return False
+        return bool(np.count_nonzero(np.abs(self.samples).max(axis=0) > 5 * noise) <= STRAY_STRIPS)
 
     @property
     def glance(self) -> Floats:

@@ -1,10 +1,12 @@
 """ZeroMQ: an address that PUSH sockets send frames to, and one that SUB sockets read records from."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from guidance.errors import Refusal
 from guidance.messages import Frame, Signal
+from guidance.records import VALID_FOR_S
 from guidance.server import limits
 from guidance.server.connections import Connection, Port
 from guidance.server.endpoint import Host
@@ -72,7 +74,7 @@ class _Pusher(_Link):
 
 
 class _Subscriber(_Link):
-    def __init__(self, port: Port[Any], host: Host, current: Mapping[bytes, Encoded]) -> None:
+    def __init__(self, port: Port[Any], host: Host, current: Callable[[bytes], Encoded | None]) -> None:
         super().__init__(port, host, PUB, limits.QUERIES_PER_S)
         self._current = current
         self._prefixes: set[bytes] = set()
@@ -88,7 +90,7 @@ class _Subscriber(_Link):
         for topic in topics:
             if self._blocked_s is not None:
                 self._owed.add(topic)
-            elif topic.startswith(tuple(self._prefixes)) and (news := self._current.get(topic)):
+            elif topic.startswith(tuple(self._prefixes)) and (news := self._current(topic)):
                 self._write(self._peer.pack([topic, news.msgpack]))
 
     def _hear(self, parts: Sequence[zmtp.Part]) -> None:
@@ -108,14 +110,22 @@ class ZeroMqSource(Port[_Pusher]):
 class ZeroMqPublisher(Port[_Subscriber]):
     def __init__(self, url: Url, host: Host) -> None:
         super().__init__(url, host)
-        self._current: dict[bytes, Encoded] = {}
+        self._latest: dict[bytes, Encoded] = {}
+        self._overlay_expires_s = 0.0
 
     def publish(self, news: Encoded, views: Sequence[Frame], latency_s: float) -> None:
         topic = news.type.encode()
-        self._current[topic] = news
+        self._latest[topic] = news
+        if news.type == "overlay":
+            self._overlay_expires_s = time.monotonic() - latency_s + VALID_FOR_S
+        elif news.type == "anatomy" or not news.record.get("receiving"):
+            self._latest.pop(b"overlay", None)
         for link in self._links:
             link.show([topic])
-        self._current.pop(b"overlay", None)  # a display that was not reading waits for the next
+
+    def _current(self, topic: bytes) -> Encoded | None:
+        expired = topic == b"overlay" and time.monotonic() > self._overlay_expires_s
+        return None if expired else self._latest.get(topic)
 
     def _link(self) -> _Subscriber:
         return _Subscriber(self, self._host, self._current)

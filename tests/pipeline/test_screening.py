@@ -80,6 +80,12 @@ def test_a_dark_screen_is_not_live_for_its_capture_noise(runs):
     assert not any(each["live"] or each["views"] for each in overlays)
 
 
+def test_one_thin_moving_line_on_an_even_ground_is_live(runs):
+    pictures = [cv2.line(np.full((256, 256), 200, "u1"), (0, 40 + 2 * n), (255, 200), 150, 2) for n in range(4)]
+    overlays = as_video(Session(tracker=Spy()), [replace(runs[0][0], pixels=pixels) for pixels in pictures])
+    assert all(each["live"] for each in overlays)
+
+
 def test_a_hot_column_reaches_no_tracker_and_makes_no_frame_a_repeat(runs):
     frames = [replace(frame, pixels=frame.pixels.astype("u2")) for frame in runs[0][:5]]
     for frame in frames:

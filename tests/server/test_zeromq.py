@@ -284,6 +284,26 @@ async def test_subscribers_that_never_read_hold_nobody_up():
         await eventually(lambda: room.status()["clients"] == 1)
 
 
+async def test_a_subscriber_that_reads_again_gets_the_present_state_and_no_backlog():
+    spy = Spy()
+    spy.drawn = [spy.drawn[0] | {"points_px": np.ones((20_000, 2))}]
+    async with room_with(spy) as room:
+        with zmq.asyncio.Context.instance().socket(zmq.SUB) as slow:
+            slow.rcvhwm, slow.rcvbuf, slow.linger = 1, 2**16, 0
+            slow.subscribe(b"")
+            slow.connect(f"tcp://{room.published[0].authority}")
+            await slow.recv_multipart()
+            for frame in noise_frames(30):
+                room.submit(frame)
+                await eventually(lambda index=frame.index: spy.tracked[index:])
+            await eventually(lambda: not room.status()["receiving"])
+            frames = []
+            while (record := msgpack.unpackb((await slow.recv_multipart())[1])).get("frames") != 30:
+                frames += [record["frame"]] if record["type"] == "overlay" else []
+    assert 0 < len(frames) < 10
+    assert not record["receiving"]
+
+
 async def test_connections_past_the_limit_are_turned_away(monkeypatch, caplog):
     monkeypatch.setattr(limits, "MAX_CONNECTIONS", 1)
     async with room_with(Spy()) as room, listening(room.published[0]):
