@@ -12,6 +12,7 @@ from guidance.errors import Refusal
 from guidance.formats.dicom import is_dicom
 from guidance.formats.reading import is_number, read_json, read_text, refusing
 from guidance.formats.runs import open_run
+from guidance.formats.runs.run import DEFAULT_FPS
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
 from guidance.geometry.pose import compose
@@ -36,8 +37,7 @@ def read_calibration(path: Path, table: Path | None = None, unit_mm: float = 1.0
     """`unit_mm` is the length of the file's world unit, which is 10 for a calibration in centimetres."""
     with refusing(path, "a camera"):
         if is_dicom(path):
-            run = open_run(path)
-            found = Calibration(run.geometry.camera(run.rows, run.columns))
+            found = Calibration(open_run(path, DEFAULT_FPS).camera())  # its timing is of no account
         elif (text := read_text(path)).lstrip().startswith("{"):
             found = Calibration(_from_json(read_json(path), unit_mm))
         else:

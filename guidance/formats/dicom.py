@@ -1,24 +1,31 @@
 """What DICOM runs and DICOM volumes share: headers, values wherever they are kept, and frames in any syntax."""
 
+import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import pydicom
-from pydicom import Dataset, uid
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import MultiValue
-from pydicom.pixels import iter_pixels
 
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
+from guidance.formats import jpeg
+from guidance.formats.dicom_pixels import check_layout, decode_frame, frame_bits, native_frames
+from guidance.formats.expansion import MAX_RATIO, check_ratio, inflating, skip
 from guidance.formats.reading import refusing, visible_files
 
 VOLUME_MODALITIES = ("CT", "MR", "SEG")
-END_OF_IMAGE = b"\xff\xd9"
-FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\x00\x00\x00\x0c")  # JPEG and JPEG-LS, JPEG 2000, its JP2 box
+FRAME_STARTS = (jpeg.START_OF_IMAGE + b"\xff", jpeg.CODESTREAM, b"\x00\x00\x00\x0c")  # the last is a JP2 box
 ITEM, END_OF_ITEMS = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
+PIXEL_TAGS = (0x7FE00008, 0x7FE00009, 0x7FE00010)
+DEFLATED_HEADER_BYTES = (1 << 20, 16 << 20)  # what one may unpack to at any ratio, and at all
+PADDING_BYTES = 256  # some systems fill the pixel data up to a round length
 
 
 def is_dicom(path: Path) -> bool:
@@ -51,19 +58,43 @@ def words(value: Any) -> list[str]:
 class DicomFile:
     path: Path
     header: Dataset  # everything before the pixels
-    pixels_at: int  # the offset of the pixel data's value
+    pixels_at: int  # the offset of the pixel data's value; in a deflated file, once it is inflated
+    pixel_vr: str
+    pixel_bytes: int  # as that element states
+    deflated_at: int | None
 
     @classmethod
     def open(cls, path: Path) -> "DicomFile":
         with refusing(path, "DICOM"), path.open("rb") as file:
-            header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+            read_preamble(file, force=True)
+            meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
+            source: BinaryIO = file
+            if (
+                deflated_at := file.tell()
+                if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian
+                else None
+            ):
+                # pydicom would inflate the whole file, whatever it came to.
+                most_bytes = int(np.clip(MAX_RATIO * path.stat().st_size, *DEFLATED_HEADER_BYTES))
+                source = io.BytesIO(start := inflating(file, headerless=True).read(most_bytes))
+                header = read_dataset(source, False, True, stop_when=lambda tag, *_: tag in PIXEL_TAGS)
+                header.file_meta = FileMetaDataset(meta)
+                if source.tell() == len(start) == most_bytes:
+                    raise Refusal(f"its header unpacks to more than the limit of {most_bytes >> 20} MB")
+            else:
+                file.seek(0)
+                header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
             if "TransferSyntaxUID" not in header.file_meta:
                 implicit = header.original_encoding[0]
                 header.file_meta.TransferSyntaxUID = (
                     uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
                 )
             # Some files declare one kind of header and use the other.
-            return cls(path, header, file.tell() + (12 if file.read(6)[4:] in (b"OB", b"OW", b"UN") else 8))
+            element = source.read(8)
+            explicit = element[4:6] in (b"OB", b"OW", b"UN")
+            big = header.file_meta.TransferSyntaxUID == uid.ExplicitVRBigEndian
+            length = int.from_bytes(source.read(4) if explicit else element[4:], "big" if big else "little")
+            return cls(path, header, source.tell(), "OB" if element[4:6] == b"OB" else "OW", length, deflated_at)
 
     @property
     def syntax(self) -> uid.UID:
@@ -71,7 +102,7 @@ class DicomFile:
 
     @property
     def count(self) -> int:
-        return int(number(self.header.get("NumberOfFrames")) or 1)
+        return int(number(self.value("NumberOfFrames")) or 1)
 
     def value(self, keyword: str, group: str = "", frame: int = 0) -> Any:
         """From a frame's own functional `group`, else the shared one, else the top level; None if absent or empty."""
@@ -87,27 +118,39 @@ class DicomFile:
                 continue  # a value that breaks its type's rules says nothing
         return None
 
+    def has_own(self, group: str, frame: int) -> bool:
+        """Whether a frame has this functional group to itself."""
+        items = self.header.get("PerFrameFunctionalGroupsSequence") or []
+        return frame < len(items) and group in items[frame]
+
     def check_whole(self) -> None:
-        """Refuses a file that holds fewer frames than it declares, without decoding any."""
+        """Refuses a file whose pixel data is not what its header describes, without decoding any."""
         with refusing(self.path, "DICOM"):
             if "Rows" not in self.header or "BitsAllocated" not in self.header:
                 raise Refusal("it holds no image, or is cut short before the image begins")
             if not self.syntax.is_transfer_syntax:
                 raise Refusal(f"its transfer syntax, {self.syntax.name}, is not one that can be decoded")
-            if self.syntax.is_deflated:
-                return
+            check_layout(self.header)
             held = self._fragments_held() if self.syntax.is_encapsulated else self._native_frames_held()
             if held < self.count:
                 raise Refusal(f"it declares {self.count} frames but holds {held}; it may be cut short")
+            if held > self.count:
+                declared = self.value("NumberOfFrames") or "missing"
+                raise Refusal(f"it holds {held} frames, but its NumberOfFrames is {declared}")
+            if (described := len(self.header.get("PerFrameFunctionalGroupsSequence") or [])) not in (0, held):
+                raise Refusal(f"it holds {held} frames, but its PerFrameFunctionalGroupsSequence describes {described}")
 
     def _native_frames_held(self) -> int:
-        header = self.header
-        samples = 2 if header.get("PhotometricInterpretation") == "YBR_FULL_422" else header.get("SamplesPerPixel", 1)
-        with self.path.open("rb") as file:
-            file.seek(self.pixels_at - 4)
-            declared = int.from_bytes(file.read(4), "little" if self.syntax.is_little_endian else "big")
-            size = min(declared, self.path.stat().st_size - file.tell())
-        return max(8 * size // (header.Rows * header.Columns * samples * header.BitsAllocated), 0)
+        bits, file_bytes = frame_bits(self.header), self.path.stat().st_size
+        if self.deflated_at:
+            check_ratio(self.pixel_bytes, file_bytes)
+        size = self.pixel_bytes if self.deflated_at else min(self.pixel_bytes, file_bytes - self.pixels_at)
+        needed = -(-bits * self.count // 8)
+        if needed <= size <= needed + 1:  # every value has an even length
+            return self.count
+        if 8 * size // bits == self.count and size > needed + PADDING_BYTES:
+            raise Refusal(f"its Rows, Columns and BitsAllocated account for {needed:,} of its {size:,} bytes of pixels")
+        return 8 * size // bits
 
     def _fragments_held(self) -> int:
         if self.syntax in uid.MPEGTransferSyntaxes:
@@ -136,66 +179,28 @@ class DicomFile:
     @staticmethod
     def _ends_image(file: BinaryIO, at: int) -> bool:
         file.seek(at - 4)
-        return END_OF_IMAGE in file.read(4)
+        return jpeg.END_OF_IMAGE in file.read(4)
 
     def frames(self) -> Iterator[Pixels]:
         """Stored values, one frame at a time: (rows, columns), or (rows, columns, 3) in RGB."""
-        if not self.syntax.is_encapsulated:
-            yield from self._native_frames()
-            return
-        with self.path.open("rb") as file:
+        with self._at_pixels() as file:
+            if not self.syntax.is_encapsulated:
+                yield from native_frames(file, self.header, self.count, self.pixel_vr)
+                return
             for spans in self._frame_spans(file):
                 fragments = []
                 for at, length in spans:
                     file.seek(at)
                     fragments.append(file.read(length))
-                yield self._decoded(b"".join(fragments))
+                yield decode_frame(b"".join(fragments), self.header)
 
-    def _native_frames(self) -> Iterator[Pixels]:
-        header = self.header
-        if not self.syntax.is_deflated and header.preamble is not None and header.BitsAllocated > 1:
-            yield from iter_pixels(self.path)
-            return
-        dataset = pydicom.dcmread(self.path, force=True)
-        dataset.file_meta.TransferSyntaxUID = self.syntax
-        if header.BitsAllocated > 1:
-            yield from iter_pixels(dataset)
-            return
-        # Frames of single bits are not padded to whole bytes, which pydicom 3.0 assumes when it reads one at a time.
-        packed, size = np.frombuffer(dataset.PixelData, np.uint8), header.Rows * header.Columns
-        for start in range(0, self.count * size, size):
-            bits = np.unpackbits(packed[start // 8 : (start + size) // 8 + 1], bitorder="little")
-            yield bits[start % 8 :][:size].reshape(header.Rows, header.Columns)
-
-    def _decoded(self, data: bytes) -> Pixels:
-        import imagecodecs
-
-        header = self.header
-        if self.syntax == uid.RLELossless:
-            dtype = np.dtype(f"u{header.BitsAllocated // 8}")
-            planes = np.frombuffer(imagecodecs.dicomrle_decode(data, dtype), dtype)
-            samples = header.get("SamplesPerPixel", 1)
-            planes = planes[: samples * header.Rows * header.Columns].reshape(samples, header.Rows, header.Columns)
-            pixels = planes[1 if header.get("PhotometricInterpretation") == "RGB" else 0]
-        elif END_OF_IMAGE not in data[-4096:]:
-            raise Refusal("a frame is cut short")  # the decoder would fill the rest with grey
-        elif self.syntax in uid.JPEGTransferSyntaxes:
-            pixels = imagecodecs.jpeg_decode(data)
-        elif self.syntax in uid.JPEGLSTransferSyntaxes:
-            pixels = imagecodecs.jpegls_decode(data)
-        elif self.syntax in uid.JPEG2000TransferSyntaxes:
-            pixels = imagecodecs.jpeg2k_decode(data)
-        else:
-            raise Refusal(f"its transfer syntax, {self.syntax.name}, is not one that can be decoded")
-        return _as_declared(pixels, header)
-
-
-def _as_declared(pixels: Pixels, header: Dataset) -> Pixels:
-    """Codecs return unsigned samples, with whatever the unused high bits held."""
-    spare = 8 * pixels.itemsize - header.BitsStored
-    if header.get("PixelRepresentation"):
-        pixels = pixels.view(f"i{pixels.itemsize}")
-    return (pixels << spare) >> spare if spare > 0 else pixels
+    @contextmanager
+    def _at_pixels(self) -> Iterator[BinaryIO]:
+        with self.path.open("rb") as file:
+            file.seek(self.deflated_at or self.pixels_at)
+            stream = inflating(file, headerless=True) if self.deflated_at else file
+            skip(stream, self.pixels_at if self.deflated_at else 0)
+            yield stream
 
 
 def listed_files(index: DicomFile) -> list[Path]:

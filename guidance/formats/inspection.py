@@ -76,7 +76,7 @@ def describe(path: Path, *, units: str | None = None, axes: str | None = None) -
         case "centrelines":
             facts = _tree_facts(read_centrelines(path, units=units, axes=axes, report=note))
         case "volume":
-            facts = _volume_facts(read_volume(path, report=note), notes)
+            facts = _volume_facts(read_volume(path), notes)
         case "geometry":
             from guidance.formats.geometry import read_geometry
 
@@ -103,9 +103,9 @@ def _runs(path: Path) -> Facts:
         run.check()
         notes = list(run.notes)
         try:
-            run.geometry.camera(run.rows, run.columns)
+            run.camera()
         except Refusal as refusal:
-            notes += [f"to register a CT, {refusal}", *run.geometry_hints]
+            notes.append(f"to register a CT, {refusal}")
         found.append(
             {
                 "kind": "run",

@@ -129,6 +129,7 @@ def visible_files(folder: Path, pattern: str = "*") -> list[Path]:
 
 # Vendors' files break DICOM's rules for values all the time, and pydicom would print each breach.
 warnings.filterwarnings("ignore", module=r"pydicom\.")
+warnings.filterwarnings("ignore", module=r"PIL\.")  # of huge pictures, which are refused, and of odd EXIF
 # These print what they find wrong with a file, which the refusal then says in one line.
 for _library in ("tifffile", "nibabel.global"):
     logging.getLogger(_library).disabled = True

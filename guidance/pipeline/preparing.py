@@ -65,7 +65,7 @@ def prepare(
         report(f"{path}: {text}")
 
     clicks = [line for file in points for line in read_points(Path(file), units=units, axes=axes, report=report)]
-    volume = read_volume(path, labels=tuple(labels) or (1,), report=report)
+    volume = read_volume(path, labels=tuple(labels) or (1,))
     try:
         if (present := labels_in(volume)) is None:
             from guidance.coronary.preparation.ct import tree_from_ct

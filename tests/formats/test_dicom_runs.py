@@ -199,8 +199,6 @@ def test_the_picture_is_laid_out_as_its_patient_orientation_says(path, letters):
 def test_an_orientation_that_says_nothing_at_a_lateral_angle_flips_nothing(path):
     assert open_run(cine(path, PatientOrientation=["L", "F"], PositionerPrimaryAngle=95)).geometry.flip_columns is None
     assert "FFS" in open_run(cine(path, PatientPosition="FFS")).notes[0]
-    flipped = open_run(cine(path, FieldOfViewRotation=90, FieldOfViewHorizontalFlip="YES")).geometry
-    assert (flipped.rotation_deg, flipped.flip_columns) == (90, True)
 
 
 def with_curve(values, step):

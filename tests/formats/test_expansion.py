@@ -8,19 +8,25 @@ import zipfile
 import zlib
 from contextlib import contextmanager
 
+import nibabel
 import numpy as np
 import pytest
+import tifffile
 import zstandard
 from mcap.data_stream import RecordBuilder
 from mcap.records import Chunk
+from PIL import Image
+from pydicom import uid
 
 from guidance.errors import Refusal
 from guidance.formats.centrelines import read_centrelines
 from guidance.formats.expansion import inflating
+from guidance.formats.inspection import describe
 from guidance.formats.meshes import read_mesh
 from guidance.formats.models import read_model
 from guidance.formats.packed import unpack
 from guidance.formats.recording import Recording, RecordingWriter
+from tests.formats.making import cine, dicom, frames, meta_image, saved
 
 MB = 1 << 20
 
@@ -66,6 +72,83 @@ def test_a_mesh(tmp_path):
     (tmp_path / "a.vtp").write_bytes(arrays_of_zeros(500, 2))
     with refused_within(80):
         read_mesh(tmp_path / "a.vtp")
+
+
+def nifti(path, shape, **fields):
+    header = nibabel.Nifti1Image(np.zeros((2, 2, 2)), np.eye(4)).header
+    header.set_data_shape(shape)
+    for key, value in fields.items():
+        header[key] = value
+    path.write_bytes(gzip.compress(header.binaryblock + b"\1\0\0\0" + struct.pack("<ii", 1 << 30, 6)) + ZEROS)
+
+
+def nrrd(path, sizes):
+    path.with_suffix(".gz").write_bytes(ZEROS)
+    path.write_text(
+        f"NRRD0004\ntype: uchar\ndimension: 3\nspace: LPS\nsizes: {sizes}\nspace directions: (1,0,0) (0,1,0) (0,0,1)\n"
+        f"encoding: gzip\ndata file: {path.stem}.gz\n"
+    )
+
+
+def resized(path, marker, skipped, sides):
+    data = bytearray(path.read_bytes())
+    at = data.index(marker) + skipped
+    data[at : at + len(sides)] = sides
+    path.write_bytes(data)
+
+
+def jpeg(path):
+    cine(path, syntax=uid.JPEGBaseline8Bit) if path.suffix == ".dcm" else Image.fromarray(frames()[0]).save(path)
+    resized(path, b"\xff\xc0", 5, struct.pack(">HH", 60_000, 60_000))
+
+
+def jpeg_2000(path):
+    resized(cine(path, syntax=uid.JPEG2000Lossless), b"\xff\x4f\xff\x51", 8, struct.pack(">II", 60_000, 60_000))
+
+
+def deflated(path, tail):
+    dataset = dicom(syntax=uid.DeflatedExplicitVRLittleEndian, Rows=4096, Columns=4096, NumberOfFrames=128)
+    del dataset.PixelData
+    data = saved(dataset, path).read_bytes()
+    start = 144 + int.from_bytes(data[140:144], "little")
+    path.write_bytes(data[:start] + zlib.compress(zlib.decompress(data[start:], -15) + tail, wbits=-15))
+
+
+def tiles(path):
+    tifffile.imwrite(path, frames()[0], tile=(64, 80), compression="zlib")
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        for name in ("TileWidth", "TileLength"):
+            tiff.pages.first.tags[name].overwrite(60_000)
+
+
+ZEROS = gzip.compress(bytes(MB)) * 200
+IMAGES = {
+    "claims.nii.gz": (lambda path: nifti(path, (600, 600, 600)), "limit is 768 MB"),
+    "holds.nii.gz": (lambda path: nifti(path, (9, 9, 9)), "holds at least"),
+    "extension.nii.gz": (lambda path: nifti(path, (9, 9, 9), vox_offset=2**30 + 352), "limit is 768 MB"),
+    "claims.nhdr": (lambda path: nrrd(path, "999 999 999"), "limit is 768 MB"),
+    "holds.nhdr": (lambda path: nrrd(path, "9 9 9"), "holds at least"),
+    "claims.mha": (
+        lambda path: meta_image(path, frames(), True, DimSize="999 999 999", ElementSpacing="1 1 1"),
+        "limit",
+    ),
+    "claims.igs.mha": (lambda path: meta_image(path, frames(), True, DimSize="4096 4096 9999"), "limit"),
+    "header.dcm": (lambda path: deflated(path, b"\xdf\x7f\1\x10OB\0\0\0\0\0\2" + bytes(32 * MB)), "header unpacks"),
+    "pixels.dcm": (lambda path: deflated(path, b"\xe0\x7f\x10\0OB\0\0\0\0\0\x80" + bytes(32 * MB)), "limit"),
+    "jpeg.dcm": (jpeg, "60000 by 60000"),
+    "jpeg2000.dcm": (jpeg_2000, "60000 by 60000"),
+    "huge.jpg": (jpeg, "limit is 8192"),
+    "huge.png": (lambda path: Image.new("1", (10_000, 10_000)).save(path), "limit is 8192"),
+    "tiles.tif": (tiles, "limit"),
+}
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("name", IMAGES)
+def test_volumes_and_runs(tmp_path, name):
+    IMAGES[name][0](tmp_path / name)
+    with refused_within(30, IMAGES[name][1]):
+        describe(tmp_path / name)
 
 
 def test_a_model(tmp_path):

@@ -1,9 +1,12 @@
+import struct
+
 import av
+import imagecodecs
 import nrrd
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageOps
 
 from guidance.errors import Refusal
 from guidance.formats.runs import find_runs, open_run
@@ -35,6 +38,32 @@ def slicer_sequence(path, axis):
     nrrd.write(str(path), np.moveaxis(FRAMES.T[:, :, None], 3, axis), {"kinds": kinds, **times})
 
 
+def colour_sequence(path):
+    header = {
+        "kinds": ["RGB-color", "domain", "domain", "domain", "list"],
+        "axis 3 index values": " ".join(STAMPS.values()),
+    }
+    nrrd.write(str(path), np.stack([FRAMES.T[:, :, None]] * 3), header)
+
+
+def in_milliseconds(path, **header):
+    nrrd.write(str(path), FRAMES.T, {"kinds": ["domain", "domain", "time"], "units": ["", "", "ms"], **header})
+
+
+def imagej(path, truncate=False, **metadata):
+    tifffile.imwrite(path, FRAMES, imagej=True, truncate=truncate, byteorder=">", metadata={"axes": "TYX", **metadata})
+
+
+def with_thumbnail(path):
+    with tifffile.TiffWriter(path) as tiff:
+        tiff.write(FRAMES[0, ::4, ::4], subfiletype=1, metadata=None)
+        tiff.write(FRAMES, metadata=None)
+
+
+def ome(path, **metadata):
+    tifffile.imwrite(path, FRAMES, ome=True, metadata={"axes": "TYX", **metadata})
+
+
 WRITERS = {  # how each is written, how much it may lose, and whether it has timing
     "png": (lambda path: folder_of(path, ".png"), 0, False),
     "rgba": (lambda path: folder_of(path, ".PNG", "RGBA"), 0, False),
@@ -44,6 +73,19 @@ WRITERS = {  # how each is written, how much it may lose, and whether it has tim
     "pages.tif": (lambda path: tifffile.imwrite(path, FRAMES, metadata=None), 0, False),
     "white.tif": (lambda path: tifffile.imwrite(path, ~FRAMES, photometric="miniswhite"), 0, False),
     "imagej.tif": (lambda path: tifffile.imwrite(path, FRAMES, imagej=True, metadata={"finterval": 0.04}), 0, True),
+    "one directory.tif": (lambda path: imagej(path, True, finterval=40, tunit="ms"), 0, True),
+    "truncated.tif": (lambda path: tifffile.imwrite(path, FRAMES, truncate=True), 0, False),
+    "thumbnail.tif": (with_thumbnail, 0, False),
+    "step.ome.tif": (lambda path: ome(path, TimeIncrement=40, TimeIncrementUnit="ms"), 0, True),
+    "planes.ome.tif": (lambda path: ome(path, Plane={"DeltaT": [index / 25 for index in range(12)]}), 0, True),
+    "ffv1.mkv": (lambda path: video(path, "ffv1", "gray"), 0, True),
+    "colour.seq.nrrd": (colour_sequence, 0, True),
+    "ms.seq.nrrd": (
+        lambda path: in_milliseconds(path, **{"axis 2 index values": " ".join(map(str, range(0, 480, 40)))}),
+        0,
+        True,
+    ),
+    "spaced.nrrd": (lambda path: in_milliseconds(path, spacings=[1, 1, 40], encoding="bzip2"), 0, True),
     "h264.mp4": (lambda path: video(path, "h264", crf="8"), 5, True),
     "ffv1.avi": (lambda path: video(path, "ffv1", "gray"), 0, True),
     "mpeg4.avi": (lambda path: video(path, "mpeg4", qmax="1", qmin="1", bf="2"), 6, True),
@@ -98,6 +140,110 @@ def test_frames_that_plus_marked_invalid_are_left_out(tmp_path):
     run = open_run(meta_image(tmp_path / "a.igs.mha", FRAMES, **STAMPS, Seq_Frame0001_ImageStatus="INVALID"))
     assert run.times_s[:2] == pytest.approx([0, 0.08])
     assert np.array_equal([frame.pixels for frame in run.frames()], np.delete(FRAMES, 1, axis=0))
+
+
+def first_frame(path):
+    return next(open_run(path).frames()).pixels
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".webp", ".tif"])
+def test_a_picture_is_turned_as_a_viewer_shows_it(tmp_path, suffix, orientation):
+    image = Image.fromarray(FRAMES[0])
+    image.getexif()[274] = orientation
+    path = tmp_path / f"a{suffix}"
+    if suffix == ".tif":
+        tifffile.imwrite(path, FRAMES[0], extratags=[(274, "H", 1, orientation)])
+    else:
+        image.save(path, exif=image.getexif(), quality=99)
+    assert np.abs(first_frame(path).astype(int) - ImageOps.exif_transpose(image)).max() <= 6
+
+
+def with_matrix(path, *steps):
+    video(path, "h264", crf="8")
+    data, (a, b, c, d) = bytearray(path.read_bytes()), (round(65536 * step) for step in steps)
+    struct.pack_into(">9i", data, data.index(b"tkhd") + 44, a, b, 0, c, d, 0, 0, 0, 1 << 30)
+    path.write_bytes(data)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("steps", "shown"),
+    [
+        ((0, 1, -1, 0), np.rot90(FRAMES[0], -1)),
+        ((0, -1, 1, 0), np.rot90(FRAMES[0])),
+        ((-1, 0, 0, -1), np.rot90(FRAMES[0], 2)),
+        ((-1, 0, 0, 1), np.fliplr(FRAMES[0])),
+    ],
+)
+def test_a_video_is_turned_as_a_player_shows_it(tmp_path, steps, shown):
+    assert np.abs(first_frame(with_matrix(tmp_path / "a.mp4", *steps)).astype(int) - shown).max() <= 5
+
+
+def test_a_video_is_stretched_as_a_player_shows_it_and_refused_if_askew(tmp_path):
+    video(tmp_path / "wide.mp4", "h264", **{"x264-params": "sar=3/2"})
+    assert first_frame(tmp_path / "wide.mp4").shape == (64, 120)
+    with pytest.raises(Refusal, match="other than a quarter turn"):
+        open_run(with_matrix(tmp_path / "a.mp4", 0.8, 0.6, -0.6, 0.8))
+
+
+def test_one_colour_frame_from_plus_is_one_frame(tmp_path):
+    colour = np.stack([FRAMES[0]] * 3, axis=-1)
+    nrrd.write(str(tmp_path / "a.igs.nrrd"), colour.T, {"kinds": ["vector", "domain", "domain"]})
+    meta_image(tmp_path / "a.igs.mha", colour, NDims=2, DimSize="80 64", ElementNumberOfChannels=3)
+    for path in tmp_path.iterdir():
+        assert np.array_equal([frame.pixels for frame in open_run(path).frames()], FRAMES[:1])
+
+
+def test_fractions_and_deep_colours_keep_their_levels(tmp_path):
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(np.stack([frames(1, 12)[0]] * 3, axis=-1)))
+    assert np.array_equal(first_frame(tmp_path / "a.png"), frames(1, 12)[0])
+    for scale in (1 / 230, 1 / 60):  # the first passes 1 part of the way through
+        values = scale * FRAMES * np.linspace(1, 1.1, 12)[:, None, None]
+        tifffile.imwrite(tmp_path / "a.tif", values.astype(np.float32))
+        found = np.array([frame.pixels for frame in open_run(tmp_path / "a.tif").frames()])
+        assert np.corrcoef(found.ravel(), values.ravel())[0, 1] > 0.999
+
+
+def test_the_numbers_in_a_folder_s_names_place_its_frames(tmp_path):
+    folder_of(counted := tmp_path / "counted", ".png")
+    (counted / "Frame 1.png").unlink()
+    assert open_run(counted, fps=10).times_s[:3] == pytest.approx([0, 0.2, 0.3])
+    folder_of(timed := tmp_path / "timed", ".png")
+    for index in range(12):
+        (timed / f"Frame {index}.png").rename(timed / f"{index / 8}.png")
+    assert np.array_equal([frame.pixels for frame in open_run(timed).frames()], FRAMES)
+
+
+def stamps(times):
+    return dict(zip(STAMPS, times, strict=False))
+
+
+DOUBTFUL = {
+    "ms.igs.mha": (lambda path: meta_image(path, FRAMES, **stamps(range(0, 480, 40))), "milliseconds.*--fps"),
+    "back.igs.mha": (lambda path: meta_image(path, FRAMES, **stamps(np.arange(12) % 6 / 25)), "frame 6 is not after"),
+    "some.igs.mha": (lambda path: meta_image(path, FRAMES, **stamps([0, 0.04])), "frame 2 has no time"),
+    "more.igs.mha": (lambda path: meta_image(path, FRAMES, DimSize="80 64 5"), "declares 5 .* holds at least 12"),
+    "packed.igs.mha": (lambda path: meta_image(path, FRAMES, True, DimSize="80 64 5"), "5 .* holds at least 12"),
+    "fields.igs.mha": (lambda path: meta_image(path, FRAMES[:5], **STAMPS), "declares 5 frames but describes 12"),
+    "index.seq.nrrd": (lambda path: in_milliseconds(path, **{"axis 2 index values": "0 40"}), "2 index values"),
+    "ms.tif": (lambda path: imagej(path, finterval=40), "milliseconds"),
+    "unit.tif": (lambda path: imagej(path, finterval=1, tunit="beats"), "unit of time is 'beats'"),
+    "hyperstack.tif": (
+        lambda path: tifffile.imwrite(path, FRAMES.reshape(6, 2, 64, 80), imagej=True, metadata={"axes": "TCYX"}),
+        "2 channels and 6 frames",
+    ),
+    "inks.tif": (lambda path: Image.fromarray(FRAMES[0]).convert("CMYK").save(path), "SEPARATED"),
+    "animated.png": (lambda path: path.write_bytes(imagecodecs.apng_encode(FRAMES)), "animation of 12 frames"),
+}
+
+
+@pytest.mark.parametrize("name", DOUBTFUL)
+def test_a_file_that_would_be_misread_is_refused_with_its_cause(tmp_path, name):
+    write, cause = DOUBTFUL[name]
+    write(tmp_path / name)
+    with pytest.raises(Refusal, match=f"{name}: .*{cause}"):
+        open_run(tmp_path / name)
 
 
 def test_a_playlist_named_as_video_opens_nothing_else(tmp_path):

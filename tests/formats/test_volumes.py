@@ -92,3 +92,89 @@ def test_a_volume_with_no_place_or_size_is_refused(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(Refusal, match="it does not"):
             read_volume(path)
+
+
+RAS = np.diag([-1, -1, 1, 1]) @ PLACEMENT
+
+
+def nifti(path, qform, sform):
+    image = nibabel.Nifti1Image(MASK.values, None)
+    image.set_qform(qform, "scanner")
+    image.set_sform(sform, "aligned")
+    nibabel.save(image, path)
+    return path
+
+
+@pytest.mark.parametrize("change", [np.diag([-1, 1, 1, 1]), np.diag([2, 2, 2, 1]), np.eye(4) + 9 * np.eye(4, k=3)])
+def test_a_qform_and_an_sform_that_disagree_are_refused(tmp_path, change):
+    with pytest.raises(Refusal, match="qform and sform disagree"):
+        read_volume(nifti(tmp_path / "a.nii", RAS, RAS @ change))
+
+
+def test_an_sform_may_hold_the_shear_that_a_qform_cannot(tmp_path):
+    sheared = RAS @ (np.eye(4) + 0.5 * np.eye(4, k=2) * [0, 0, 1, 0])
+    found = read_volume(nifti(tmp_path / "a.nii", sheared, sheared))
+    assert found.lps_from_voxel == pytest.approx(np.diag([-1, -1, 1, 1]) @ sheared, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
+def test_a_nifti_s_order_scale_units_and_extensions(tmp_path, kind, name):
+    values = 100.5 * MASK.values - 300
+    image = kind(values, np.diag([0.001] * 3 + [1]) @ RAS, kind.header_class(endianness=">"), dtype=np.int16)
+    image.header.set_xyzt_units("meter")
+    image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"made for a test"))
+    nibabel.save(image, tmp_path / name)
+    found = read_volume(tmp_path / name)
+    assert found.values == pytest.approx(values, abs=0.01)
+    assert found.lps_from_voxel == pytest.approx(PLACEMENT, abs=1e-3)
+
+
+@pytest.mark.parametrize("encoding", ["raw", "gzip", "bzip2", "ascii"])
+@pytest.mark.parametrize("name", ["a.nrrd", "a.nhdr"])
+def test_a_nrrd_s_encodings_and_units(tmp_path, encoding, name):
+    header = {"space": "RAS", "space directions": RAS[:3, :3].T / 10, "space origin": RAS[:3, 3] / 10}
+    header |= {"space units": ["cm"] * 3, "encoding": encoding}
+    nrrd.write(str(tmp_path / name), MASK.values.astype(">i2"), header)
+    found = read_volume(tmp_path / name)
+    assert np.array_equal(found.values, MASK.values)
+    assert found.lps_from_voxel == pytest.approx(PLACEMENT)
+
+
+def test_a_meta_image_s_units_and_intensities(tmp_path):
+    fields = {"ElementSpacing": "0.04 0.05 0.08", "DistanceUnits": "cm", "ElementToIntensityFunctionOffset": -1024}
+    found = read_volume(meta_image(tmp_path / "a.mha", MASK.values.T, AnatomicalOrientation="RAI", **fields))
+    assert found.spacing_mm == pytest.approx(MASK.spacing_mm)
+    assert np.array_equal(found.values, MASK.values - 1024.0)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "cause"),
+    [
+        ("a.nrrd", b"left-posterior-superior", b"3D-left-handed", "its space is 3d-left-handed"),
+        ("a.nrrd", b"encoding", b'space units: "px" "px" "px"\nencoding', "unit of length is 'px'"),
+        ("a.nrrd", b"sizes: 9 7 6", b"sizes: 9 7 4", "declares 4 .* holds at least 6"),
+        ("a.nrrd", b"uint8", b"uint16", "endian is missing"),
+        ("a.mha", b"DimSize = 9 7 6", b"DimSize = 9 6 6", "size or type is wrong"),
+        ("a.mha", b"NDims = 3", b"NDims = 3\nAnatomicalOrientation = LAI", "AnatomicalOrientation of LAI .* disagree"),
+        ("a.nii", bytes([9, 0, 7, 0, 6, 0]), bytes([9, 0, 7, 0, 3, 0]), "declares 3 .* holds at least 6"),
+    ],
+)
+def test_a_header_that_contradicts_its_file_is_refused(tmp_path, name, old, new, cause):
+    path = volume_file(tmp_path / name, MASK)
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(Refusal, match=cause):
+        read_volume(path)
+
+
+@pytest.mark.parametrize(
+    ("tags", "cause"),
+    [
+        ({"RescaleIntercept": None}, "no RescaleIntercept"),
+        ({"RescaleType": "MGML"}, "RescaleType is MGML"),
+        ({"ImageOrientationPatient": [0.5, 0, 0, 0, 0.5, 0]}, "ImageOrientationPatient"),
+    ],
+)
+def test_a_ct_whose_values_or_axes_are_not_a_ct_s_is_refused(tmp_path, tags, cause):
+    with pytest.raises(Refusal, match=cause):
+        read_volume(volume_file(tmp_path / "ct", MASK, **tags))

@@ -9,9 +9,10 @@ from guidance.errors import Refusal
 from guidance.formats.dicom import DicomFile, is_dicom, listed_files, number
 from guidance.formats.rasters import RASTER_SUFFIXES, is_sequence
 from guidance.formats.reading import natural_key, refusing, visible_files
-from guidance.formats.runs.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, open_images, open_tiff
+from guidance.formats.runs.images import IMAGE_SUFFIXES, open_images
 from guidance.formats.runs.run import DEFAULT_FPS, Run
 from guidance.formats.runs.sequences import open_sequence
+from guidance.formats.runs.tiff import TIFF_SUFFIXES, open_tiff
 from guidance.formats.runs.video import VIDEO_FORMATS, open_video
 from guidance.formats.runs.xa import clock_s, open_dicom, open_dicom_frames
 from guidance.messages import MAX_FPS
@@ -34,18 +35,20 @@ def open_runs(path: Path, fps: float | None = None) -> list[Run]:
     with refusing(path, "an X-ray run"):
         runs = _open_folder(path) if path.is_dir() else _open_file(path)
     for run in runs:
+        if run.places is not None and (missing := round(run.places[-1]) + 1 - len(run)):
+            run.notes.append(f"{missing} of its frames are missing; the others keep their places in time")
         if fps:
             _retime(run, fps)
-        elif run.stated_times_s is None and len(run) > 1:
+        elif len(run.times_s) > 1 and run.stated_times_s is None:  # unusable times are refused here
             run.notes.append(f"it has no timing, so is taken at {DEFAULT_FPS:g} frames a second; --fps overrides that")
     return runs
 
 
 def _retime(run: Run, fps: float) -> None:
-    if run.stated_times_s is not None and len(run) > 1:  # the ECG stays with its frames
-        stretch = (len(run) - 1) / fps / run.stated_times_s[-1]
+    if isinstance(run.stated_times_s, np.ndarray) and np.ptp(run.stated_times_s) > 0:  # the ECG stays with its frames
+        stretch = run.paced(fps)[-1] / np.ptp(run.stated_times_s)
         run.signals = [type(signal)(signal.kind, signal.times_s * stretch, signal.values) for signal in run.signals]
-    run.stated_times_s = np.arange(len(run)) / fps
+    run.stated_times_s = run.paced(fps)
 
 
 def _open_file(path: Path) -> list[Run]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from guidance.errors import Refusal
 from guidance.formats.patient_id import matches
-from guidance.formats.reading import Report, log_note
+from guidance.formats.reading import Report, log_note, refusing
 from guidance.formats.recording import Recording, is_recording
 from guidance.formats.runs.opening import open_runs
 from guidance.formats.runs.run import Run
@@ -93,6 +93,10 @@ def read_runs(
 
 
 def _overridden(run: Run, override: Geometry) -> Run:
+    if run.unsure_layout and override.as_map().keys() & {"rotation_deg", "flip_columns", "flip_rows"}:
+        run.geometries, run.unsure_layout = run.unsure_layout.geometries, None
+    elif run.unsure_layout:  # angles that are given do not say which way up it is
+        override = override.model_copy(update={"primary_deg": None, "secondary_deg": None})
     for key in override.conflicts_with(run.geometry):
         stated, given = getattr(run.geometry, key), getattr(override, key)
         run.notes.append(f"--geometry's {key} of {given} is used in place of its own {stated}")
@@ -110,12 +114,9 @@ def _check_one_patient(runs: list[Run], patient: Tree | None) -> None:
 
 
 def _check_geometry(run: Run) -> None:
-    try:
-        for geometry in run.geometries:
-            geometry.camera(run.rows, run.columns)
-    except Refusal as refusal:
-        ignored = [note for note in run.notes if note.startswith(("ignoring", "the C-arm moves"))]
-        raise Refusal("; ".join([f"{run.path}: {refusal}", *ignored, *run.geometry_hints])) from None
+    with refusing(run.path, run.format):
+        for frame in range(len(run.geometries)):
+            run.camera(frame)
 
 
 def _paired(opened: list[Run | Replayed], biplane: bool) -> list[tuple[Run, ...] | Replayed]:

@@ -9,12 +9,22 @@ import numpy as np
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
 from guidance.formats.reading import refusing
+from guidance.formats.runs.timing import checked
+from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
 from guidance.messages import Frame, Signal
 
 DEFAULT_FPS = 15.0
 MAX_FRAMES = 500_000
 MAX_SIDE_PX = 8192
+
+
+@dataclass(frozen=True)
+class UnsureLayout:
+    """A run's own angles are withheld until the user says which way up its picture is."""
+
+    cause: str
+    geometries: Sequence[Geometry]
 
 
 @dataclass(eq=False)
@@ -25,7 +35,7 @@ class Run:
     rows: int
     columns: int
     decode: Callable[[], Iterator[Pixels]]  # each call starts again; uint8 or uint16, vessels dark
-    stated_times_s: Floats | None = None  # from 0; None where the file has no timing
+    stated_times_s: Floats | str | None = None  # or why they are unusable; None where the file has no timing
     geometries: Sequence[Geometry] = (Geometry(),)  # one for all frames, or one for each
     r_waves: frozenset[int] = frozenset()
     signals: Sequence[Signal] = ()
@@ -34,12 +44,14 @@ class Run:
     plane: str | None = None  # "A" or "B", for half of a biplane run
     clock_s: float | None = None  # when the first frame was taken, comparable between a patient's files
     patient_id: str | None = field(default=None, repr=False)  # compared in memory, and never written
+    places: Floats | None = None  # where each frame lies among those that were taken, if some are missing
+    unsure_layout: UnsureLayout | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.count <= MAX_FRAMES:
             raise Refusal(f"{self.path}: it holds {self.count} frames; a run has 1 to {MAX_FRAMES:,}")
-        if not 0 < min(self.rows, self.columns) <= max(self.rows, self.columns) <= MAX_SIDE_PX:
-            raise Refusal(f"{self.path}: its frames are {self.columns} by {self.rows}; the limit is {MAX_SIDE_PX}")
+        with refusing(self.path, self.format):
+            check_sides(self.rows, self.columns)
 
     def __len__(self) -> int:
         return self.count
@@ -51,7 +63,25 @@ class Run:
 
     @property
     def times_s(self) -> Floats:
-        return np.arange(self.count) / DEFAULT_FPS if self.stated_times_s is None else self.stated_times_s
+        """From 0."""
+        with refusing(self.path, self.format):
+            return self.paced(DEFAULT_FPS) if self.stated_times_s is None else checked(self.stated_times_s)
+
+    def paced(self, fps: float) -> Floats:
+        return (np.arange(self.count) if self.places is None else self.places) / fps
+
+    def camera(self, frame: int = 0) -> Camera:
+        """Refuses a geometry that does not fix one, with all that the file has to say about it."""
+        try:
+            return self.geometries[frame].camera(self.rows, self.columns)
+        except Refusal as refusal:
+            if self.unsure_layout:
+                raise Refusal(
+                    f"{self.unsure_layout.cause}; say how the picture is turned from head up in a --geometry file "
+                    'like {"rotation_deg": 0, "flip_columns": false}'
+                ) from None
+            ignored = [note for note in self.notes if note.startswith("ignoring")]
+            raise Refusal("; ".join([str(refusal), *ignored, *self.geometry_hints])) from None
 
     def check(self) -> None:
         """Refuses a run whose first frame cannot be decoded. Opening has already counted the others."""
@@ -70,22 +100,11 @@ class Run:
                     raise Refusal(f"frame {index} is {size} pixels, not {self.columns} by {self.rows}")
             geometry = self.geometries[min(index, len(self.geometries) - 1)]
             yield Frame(index, time_s, np.ascontiguousarray(pixels), geometry, r_wave=index in self.r_waves)
+        with refusing(self.path, self.format):
+            if extra := sum(1 for _ in images):
+                raise Refusal(f"it declares {self.count} frames but holds {self.count + extra}")
 
 
-def grey(pixels: Pixels) -> Pixels:
-    """Unsigned grey levels in native byte order, from an image that may be in colour or of another type."""
-    if pixels.ndim == 3:
-        colours = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1]
-        return grey(np.ascontiguousarray(colours[..., colours.shape[2] // 2]))  # green, which carries most of the light
-    if pixels.dtype.kind == "b":
-        return pixels.astype(np.uint8) * np.uint8(255)
-    if pixels.dtype.kind == "u" and pixels.itemsize <= 2:
-        return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
-    if not 0 <= pixels.min() <= pixels.max() <= 65535:
-        raise Refusal(f"its pixels run from {pixels.min():g} to {pixels.max():g}; a frame's must be within 0 to 65535")
-    return np.rint(pixels * 65535.0 if pixels.dtype.kind == "f" and pixels.max() <= 1 else pixels).astype(np.uint16)
-
-
-def increasing(times_s: Floats) -> Floats | None:
-    """Times from zero, if they can be the times of frames."""
-    return times_s - times_s[0] if np.isfinite(times_s).all() and (np.diff(times_s) > 0).all() else None
+def check_sides(rows: int, columns: int) -> None:
+    if not 0 < min(rows, columns) <= max(rows, columns) <= MAX_SIDE_PX:
+        raise Refusal(f"its frames are {columns} by {rows}; the limit is {MAX_SIDE_PX}")

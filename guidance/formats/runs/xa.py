@@ -5,13 +5,16 @@ from datetime import datetime
 from pathlib import Path
 
 import numpy as np
+from pydicom import Dataset
 from pydicom.valuerep import DT
 
 from guidance.arrays import Floats, Mask, Pixels
 from guidance.errors import Refusal
 from guidance.formats.dicom import VOLUME_MODALITIES, DicomFile, number, numbers, words
 from guidance.formats.patient_id import normal_id
-from guidance.formats.runs.run import Run, grey, increasing
+from guidance.formats.runs.greys import Greys
+from guidance.formats.runs.run import DEFAULT_FPS, Run, UnsureLayout
+from guidance.formats.runs.timing import is_increasing, places_by_number
 from guidance.formats.runs.xa_geometry import PIXELS, geometry_hints, read_geometries
 from guidance.formats.runs.xa_signals import read_signals
 
@@ -22,7 +25,7 @@ def open_dicom(file: DicomFile) -> Run:
         raise Refusal(f"{file.path}: it is {header.Modality}, not an X-ray run; `guidance prepare` takes volumes")
     file.check_whole()
     notes: list[str] = []
-    geometries = read_geometries(file, notes)
+    geometries, unsure_layout = read_geometries(file, notes)
     times_s = _times_s(file)
     kind = words(header.get("ImageType")) + words(header.get("PlaneIdentification"))
     planes = [plane for plane in "AB" if f"BIPLANE {plane}" in kind or f"PLANE {plane}" in kind]
@@ -32,7 +35,7 @@ def open_dicom(file: DicomFile) -> Run:
         file.count,
         header.Rows,
         header.Columns,
-        lambda: _pictures(file),
+        lambda: _pictures([file]),
         times_s,
         geometries,
         r_waves=frozenset(int(frame) - 1 for frame in numbers(file.value("RWavePointer"))),
@@ -41,8 +44,9 @@ def open_dicom(file: DicomFile) -> Run:
         plane=planes[0] if planes else None,
         clock_s=clock_s(file),
         patient_id=normal_id(file.value("PatientID")),
+        unsure_layout=unsure_layout,
     )
-    run.signals = read_signals(file, run.times_s, notes)
+    run.signals = read_signals(file, times_s if isinstance(times_s, np.ndarray) else run.paced(DEFAULT_FPS), notes)
     return run
 
 
@@ -53,19 +57,20 @@ def open_dicom_frames(folder: Path, files: list[DicomFile]) -> Run:
     if len({part.patient_id for part in parts}) > 1:
         raise Refusal(f"{folder}: its frames have different patient IDs")
     first = parts[0]
-    clocks = [_clock_s(file, "Content") for file in files], [part.clock_s for part in parts]
-    candidates = [increasing(np.array(clock, float)) for clock in clocks]
-    if step_s := _step_s(files[0]):
-        candidates.append(step_s * np.arange(len(parts)))
+    places = places_by_number(np.array([number(file.value("InstanceNumber")) for file in files], float))
+    clocks = np.array([[_clock_s(file, "Content") for file in files], [part.clock_s for part in parts]], float)
     # Times a second or more apart are those of an export, not of exposures.
-    times_s = next((times for times in candidates if times is not None and times[-1] < 0.9 * (len(parts) - 1)), None)
+    times_s = next((times for times in clocks if is_increasing(times) and np.ptp(times) < 0.9 * (len(parts) - 1)), None)
+    if times_s is None and (step_s := _step_s(files[0])):
+        times_s = step_s * (np.arange(len(parts)) if places is None else places)
+    unsure = next((part.unsure_layout for part in parts if part.unsure_layout), None)
     return Run(
         folder,
         f"a folder of {first.format}",
         len(parts),
         first.rows,
         first.columns,
-        lambda: (pixels for part in parts for pixels in part.decode()),
+        lambda: _pictures(files),
         times_s,
         [part.geometry for part in parts],
         notes=first.notes,
@@ -73,6 +78,9 @@ def open_dicom_frames(folder: Path, files: list[DicomFile]) -> Run:
         plane=first.plane,
         clock_s=first.clock_s,
         patient_id=first.patient_id,
+        places=places,
+        unsure_layout=unsure
+        and UnsureLayout(unsure.cause, [(part.unsure_layout or part).geometries[0] for part in parts]),
     )
 
 
@@ -105,49 +113,86 @@ def _step_s(file: DicomFile) -> float | None:
     return 1 / rate if rate > 0 else None
 
 
-def _times_s(file: DicomFile) -> Floats | None:
-    candidates = []
+def _times_s(file: DicomFile) -> Floats | str | None:
+    """From 0, or why they cannot be told."""
+    if file.count == 1:
+        return None
     if "PerFrameFunctionalGroupsSequence" in file.header:
         for keyword in ("FrameAcquisitionDateTime", "FrameReferenceDateTime"):
             stamps = [_seconds(file.value(keyword, "FrameContentSequence", frame)) for frame in range(file.count)]
-            candidates.append(np.array(stamps, float))
-    steps_ms = numbers(file.value("FrameTimeVector"))
+            # Stamps that repeat are too coarse to use. Those that go back show frames that are out of order.
+            if (steps_s := np.diff(np.array(stamps, float))).all() and np.isfinite(steps_s).all():
+                return np.r_[0, np.cumsum(steps_s)]
+    steps_ms, step_s = numbers(file.value("FrameTimeVector")), _step_s(file)
     constant = file.value("FrameIncrementPointer") == 0x00181063 and number(file.value("FrameTime"))
-    if len(steps_ms) >= file.count and not constant:
-        candidates.append(np.cumsum(steps_ms[: file.count]) / 1000)
-    if step_s := _step_s(file):
-        candidates.append(step_s * np.arange(file.count))
-    return next((times for times in map(increasing, candidates) if times is not None), None)
+    if constant or not steps_ms.any():
+        return step_s * np.arange(file.count) if step_s else None
+    steps_ms = steps_ms if len(steps_ms) == file.count - 1 and steps_ms[0] else steps_ms[1:]  # the first is 0
+    if len(steps_ms) != file.count - 1:
+        return f"its FrameTimeVector times {len(steps_ms) + 1} frames, and it holds {file.count}"
+    if len(steps_ms) > 4 and is_increasing(steps_ms) and steps_ms[-1] > 4 * steps_ms[0]:
+        return "its FrameTimeVector grows as the times of frames do, and should hold the steps between them"
+    return np.r_[0, np.cumsum(steps_ms)] / 1000
 
 
-def _pictures(file: DicomFile) -> Iterator[Pixels]:
+def _pictures(files: list[DicomFile]) -> Iterator[Pixels]:
     """Stored values, unsigned and with vessels dark, and black where a shutter hides them."""
-    header = file.header
-    photometric = header.get("PhotometricInterpretation")
-    sign = number(file.value("PixelIntensityRelationshipSign", PIXELS))
-    inverted = sign < 0 if sign else photometric == "MONOCHROME1"
-    visible = _shutter(file)
-    for pixels in file.frames():
-        bits = min(header.BitsStored, 8 * pixels.itemsize)
-        if photometric == "PALETTE COLOR":
-            from pydicom.pixels import apply_color_lut
+    greys, floor = Greys(), None
+    for file in files:
+        header, visible = file.header, _shutter(file)
+        for frame, pixels in enumerate(file.frames()):
+            bits, inverted = min(header.BitsStored, 8 * pixels.itemsize), _is_inverted(file, frame)
+            if frame and file.has_own("FrameDisplayShutterSequence", frame):
+                visible = _shutter(file, frame)
+            if header.get("PhotometricInterpretation") == "PALETTE COLOR":
+                from pydicom.pixels import apply_color_lut
 
-            pixels = apply_color_lut(pixels, header)
-        elif pixels.dtype.kind == "i" and pixels.itemsize <= 2:
-            pixels = (pixels.astype(np.int32) + (1 << bits - 1)).astype(f"u{pixels.itemsize}")
-        pixels = grey(pixels)
-        if inverted:
-            pixels = (1 << bits) - 1 - pixels
-        yield pixels if visible is None or visible.shape != pixels.shape else pixels * visible
+                pixels, inverted = apply_color_lut(pixels, header), False
+            elif pixels.dtype.kind == "i" and pixels.itemsize <= 2:
+                # Many signed files use no negative value, and half the range added to those would lift black to grey.
+                if floor is None:
+                    floor = -(1 << bits - 1) if inverted or _is_negative(pixels) or not np.ptp(pixels) else 0
+                if not floor and _is_negative(pixels):
+                    raise Refusal("its pixels turn negative, and were not at first; is its PixelRepresentation right?")
+                pixels = (pixels.astype(np.int32) - floor).clip(0).astype(f"u{pixels.itemsize}")
+            pixels = greys(pixels)
+            if inverted:
+                pixels = (1 << min(bits, 16)) - 1 - pixels
+            yield pixels if visible is None or visible.shape != pixels.shape else pixels * visible
 
 
-def _shutter(file: DicomFile) -> Mask | None:
+def _is_negative(pixels: Pixels) -> bool:
+    """More than noise about black would make it."""
+    return int(pixels.min()) < -0.05 * int(pixels.max())
+
+
+def _is_inverted(file: DicomFile, frame: int) -> bool:
+    """Whether higher stored values mean less X-ray: as the file says, or else as a viewer would show them."""
+    if sign := number(file.value("PixelIntensityRelationshipSign", PIXELS, frame)):
+        return sign < 0
+    shown_inverted = (
+        file.header.get("PhotometricInterpretation") == "MONOCHROME1" or file.value("PresentationLUTShape") == "INVERSE"
+    )
+    slope = number(file.value("RescaleSlope", "PixelValueTransformationSequence", frame)) or 1
+    tables = (file.value("ModalityLUTSequence"), file.value("VOILUTSequence", "FrameVOILUTSequence", frame))
+    return (shown_inverted + (slope < 0) + sum(_falls(file, items[0]) for items in tables if items)) % 2 == 1
+
+
+def _falls(file: DicomFile, table: Dataset) -> bool:
+    values = table.get("LUTData")
+    if isinstance(values, bytes):
+        narrow = len(values) == next(iter(table.get("LUTDescriptor") or []), 0)
+        values = np.frombuffer(values, "u1" if narrow else "<u2" if file.syntax.is_little_endian else ">u2")
+    return values is not None and not isinstance(values, int) and bool(values[0] > values[-1])
+
+
+def _shutter(file: DicomFile, frame: int = 0) -> Mask | None:
     """What all the shutters leave in view. Their coordinates are (row, column), from 1."""
 
     def stated(keyword: str) -> Floats:
-        return numbers(file.value(keyword, "FrameDisplayShutterSequence"))
+        return numbers(file.value(keyword, "FrameDisplayShutterSequence", frame))
 
-    shapes = words(file.value("ShutterShape", "FrameDisplayShutterSequence"))
+    shapes = words(file.value("ShutterShape", "FrameDisplayShutterSequence", frame))
     if not shapes:
         return None
     rows, columns = np.ogrid[1 : file.header.Rows + 1, 1 : file.header.Columns + 1]

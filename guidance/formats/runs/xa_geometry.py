@@ -1,29 +1,29 @@
 """C-arm geometry from the header of an XA, Enhanced XA or RF file."""
 
-from itertools import product
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
-from guidance.arrays import Floats
 from guidance.errors import first_fault
 from guidance.formats.dicom import DicomFile, number, numbers, words
+from guidance.formats.runs.run import UnsureLayout
+from guidance.formats.runs.xa_layout import FIELD, Layouts, patient_position
 from guidance.geometry.carm import Geometry
 
-LETTERS = {"L": (1, 0, 0), "R": (-1, 0, 0), "P": (0, 1, 0), "A": (0, -1, 0), "H": (0, 0, 1), "F": (0, 0, -1)}
 ANGLES = {"primary_deg": "PositionerPrimaryAngle", "secondary_deg": "PositionerSecondaryAngle"}
 PIXELS = "FramePixelDataPropertiesSequence"
+MOST_TILT_DEG = 5.0  # which foreshortens the picture by 0.4%
 
 
-def read_geometries(file: DicomFile, notes: list[str]) -> list[Geometry]:
+def read_geometries(file: DicomFile, notes: list[str]) -> tuple[list[Geometry], UnsureLayout | None]:
     """One for each frame, or one for all. What the user should know is added to `notes`."""
     enhanced = "PerFrameFunctionalGroupsSequence" in file.header
-    frames = [_stated(file, frame) for frame in range(file.count if enhanced else 1)]
-    layout = _layout(file, frames[0], notes)
-    if not enhanced and words(file.value("PositionerMotion")) == ["DYNAMIC"]:
+    frames = [_stated(file, frame, notes) for frame in range(file.count if enhanced else 1)]
+    if not enhanced:
         frames = _rotating(file, frames[0], notes)
-    geometries = [_believable(values | layout, notes) for values in frames]
+    layouts = Layouts(file, notes)
+    geometries = [_believable(values | layouts.of(frame, values), notes) for frame, values in enumerate(frames)]
 
     if words(file.value("TableMotion")) == ["DYNAMIC"]:
         notes.append("the table moves during the run; that is followed from the images, not taken from the header")
@@ -33,7 +33,11 @@ def read_geometries(file: DicomFile, notes: list[str]) -> list[Geometry]:
             f"using ImagerPixelSpacing ({used[0]:g} mm, at the detector), not the calibrated PixelSpacing "
             f"({spacing[-1]:g} mm)"
         )
-    return geometries if len(set(geometries)) > 1 else geometries[:1]
+    geometries = geometries if len(set(geometries)) > 1 else geometries[:1]
+    if not layouts.doubt:
+        return geometries, None
+    withheld = [geometry.model_copy(update=dict.fromkeys(ANGLES)) for geometry in geometries]
+    return withheld, UnsureLayout(layouts.doubt, geometries)
 
 
 def geometry_hints(file: DicomFile, geometry: Geometry) -> list[str]:
@@ -46,16 +50,22 @@ def geometry_hints(file: DicomFile, geometry: Geometry) -> list[str]:
             if size_mm := number(file.value(keyword)):
                 hints.append(f"its {keyword} of {size_mm:g} mm suggests pixel_mm near {size_mm / file.header.Rows:.3f}")
                 break
+        if len(aspect := numbers(file.value("PixelAspectRatio"))) == 2 and aspect[0] != aspect[1]:
+            hints.append(f"its PixelAspectRatio makes pixels {aspect[0]:g} high to {aspect[1]:g} wide")
     factor = number(file.value("EstimatedRadiographicMagnificationFactor"))
     if geometry.source_isocentre_mm is None and geometry.source_detector_mm and factor:
         hints.append(f"its magnification suggests source_isocentre_mm near {geometry.source_detector_mm / factor:.0f}")
     return hints
 
 
-def _stated(file: DicomFile, frame: int) -> dict[str, Any]:
+def _stated(file: DicomFile, frame: int, notes: list[str]) -> dict[str, Any]:
     values: dict[str, Any] = {
         key: number(file.value(keyword, "PositionerPositionSequence", frame)) for key, keyword in ANGLES.items()
     }
+    for keyword in ("DetectorPrimaryAngle", "DetectorSecondaryAngle"):
+        if abs(tilt_deg := number(file.value(keyword)) or 0) > MOST_TILT_DEG:
+            _note(notes, f"ignoring its angles: its {keyword} of {tilt_deg:g}° means a tilted detector")
+            values = dict.fromkeys(ANGLES)
     for key, keyword in (
         ("source_detector_mm", "DistanceSourceToDetector"),
         ("source_isocentre_mm", "DistanceSourceToPatient"),
@@ -63,25 +73,50 @@ def _stated(file: DicomFile, frame: int) -> dict[str, Any]:
     ):
         values[key] = number(file.value(keyword, "XRayGeometrySequence", frame)) or values.get(key)  # 0 is "unknown"
     spacing = numbers(file.value("ImagerPixelSpacing", PIXELS, frame)).tolist()
-    if spacing and all(spacing):
+    if spacing and all(spacing) and (factor := _resampling(file, frame, spacing)):
+        _note(notes, f"ignoring its ImagerPixelSpacing, since its FieldOfViewDimensions need {factor:g} times that")
+    elif spacing and all(spacing):
         values["pixel_mm"] = spacing[-1], spacing[0]  # DICOM gives the rows' pitch first
-    values["patient_position"] = next(iter(words(file.value("PatientPosition"))), None)
+    values["patient_position"] = patient_position(file)
     return values
 
 
+def _resampling(file: DicomFile, frame: int, spacing_mm: list[float]) -> float | None:
+    """An export that halves the pictures may leave their spacing as it was. Other ratios are crops or diagonals."""
+    field_mm = numbers(file.value("FieldOfViewDimensionsInFloat", FIELD, frame) or file.value("FieldOfViewDimensions"))
+    if len(field_mm) != 2 or len(spacing_mm) != 2:
+        return None
+    ratios = field_mm / spacing_mm / [file.header.Rows, file.header.Columns]
+    return next((factor for factor in (0.5, 2, 4) if np.allclose(ratios, factor, rtol=0.02)), None)
+
+
 def _rotating(file: DicomFile, first: dict[str, Any], notes: list[str]) -> list[dict[str, Any]]:
-    """An increment is either the mean change a frame, or each frame's offset from the first angle."""
-    frames = [dict(first) for _ in range(file.count)]
+    """An increment is the mean change a frame, or each frame's offset from the stated angle (PS3.3 C.8.7.5.1.3)."""
     increments = {key: numbers(file.value(f"{keyword}Increment")) for key, keyword in ANGLES.items()}
-    unknown = not any(map(len, increments.values()))
-    for key, offsets in increments.items():
-        if len(offsets) <= 1:
-            offsets = offsets.sum() * np.arange(file.count)
-        if first[key] is not None and (unknown or len(offsets) < file.count):
-            notes.append(f"the C-arm moves during the run, but {ANGLES[key]}Increment does not cover every frame")
-            first[key] = None
-        for frame, values in enumerate(frames):
-            values[key] = None if first[key] is None else first[key] + float(offsets[frame])
+    motion = words(file.value("PositionerMotion"))
+    if motion != ["DYNAMIC"] and not any(offsets.any() for offsets in increments.values()):
+        return [first]
+    if motion == ["STATIC"] and any(map(first.get, ANGLES)) and all(len(set(own)) < 2 for own in increments.values()):
+        return [first]  # some systems repeat the angles there
+    frames = [dict(first) for _ in range(file.count)]
+    for key, stated in increments.items():
+        offsets = stated if len(stated) > 1 or file.count == 1 else stated.sum() * np.arange(file.count)
+        offsets = offsets if len(offsets) else np.zeros(1)
+        if first[key] is None:
+            continue
+        if len(offsets) != file.count or not any(map(len, increments.values())):
+            cause = "does not have a value for each frame, and the C-arm moves"
+        elif motion == ["STATIC"] and np.ptp(offsets) > 1:
+            cause = "varies, and its PositionerMotion is STATIC"
+        elif min(abs(first[key]), abs(offsets[0])) > 1 > abs(first[key] - offsets[0]):
+            cause = "starts at that angle, so may hold angles and not offsets"
+        else:
+            for values, offset in zip(frames, offsets.tolist(), strict=True):
+                values[key] += offset
+            continue
+        notes.append(f"ignoring its {key}: {ANGLES[key]}Increment {cause}")
+        for values in frames:
+            values[key] = None
     return frames
 
 
@@ -105,46 +140,3 @@ def _believable(values: dict[str, Any], notes: list[str]) -> Geometry:
 def _note(notes: list[str], note: str) -> None:
     if not any(other.split(" of ")[0] == note.split(" of ")[0] for other in notes):
         notes.append(note)
-
-
-def _layout(file: DicomFile, first: dict[str, Any], notes: list[str]) -> dict[str, Any]:
-    """How the stored picture is turned and flipped from the usual one, in which the head is up."""
-    stated = words(file.value("PatientOrientation", "PatientOrientationInFrameSequence"))
-    if len(stated) == 2 and all(word and set(word) <= set(LETTERS) for word in stated):
-        source = f"PatientOrientation is {'/'.join(stated)}"
-        turn_deg, flip = _best_layout(stated, first["primary_deg"] or 0, first["secondary_deg"] or 0)
-    else:
-        source = "its field of view is rotated or flipped"
-        turn_deg = number(file.value("FieldOfViewRotation", "FieldOfViewSequence")) or 0
-        flip = words(file.value("FieldOfViewHorizontalFlip", "FieldOfViewSequence")) == ["YES"]
-        if not turn_deg and not flip and first["patient_position"] not in (None, "HFS"):
-            notes.append(
-                f"the patient lies {first['patient_position']} and PatientOrientation is not given: taking the picture "
-                "as shown head up; if it is not, give rotation_deg or flip_columns in --geometry"
-            )
-    if not turn_deg and not flip:
-        return {}
-    notes.append(f"{source}: taking the picture as turned {turn_deg:g}° clockwise{' and mirrored' * flip}")
-    return {"rotation_deg": turn_deg, "flip_columns": flip}
-
-
-def _best_layout(stated: list[str], primary_deg: float, secondary_deg: float) -> tuple[float, bool]:
-    """The quarter turn and flip under which columns and rows advance as the letters say."""
-    wanted = np.array([sum(np.array(LETTERS[letter]) / 2**i for i, letter in enumerate(word)) for word in stated])
-    wanted /= np.linalg.norm(wanted, axis=1, keepdims=True)
-
-    def agreement(layout: tuple[float, bool]) -> float:
-        view = Geometry.model_construct(
-            primary_deg=primary_deg,
-            secondary_deg=secondary_deg,
-            source_detector_mm=1000,
-            source_isocentre_mm=750,
-            pixel_mm=(1, 1),
-            rotation_deg=layout[0],
-            flip_columns=layout[1],
-        )
-        axes: Floats = view.camera(1, 1).jacobian(np.zeros((1, 3)))[0]
-        # Some systems write L/F at any angle, which says nothing near lateral: the usual layout wins a near tie.
-        return float((axes * wanted).sum() * 0.75 + (0.6 if layout == (0, False) else 0))
-
-    return max(product((0.0, 90.0, 180.0, 270.0), (False, True)), key=agreement)

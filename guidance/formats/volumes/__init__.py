@@ -6,7 +6,7 @@ import numpy as np
 
 from guidance.errors import Refusal
 from guidance.formats.rasters import RASTER_SUFFIXES
-from guidance.formats.reading import Report, log_note, refusing
+from guidance.formats.reading import refusing
 from guidance.formats.volumes.research import read_nifti, read_raster
 from guidance.geometry.volume import Volume
 
@@ -14,7 +14,7 @@ NIFTI_SUFFIXES = (".nii", ".nii.gz")
 VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, *RASTER_SUFFIXES)
 
 
-def read_volume(path: Path | str, *, labels: tuple[int, ...] = (1,), report: Report = log_note) -> Volume:
+def read_volume(path: Path | str, *, labels: tuple[int, ...] = (1,)) -> Volume:
     """From NIfTI, NRRD, MetaImage or DICOM: a segmentation, a series' folder, or any one file of a series.
 
     Where a segmentation's segments overlap, `labels` are the ones that win.
@@ -26,7 +26,7 @@ def read_volume(path: Path | str, *, labels: tuple[int, ...] = (1,), report: Rep
         if path.name.lower().endswith(NIFTI_SUFFIXES):
             volume = read_nifti(path)
         elif path.suffix.lower() in RASTER_SUFFIXES:
-            volume = read_raster(path, labels, lambda note: report(f"{path}: {note}"))
+            volume = read_raster(path, labels)
         else:
             from guidance.formats.volumes.series import read_dicom_volume
 

@@ -19,5 +19,6 @@ def labels_in(volume: Volume) -> list[int] | None:
     flat = values.ravel(order="K")
     if len(np.unique(flat[:: len(flat) // 20_011 + 1])) > MAX_LABELS:
         return None
-    found = np.unique(flat[flat != 0])
+    pieces = np.array_split(flat, len(flat) // (1 << 22) + 1)  # so as to take little memory beside the volume's
+    found = np.unique(np.concatenate([np.unique(piece[piece != 0])[: MAX_LABELS + 1] for piece in pieces]))
     return [int(label) for label in found] if len(found) <= MAX_LABELS and (found == found.round()).all() else None

@@ -1,19 +1,23 @@
 """Volumes in DICOM: a series of CT slices, an enhanced CT, or a segmentation."""
 
 from collections import defaultdict
+from math import prod
 from pathlib import Path
 
 import numpy as np
+from pydicom.pixels import apply_modality_lut
 
-from guidance.arrays import Floats, Ints
+from guidance.arrays import Floats, Ints, Pixels
 from guidance.errors import Refusal
 from guidance.formats.dicom import VOLUME_MODALITIES, DicomFile, is_dicom, listed_files, number, numbers, words
+from guidance.formats.expansion import check_unpacked
 from guidance.formats.patient_id import hash_id, normal_id
 from guidance.formats.rasters import check_size
 from guidance.formats.reading import refusing, visible_files
 from guidance.geometry.volume import Volume
 
 MIN_SLICES = 4
+AIR_HU = -1024
 
 
 def read_dicom_volume(path: Path, labels: tuple[int, ...]) -> Volume:
@@ -28,6 +32,7 @@ def read_dicom_volume(path: Path, labels: tuple[int, ...]) -> Volume:
     placement, slices = _stacked(files, sparse=segmentation)
     shape = first.header.Columns, first.header.Rows, int(slices.max()) + 1
     check_size(shape)
+    check_unpacked(2 * prod(shape), sum(file.path.stat().st_size for file in files))
     values = _segments(first, shape, slices, labels) if segmentation else _intensities(files, shape, slices)
     names = {
         int(item.SegmentNumber): str(item.get("SegmentLabel", "")) for item in first.value("SegmentSequence") or []
@@ -88,9 +93,12 @@ def _stacked(files: list[DicomFile], sparse: bool) -> tuple[Floats, Ints]:
     positions = stated("ImagePositionPatient", "PlanePositionSequence", 3)
     planes = stated("ImageOrientationPatient", "PlaneOrientationSequence", 6)
     pitches = stated("PixelSpacing", "PixelMeasuresSequence", 2)
-    if np.ptp(np.c_[planes, pitches], axis=0).max() > 1e-3:
-        raise Refusal("its slices differ in orientation or pixel size")
-    across, down = planes[0, :3], planes[0, 3:]
+    sizes = {(file.header.Rows, file.header.Columns) for file in files}
+    if len(sizes) > 1 or np.ptp(np.c_[planes, pitches], axis=0).max() > 1e-3:
+        raise Refusal("its slices differ in orientation, size or pixel size")
+    across, down = axes = planes[0].reshape(2, 3)
+    if not np.allclose(axes @ axes.T, np.eye(2), atol=0.01) or pitches.min() <= 0:
+        raise Refusal("its ImageOrientationPatient is not two square unit vectors, or its PixelSpacing is not positive")
     heights = positions @ np.cross(across, down)
     steps = np.diff(np.sort(heights))
     if not sparse and (steps < 0.01).any():
@@ -118,13 +126,27 @@ def _intensities(files: list[DicomFile], shape: tuple[int, int, int], slices: In
     for file in files:
         with refusing(file.path, "DICOM"):
             for frame, pixels in zip(range(file.count), file.frames(), strict=True):
-                slope, intercept = (
-                    number(file.value(f"Rescale{name}", "PixelValueTransformationSequence", frame))
-                    for name in ("Slope", "Intercept")
-                )
-                rescaled = pixels.T * np.float32(slope or 1) + np.float32(intercept or 0)
-                values[..., next(order)] = np.rint(rescaled).clip(-32768, 32767)
+                values[..., next(order)] = _hounsfield(file, frame, pixels).T
     return values
+
+
+def _hounsfield(file: DicomFile, frame: int, pixels: Pixels) -> Floats:
+    slope, intercept, units = (
+        file.value(f"Rescale{name}", "PixelValueTransformationSequence", frame)
+        for name in ("Slope", "Intercept", "Type")
+    )
+    if file.header.Modality == "CT" and words(units)[:1] not in ([], ["HU"], ["US"]):  # US is "unspecified"
+        raise Refusal(f"its RescaleType is {units}; its values must be Hounsfield units")
+    if file.value("ModalityLUTSequence"):
+        values = apply_modality_lut(pixels, file.header).astype(np.float32)
+    elif intercept is None and file.header.Modality == "CT" and pixels.dtype.kind == "u":
+        raise Refusal("it has no RescaleIntercept, so its values are not Hounsfield units")
+    else:
+        values = pixels * np.float32(number(slope) or 1) + np.float32(number(intercept) or 0)
+    # What lies outside the scanner's circle may be filled with any value, even a bright one.
+    if len(padding := np.r_[numbers(file.value("PixelPaddingValue")), numbers(file.value("PixelPaddingRangeLimit"))]):
+        values[(padding.min() <= pixels) & (pixels <= padding.max())] = AIR_HU
+    return np.rint(values).clip(-32768, 32767)
 
 
 def _segments(file: DicomFile, shape: tuple[int, int, int], slices: Ints, labels: tuple[int, ...]) -> np.ndarray:
