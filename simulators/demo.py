@@ -19,9 +19,10 @@ INJECTION = Injection(0.8, 9.0, "left")
 PAN = Pan(6.5, 1.5, (14.0, 0.0, 9.0))
 FLUOROSCOPY_FROM_S = 11.5
 PUFF = Injection(17.0, 1.5, "left")
+CONTRAST_FROM_S = INJECTION.start_s + 0.3
 NARRATION = (
-    (0.0, "No contrast yet, so nothing is drawn"),
-    (INJECTION.start_s + 0.3, "Contrast arrives, and the CT’s tree locks on by itself"),
+    (0.0, "No contrast yet: the tree is drawn from what the last run taught"),
+    (CONTRAST_FROM_S, "Contrast arrives, and the CT’s tree locks on by itself"),
     (3.5, "The LAD is blocked at the target: beyond it, only the CT shows the way"),
     (PAN.start_s, "The table pans"),
     (INJECTION.start_s + INJECTION.seconds, "The contrast fades; the overlay follows the learnt beat and breath"),
@@ -68,8 +69,10 @@ class OcclusionCase:
     def messages(self) -> Iterator[NewRun | Signal | Frame]:
         return self._scenario.messages()
 
-    def narration(self, frame: Frame) -> str:
+    def narration(self, frame: Frame, state: str | None) -> str:
         time_s = frame.index / self._scenario.runs[0].fps
+        if time_s < CONTRAST_FROM_S and state not in ("tracking", "coasting"):
+            return "No contrast yet, so nothing is drawn"
         return next(text for from_s, text in reversed(NARRATION) if time_s >= from_s)
 
 
@@ -84,5 +87,5 @@ class KneeCase:
     def messages(self) -> Iterator[Frame]:
         return self.knee.frames()
 
-    def narration(self, frame: Frame) -> str:
+    def narration(self, frame: Frame, state: str | None) -> str:
         return "Each bone’s outline is drawn from its tracked pose, in both views"

@@ -11,7 +11,10 @@ import typer
 from guidance.cli.progress import note
 
 if TYPE_CHECKING:
+    from guidance.arrays import Floats
+    from guidance.display.case import Target
     from guidance.pipeline.tracker import Tracker
+    from guidance.records import Anatomy
     from simulators.demo import KneeCase
 
 TRACKER_FIRST_S = 0.012  # rendering the next frame would take turns at the GIL with tracking this one
@@ -64,14 +67,15 @@ async def _perform(case: Case, publish: list[str], seconds: float | None, browse
         loop, stop = asyncio.get_running_loop(), threading.Event()
         feed = next(endpoint.feed for endpoint in room.endpoints if isinstance(endpoint, HttpPort))
         await room.command(parse_command({"command": "label", "text": script.label}))
-        feed.describe(simulated=True)
-        if isinstance(script, OcclusionCase):
-            feed.mark_target(script.target_mm)
+        feed.narrate("")
+        if isinstance(script, OcclusionCase) and room.anatomy:
+            await room.command(parse_command({"command": "mark_target", **_nearest(room.anatomy, script.target_mm)}))
         states: list[str] = []
 
         def narrate(frame: Frame) -> None:
-            feed.describe(narration=script.narration(frame))
-            if (state := room.status().get("state")) and states[-1:] != [state]:
+            state = room.status().get("state")
+            feed.narrate(script.narration(frame, state))
+            if state and states[-1:] != [state]:
                 states.append(state)
                 print(f"{frame.time_s:6.1f} s  {state}", flush=True)
 
@@ -98,6 +102,12 @@ async def _perform(case: Case, publish: list[str], seconds: float | None, browse
             signalled.cancel()
             await playing
         print(f"{room.status()['frames']} frames came, and {room.status()['skipped']} were skipped")
+
+
+def _nearest(anatomy: "Anatomy", point_mm: "Floats") -> "Target":
+    gaps_mm2 = [((branch["points_mm"] - point_mm) ** 2).sum(axis=1) for branch in anatomy["branches"]]
+    branch = min(range(len(gaps_mm2)), key=lambda index: gaps_mm2[index].min())
+    return {"anatomy": anatomy["id"], "branch": branch, "point": int(gaps_mm2[branch].argmin())}
 
 
 def _knee(script: "KneeCase") -> "Tracker":

@@ -1,62 +1,42 @@
-"""What the operators have said about the patient on the table. Every open page shows the same, and none is stored."""
+"""What every display of a room shows about the case. It may name the patient, so it goes to no other publisher."""
 
-from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+import secrets
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict
 
-from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter
-
-from guidance.records import Anatomy
-
-
-class Target(BaseModel, frozen=True):
-    """A point of the anatomy, by its indices."""
-
-    branch: NonNegativeInt
-    point: NonNegativeInt
+from guidance.geometry.tree import Side
 
 
-class Ready(BaseModel):
-    """The page can take another frame."""
+class Target(TypedDict):
+    """A point of an anatomy, by its indices."""
 
-    type: Literal["ready"]
-    page_ms: Annotated[float, Field(allow_inf_nan=False)]  # the page's own clock
-
-
-class Confirm(BaseModel):
-    """The label still names the patient on the table."""
-
-    type: Literal["confirm"]
-
-
-class SetTarget(BaseModel):
-    type: Literal["target"]
     anatomy: str
-    target: Target | None
+    branch: int
+    point: int
 
 
-FROM_PAGE: TypeAdapter[Ready | Confirm | SetTarget] = TypeAdapter(
-    Annotated[Ready | Confirm | SetTarget, Field(discriminator="type")]
-)
+class Offer(TypedDict):
+    """An interrupted case that can be taken up."""
+
+    id: str
+    label: str
+    ct_name: str
+    saved_s: float  # since 1970
 
 
 @dataclass(frozen=True)
-class Case:
-    patient: int = 0  # counts the patients, so that a page knows when to forget what it holds
+class Details:
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
     label: str = ""
     confirmed: bool = True  # False once the label and the CT may have been left over from another patient
+    exposed: bool = False  # it has had an X-ray
+    ct_name: str = ""
+    ct_loads: int = 0
+    warning: str = ""  # about the CT, until someone answers it
+    remedy: str = ""  # what can be done about the warning, as a button says it
+    tree: Side | Literal["both"] | None = None
     target: Target | None = None
-    simulated: bool = False
-    narration: str = ""  # what a demonstration is showing now
-
-    def for_next_patient(self) -> "Case":
-        return Case(patient=self.patient + 1, simulated=self.simulated)
-
-    def changed_by(self, request: Confirm | SetTarget, anatomy: Anatomy | None) -> "Case":
-        if isinstance(request, Confirm):
-            return replace(self, confirmed=True)
-        if anatomy is None or anatomy["id"] != request.anatomy:
-            return self
-        branches, target = anatomy["branches"], request.target
-        if target and not (target.branch < len(branches) and target.point < len(branches[target.branch]["points_mm"])):
-            return self
-        return replace(self, target=target)
+    recording_file: str = ""  # the present one, or the last
+    recording_fault: str = ""
+    skipped_before: int = 0  # the room's count when the case began
+    offers: tuple[Offer, ...] = ()

@@ -1,29 +1,43 @@
 """The live page's side of the server: its files, and a WebSocket that sends the newest frame on request."""
 
 import asyncio
+import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Annotated, Any, Literal, cast
 
-import numpy as np
 from aiohttp import WSCloseCode, WSMsgType, web
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
-from guidance.arrays import Floats
-from guidance.display.case import FROM_PAGE, Case, Ready, Target
+from guidance.display.case import Details
 from guidance.display.packet import pack
 from guidance.display.planning import view_map_response
 from guidance.messages import Frame
-from guidance.records import Anatomy, Overlay
+from guidance.records import VALID_FOR_S, Anatomy, Overlay, nothing_to_draw
 from guidance.wire.records import to_json
 
 STATIC = Path(__file__).with_name("static")
 HEAD_START_S = 0.002  # for the other subscribers, who share the cores and the GIL with the JPEG encoder
 MAX_REQUEST_BYTES = 4096
 POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
+FRAME_NUMBER = re.compile(r"^frame \d+: ")
+GEOMETRY_WORDS = {
+    "primary_deg": "the primary angle",
+    "secondary_deg": "the secondary angle",
+    "source_detector_mm": "the source–detector distance",
+    "source_isocentre_mm": "the source–isocentre distance",
+    "pixel_mm": "the pixel size",
+}
+
+
+class Ready(BaseModel):
+    """The page can take another frame."""
+
+    type: Literal["ready"]
+    page_ms: Annotated[float, Field(allow_inf_nan=False)]  # the page's own clock
 
 
 @dataclass(eq=False)
@@ -33,6 +47,10 @@ class Instant:
     anatomy: Anatomy | None
     arrived_s: float  # when its frame reached the server, on the monotonic clock
     latency_s: float
+
+    @property
+    def expired(self) -> bool:
+        return time.monotonic() - self.arrived_s >= self.overlay["valid_for_s"]
 
     @cached_property
     def packet(self) -> "asyncio.Task[bytes]":
@@ -55,15 +73,13 @@ class Page:
 class Feed:
     """Call it on the event loop. Nothing is queued for a page: it is sent whatever is current when it is ready."""
 
-    long_pause_s = 15 * 60.0  # with no frame for this long, the patient may have changed
-
     def __init__(self) -> None:
         self._pages: set[Page] = set()
-        self._case = Case()
+        self._case: dict[str, Any] = {"type": "case", **asdict(Details()), "simulated": False, "narration": ""}
         self._anatomy: Anatomy | None = None
         self._status: Mapping[str, Any] | None = None
         self._instant: Instant | None = None
-        self._attended_s = time.monotonic()  # the last live frame, or the last word from an operator
+        self._explained = ""  # why the last frame that was shown with no overlay had none
 
     @property
     def clients(self) -> int:
@@ -78,50 +94,41 @@ class Feed:
         app.on_shutdown.append(self._close)
 
     def publish(self, record: Mapping[str, Any], views: Sequence[Frame] = (), latency_s: float = 0.0) -> None:
-        now_s = time.monotonic()
-        in_use = self._case.label or (self._anatomy and self._anatomy["branches"])
-        if in_use and now_s - self._attended_s > self.long_pause_s:
-            self._case = replace(self._case, confirmed=False)
         match record["type"]:
             case "overlay":
-                self._instant = Instant(cast(Overlay, record), views, self._anatomy, now_s - latency_s, latency_s)
-                if record["live"]:  # a frame grabber repeats its last image all through a pause
-                    self._attended_s = now_s
+                arrived_s = time.monotonic() - latency_s
+                self._instant = Instant(cast(Overlay, record), views, self._anatomy, arrived_s, latency_s)
             case "anatomy":
-                self._take_anatomy(cast(Anatomy, record))
+                if self._anatomy is not None and self._anatomy["id"] != record["id"]:
+                    self._instant = None
+                self._anatomy = cast(Anatomy, record)
             case "status":
-                self._take_status(dict(record))
+                # One cause for frame after frame is one problem, and none if it is written beside the picture.
+                problem = FRAME_NUMBER.sub("", record.get("problem") or "")
+                self._status = {**record, "problem": "" if problem == self._explained else problem}
         self._wake()
 
-    def forget_patient(self) -> None:
-        """Pages drop the label, the target and every picture."""
-        self._case, self._instant = self._case.for_next_patient(), None
-        self._attended_s = time.monotonic()
+    def show_unsolved(self, views: Sequence[Frame], cause: str, live: bool, latency_s: float) -> None:
+        """The X-ray is shown all the same, with the reason why it has no overlay."""
+        self._explained = reason = FRAME_NUMBER.sub("", cause)
+        if lacking := [GEOMETRY_WORDS[key] for view in views[:1] for key in view.geometry.missing if key in cause]:
+            reason = (
+                f"the X-ray does not state {' or '.join(lacking)}; the room's geometry file must give what it lacks"
+            )
+        place = {"anatomy": None, "run": None, "frame": views[0].index, "time_s": views[0].time_s, "live": live}
+        overlay = {"type": "overlay", "valid_for_s": VALID_FOR_S, **place, **nothing_to_draw("lost", reason)}
+        self.publish(overlay | {"state": "unsolved"}, views, latency_s)
+
+    def describe(self, details: Details) -> None:
+        if details.id != self._case["id"]:
+            self._anatomy = self._status = self._instant = None
+        self._case = self._case | asdict(details)
         self._wake()
 
-    def describe(self, **case: Any) -> None:
-        """Set fields of `Case` from the server's side, as a demonstration does."""
-        self._case = replace(self._case, **case)
+    def narrate(self, narration: str) -> None:
+        """Say that the case is simulated, and what it is showing now."""
+        self._case = self._case | {"simulated": True, "narration": narration}
         self._wake()
-
-    def mark_target(self, point_mm: Floats) -> None:
-        """Put the target on the point of the published anatomy that is nearest to this one."""
-        branches = self._anatomy["branches"] if self._anatomy else []
-        gaps_mm = [np.linalg.norm(branch["points_mm"] - point_mm, axis=1) for branch in branches]
-        branch = int(np.argmin([gaps.min() for gaps in gaps_mm]))
-        self.describe(target=Target(branch=branch, point=int(gaps_mm[branch].argmin())))
-
-    def _take_anatomy(self, anatomy: Anatomy) -> None:
-        if self._anatomy is not None and self._anatomy["id"] != anatomy["id"]:
-            self._case, self._instant = replace(self._case, target=None), None
-        self._anatomy = anatomy
-
-    def _take_status(self, status: Mapping[str, Any]) -> None:
-        self._status = status
-        if not status.get("receiving"):
-            self._instant = None
-        if (label := status.get("label", "")) != self._case.label:
-            self._case, self._attended_s = replace(self._case, label=label, confirmed=True), time.monotonic()
 
     def _wake(self) -> None:
         for page in self._pages:
@@ -151,34 +158,31 @@ class Feed:
         return socket
 
     def _hear(self, page: Page, text: str) -> None:
-        request = FROM_PAGE.validate_json(text)
-        if isinstance(request, Ready):
-            page.clock_offset_ms = request.page_ms - 1000 * time.monotonic()
-            page.has_news.set()
-        else:
-            self._case = self._case.changed_by(request, self._anatomy)
-            self._attended_s = time.monotonic()
-            self._wake()
+        page.clock_offset_ms = Ready.model_validate_json(text).page_ms - 1000 * time.monotonic()
+        page.has_news.set()
 
     async def _send(self, page: Page) -> None:
         async def tell(message: Mapping[str, Any]) -> None:
             await page.socket.send_str(to_json(message).decode())
 
-        case, anatomy, status, instant = None, None, None, None
+        case: dict[str, Any] = {}
+        anatomy, status, instant = None, None, None
         try:
             while True:
                 if case != self._case:
-                    case = self._case
-                    await tell({"type": "case", **asdict(case), "target": case.target and case.target.model_dump()})
+                    anatomy = anatomy if case.get("id") == self._case["id"] else None  # the page has forgotten it
+                    await tell(case := self._case)
                 elif self._anatomy is not None and anatomy is not self._anatomy:
                     await tell(anatomy := self._anatomy)
                 elif self._status is not None and status is not self._status:
                     await tell(status := self._status)
                 elif self._instant is not None and instant is not self._instant and page.clock_offset_ms is not None:
                     instant = self._instant
+                    packet = b"" if instant.expired else await asyncio.shield(instant.packet)
+                    if instant.expired or case["id"] != self._case["id"]:
+                        continue
                     # The page expires the overlay from this time, so no delay on the way can make it look fresh.
                     arrived_ms, page.clock_offset_ms = 1000 * instant.arrived_s + page.clock_offset_ms, None
-                    packet = await asyncio.shield(instant.packet)
                     await tell({"type": "timing", "arrived_ms": arrived_ms})
                     await page.socket.send_bytes(packet)
                 else:

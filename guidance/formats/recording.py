@@ -1,5 +1,6 @@
 """Recordings of a room, in MCAP: all that went in and all that came out."""
 
+import errno
 import logging
 import os
 import struct
@@ -53,6 +54,8 @@ class RecordingWriter:
     def flush(self) -> None:
         """What has been written so far now survives the death of the process."""
         self._writer.flush()
+        if not os.fstat(self._file.fileno()).st_nlink:
+            raise FileNotFoundError(errno.ENOENT, "its file has been deleted")
 
     def close(self, finish: bool = True) -> None:
         with self._file:

@@ -68,11 +68,6 @@ class Choices(Settings):
         tree = [ChooseTree(self.tree)] if self.tree else []
         return [*tree, *([StartAt(self.start_at)] if self.start_at else [])]
 
-    def opening(self, note: Report = log_note) -> list[Command]:
-        """The messages that a live session starts with."""
-        patient = self.load_patient(note)
-        return [*([patient] if patient.tree else []), *self.hints()]
-
 
 def anchored(model: Model, folder: Path, but: Mapping[str, Any] | None = None) -> Model:
     """With every relative path in it taken from `folder`, `but` for the values that came from this other map."""

@@ -2,17 +2,20 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import cast
 
+from guidance.display.case import Details
 from guidance.messages import Frame
-from guidance.records import VALID_FOR_S, Overlay, State
+from guidance.records import VALID_FOR_S, Anatomy, Overlay, State
 from guidance.server.endpoint import Endpoint
 from guidance.wire.records import Encoded
 
 QUIET_S = 0.8 * VALID_FOR_S  # leaves time for the news to travel, and allows 3 frames a second
 PROBLEM_SHOWN_S = 5.0
+WITHHELD_SHOWN_S = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -24,19 +27,30 @@ class Broadcast:
         """`announce` publishes a status, and is called whenever what this knows of it changes."""
         self.publishers: list[Endpoint] = []
         self.state: State | None = None  # None while no frames come
-        self.anatomy_id: str | None = None
+        self.anatomy: Anatomy | None = None
+        self.details = Details()  # of the case that the displays have last heard of
         self.live = False
+        self.expired = 0
         self.online = True
         self._announce = announce
         self._loop = asyncio.get_running_loop()
         self._quiet: asyncio.Handle | None = None
-        self._live_s = -QUIET_S
+        self._live_s = self._withheld_s = -math.inf
         self._problem: tuple[str | None, float] = None, 0.0
 
     @property
     def problem(self) -> str | None:
         cause, since_s = self._problem
         return cause if time.monotonic() - since_s < PROBLEM_SHOWN_S else None
+
+    @property
+    def withheld(self) -> bool:
+        return self.state is None and time.monotonic() - self._withheld_s < WITHHELD_SHOWN_S
+
+    def note_withheld(self) -> None:
+        was_withheld, self._withheld_s = self.withheld, time.monotonic()
+        if self.withheld != was_withheld:
+            self._announce()
 
     def note_problem(self, cause: str) -> None:
         self._problem = cause, time.monotonic()
@@ -45,10 +59,16 @@ class Broadcast:
     def solved(self, records: Sequence[Encoded], views: Sequence[Frame], arrived_s: float) -> None:
         for news in records if self.online else ():
             if news.type == "anatomy":
-                self.anatomy_id = str(news.record.get("id")) if news.record.get("branches") else None
+                self.anatomy = cast(Anatomy, news.record) if news.record.get("branches") else None
                 self.send(news)
-            else:
+            elif time.monotonic() - arrived_s < VALID_FOR_S:
                 self._overlay(news, views, arrived_s)
+            else:
+                self.expired += 1
+
+    def unsolved(self, views: Sequence[Frame], cause: str, live: bool, arrived_s: float) -> None:
+        for publisher in self.publishers:
+            publisher.show_unsolved(views, cause, live, time.monotonic() - arrived_s)
 
     def sign_off(self) -> None:
         """The last status says that the room is offline, and nothing follows it."""
@@ -80,11 +100,16 @@ class Broadcast:
             self._announce()
             log.info("the overlay is withdrawn")
 
-    def forget_patient(self) -> None:
-        self._problem = None, 0.0
+    def described(self, details: Details) -> None:
+        is_new, self.details = details.id != self.details.id, details
+        if is_new:
+            self._problem, self.anatomy = (None, 0.0), None
         for publisher in self.publishers:
-            publisher.forget_patient()
-        self.withdraw()
+            if is_new:
+                publisher.forget_patient()
+            publisher.describe(details)
+        if is_new:
+            self.withdraw()
 
     def send(self, news: Encoded, views: Sequence[Frame] = (), latency_s: float = 0.0) -> None:
         for publisher in self.publishers:

@@ -1,18 +1,27 @@
-"""The case in progress, kept on disk so that a room that has died can take it up again."""
+"""The case in progress, kept on disk so that a room that has died can take it up again.
 
+In the state folder, ROOM.case is the present case, and each ROOM.ID.offer is an interrupted one that awaits an answer.
+"""
+
+import contextlib
 import hashlib
 import logging
+import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from guidance.formats.output import atomic_path
+from guidance.display.case import Details, Offer
 from guidance.formats.packed import pack, unpack
-from guidance.messages import Command, Restore
+from guidance.messages import ChooseTree, Command, LoadPatient, Restore
+from guidance.pipeline.repeats import Fingerprint
+from guidance.server.readings import Reading
 
+FORMAT = 2  # 1 had only version, commands, label and start
 LAYOUT = "0.1.0"  # the release that last changed how what is learnt is laid out
+KEPT_DETAILS = ("id", "confirmed", "exposed", "ct_name", "ct_loads", "warning", "remedy", "target")
 SAME_CASE_S = 120.0  # no patient leaves the table and another takes their place in less
 OFFERED_S = 12 * 3600.0
 
@@ -20,49 +29,140 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Interrupted:
+class Saved:
     commands: tuple[Command, ...]  # they rebuild the case in a new session
-    label: str
-    age_s: float
-    same_start: bool  # the room was started with the same patient then as now
+    details: Details
+    remedied: Reading | None = None
+    to_be_recorded: bool | None = None  # None leaves it to the room's settings
+    attended_s: float = field(default_factory=time.time)
+    left_over: dict[int, Fingerprint] = field(default_factory=dict)
+    used: bool = True  # False while it holds only what the room was started with
+    saved_s: float = field(default_factory=time.time)
+
+    @property
+    def age_s(self) -> float:
+        return abs(time.time() - self.saved_s)
+
+    @property
+    def is_coronary(self) -> bool:
+        return isinstance(self.commands[0], LoadPatient)
+
+    @property
+    def is_empty(self) -> bool:
+        has_ct = isinstance(first := self.commands[0], LoadPatient) and first.tree
+        return not (self.details.label or has_ct or any(isinstance(command, Restore) for command in self.commands))
+
+    @property
+    def offer(self) -> Offer:
+        details = self.details
+        return Offer(id=details.id, label=details.label, ct_name=details.ct_name, saved_s=self.saved_s)
 
 
 class Checkpoint:
-    def __init__(self, folder: Path, room: str, opening: Sequence[Command]) -> None:
+    def __init__(self, folder: Path, room: str, opening: Sequence[Command], coronary: bool = True) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._path = folder / f"{room}.case"
+        self._folder, self._room, self._coronary = folder, room, coronary
+        self._path, self._partial = folder / f"{room}.case", folder / f"{room}.case.partial"
         self._start = hashlib.sha256(pack(opening)).digest()
-        self._lock = threading.Lock()
-        self._removals = 0
+        self._offers: dict[Saved, Path] = {}
+        self._lock = threading.Lock()  # never held while the disk is being written
+        self._endings = 0
 
-    def read(self) -> Interrupted | None:
-        try:
-            age_s = time.time() - self._path.stat().st_mtime
-            stored = unpack(self._path.read_bytes())
-            usable = [c for c in stored["commands"] if stored["version"] == LAYOUT or not isinstance(c, Restore)]
-            case = Interrupted(tuple(usable), stored["label"], abs(age_s), stored["start"] == self._start)
-        except FileNotFoundError:
+    def recover(self) -> Saved | None:
+        """The case to take up unasked, if there is one. Any other goes on offer, and what is of no use is deleted."""
+        for partial in (self._partial, *self._folder.glob(".partial-*.case")):  # the second is as format 1 named them
+            partial.unlink(missing_ok=True)
+        for path in self._folder.glob(f"{self._room}.*.offer"):
+            if found := _read(path):
+                self._offers[found[0]] = path
+        if not (found := _read(self._path)):
             return None
-        except (ValueError, KeyError, TypeError):
-            log.warning("the checkpoint is damaged, so the room starts afresh")
-            return None
-        return case if case.age_s < OFFERED_S else None
+        saved, start = found
+        if start == self._start and saved.is_coronary == self._coronary and saved.age_s < SAME_CASE_S:
+            return saved
+        if saved.is_empty or (self.offers() and not saved.used):
+            self._path.unlink()
+        else:
+            self._offers[saved] = self._path.replace(self._folder / f"{self._room}.{saved.details.id}.offer")
+        return None
 
-    def prepare(self, commands: list[Command], label: str) -> Callable[[], None]:
-        """Copies the case now, and returns the slow part, which any thread may do later."""
-        packed = pack({"version": LAYOUT, "commands": commands, "label": label, "start": self._start})
-        removals = self._removals
+    def offers(self) -> list[Saved]:
+        """The likeliest to be wanted first. Those that are too old are deleted."""
+        for saved in [saved for saved in self._offers if saved.age_s >= OFFERED_S]:
+            self.discard(saved)
+        return sorted(self._offers, key=lambda saved: (not saved.details.label, saved.age_s))
+
+    def discard(self, offered: Saved) -> None:
+        with _come_what_may():
+            self._offers.pop(offered).unlink(missing_ok=True)
+
+    def take_up(self, offered: Saved) -> None:
+        """It takes the present case's place."""
+        self.remove()
+        with _come_what_may():
+            self._offers.pop(offered).replace(self._path)
+
+    def prepare(self, saved: Saved) -> Callable[[], None]:
+        """Copies the case now, and returns the slow part, which one thread at a time may do later."""
+        stored = {
+            "format": FORMAT,
+            "version": LAYOUT,
+            "start": self._start,
+            "commands": saved.commands,
+            "label": saved.details.label,
+            "details": {name: getattr(saved.details, name) for name in KEPT_DETAILS},
+            "case": {name: getattr(saved, name) for name in ("remedied", "to_be_recorded", "attended_s", "used")},
+            "left_over": [(view, asdict(image)) for view, image in saved.left_over.items()],
+        }
+        packed, endings = pack(stored), self._endings
 
         def write() -> None:
+            """A case that ends meanwhile must not come back."""
             with self._lock:
-                if removals == self._removals:  # or it would bring back a patient who has gone
-                    with atomic_path(self._path) as partial:
-                        partial.chmod(0o600)
-                        partial.write_bytes(packed)
+                if endings != self._endings:
+                    return
+                descriptor = os.open(self._partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(packed)
+                file.flush()
+                os.fsync(descriptor)
+            with self._lock:
+                if endings == self._endings:
+                    self._partial.replace(self._path)
 
         return write
 
     def remove(self) -> None:
-        with self._lock:
-            self._removals += 1
+        with self._lock, _come_what_may():
+            self._endings += 1
             self._path.unlink(missing_ok=True)
+            self._partial.unlink(missing_ok=True)
+
+
+def _read(path: Path) -> tuple[Saved, bytes] | None:
+    """With the digest of what its room was started with."""
+    try:
+        saved_s, stored = path.stat().st_mtime, unpack(path.read_bytes())
+        if stored.get("format", 1) > FORMAT:
+            raise ValueError("it is of a later release")
+        commands = tuple(c for c in stored["commands"] if stored["version"] == LAYOUT or not isinstance(c, Restore))
+        tree = next((command.side for command in commands if isinstance(command, ChooseTree)), None)
+        details = Details(label=stored["label"], tree=tree, **stored.get("details", {}))
+        saved = Saved(commands, details, saved_s=saved_s, **stored.get("case", {}))
+        left_over = {view: Fingerprint(**image) for view, image in stored.get("left_over", ())}
+        return replace(saved, left_over=left_over), stored["start"]
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        log.warning("a checkpoint cannot be read, so it is deleted")
+        path.unlink()
+        return None
+
+
+@contextlib.contextmanager
+def _come_what_may() -> Iterator[None]:
+    """A disk that has failed must not keep a case from ending."""
+    try:
+        yield
+    except OSError as error:
+        log.error("a checkpoint cannot be removed: %s", error.strerror)

@@ -4,6 +4,7 @@ import socket
 from collections.abc import Awaitable, Sequence
 from typing import Protocol
 
+from guidance.display.case import Details
 from guidance.messages import Frame, Signal
 from guidance.server.intake import Sender
 from guidance.wire.commands import Request
@@ -12,14 +13,14 @@ from guidance.wire.urls import Url
 
 
 class Host(Protocol):
-    @property
-    def label(self) -> str: ...
-
     def take(self, item: Frame | Signal, sender: Sender) -> None:
         """Raises Refusal."""
 
-    def command(self, request: Request) -> Awaitable[str | None]:
-        """It takes its turn among the frames. The result is None, or why it was refused."""
+    def command(self, request: Request, sender: Sender | None = None) -> Awaitable[str | None]:
+        """It takes its turn among the frames. The result is None, or why it was refused.
+
+        With no `sender`, the caller answers its peer, so a refusal is not published.
+        """
 
     def refuse(self, cause: str, peer: str) -> None: ...
 
@@ -48,6 +49,12 @@ class Endpoint:
 
     def publish(self, news: Encoded, views: Sequence[Frame], latency_s: float) -> None:
         """An overlay comes with its frames, and the time since they arrived."""
+
+    def show_unsolved(self, views: Sequence[Frame], cause: str, live: bool, latency_s: float) -> None:
+        """Frames that the tracker refused."""
+
+    def describe(self, details: Details) -> None:
+        """The case has changed in some way."""
 
     def forget_patient(self) -> None:
         """Leave nothing of the last patient on any display."""

@@ -2,6 +2,7 @@
 
 import hmac
 import logging
+import math
 import ssl
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from guidance.display.case import Details
 from guidance.display.feed import Feed
 from guidance.errors import Refusal
 from guidance.formats.reading import read_text
@@ -19,6 +21,7 @@ from guidance.server import limits
 from guidance.server.config import HttpAccess
 from guidance.server.endpoint import Endpoint, Host
 from guidance.server.metrics import Metrics
+from guidance.server.readings import ADVICE
 from guidance.wire.commands import MAX_PATIENT_BYTES, parse_command
 from guidance.wire.records import Encoded
 from guidance.wire.urls import Url, is_loopback
@@ -65,17 +68,18 @@ class HttpPort(Endpoint):
         await self._runner.cleanup()
 
     def publish(self, news: Encoded, views: Sequence[Frame], latency_s: float) -> None:
-        # The label may be the patient's name, so it goes to the page and nowhere else.
-        record = {**news.record, "label": self._host.label} if news.type == "status" else news.record
-        self.feed.publish(record, views, latency_s)
+        self.feed.publish(news.record, views, latency_s)
         if news.type == "overlay":
             self._measures.latency_s.observe(latency_s)
         if news.type == "status" and self._runner.server:
             for surplus in self._runner.server.connections[MAX_SOCKETS:]:
                 surplus.force_close()
 
-    def forget_patient(self) -> None:
-        self.feed.forget_patient()
+    def show_unsolved(self, views: Sequence[Frame], cause: str, live: bool, latency_s: float) -> None:
+        self.feed.show_unsolved(views, cause, live, latency_s)
+
+    def describe(self, details: Details) -> None:
+        self.feed.describe(details)
 
     @property
     def _cookie(self) -> str:
@@ -130,25 +134,29 @@ class HttpPort(Endpoint):
         return web.json_response(self._host.status())
 
     async def _command(self, request: web.Request) -> web.Response:
-        refused = self._too_large(request, MAX_COMMAND_BYTES)
-        return await self._obey(await request.read()) if refused is None else refused
+        if (request.content_length or 0) > MAX_COMMAND_BYTES:
+            return self._turn_away(request, 413, f"a command has at most {MAX_COMMAND_BYTES} bytes")
+        cause = await self._obey(await request.read())
+        return _failure(400, cause) if cause else web.json_response({"ok": True})
 
     async def _patient(self, request: web.Request) -> web.Response:
-        if (refused := self._too_large(request, MAX_PATIENT_BYTES)) is not None:
-            return refused
-        return await self._obey({**request.query, "command": "load_patient", "content": await request.read()})
+        """Only the sender hears of a refusal, so only here is the file called by its name."""
+        name = request.query.get("name", "the file")
+        if (size := request.content_length or 0) > MAX_PATIENT_BYTES:
+            limit = f"centrelines may have at most {MAX_PATIENT_BYTES >> 20} MB"
+            return _failure(413, f"{name}: it has {math.ceil(size / 2**20)} MB, and {limit}")
+        cause = await self._obey({**request.query, "command": "load_patient", "content": await request.read()})
+        if not cause:
+            return web.json_response({"ok": True})
+        if (advice := ADVICE.search(cause)) and advice["option"] not in request.query:
+            return _failure(400, f"{name}: {cause[: advice.start()]}", needs=advice["option"])
+        return _failure(400, f"{name}: {ADVICE.sub('', cause)}")
 
-    def _too_large(self, request: web.Request, limit_bytes: int) -> web.Response | None:
-        if (request.content_length or 0) <= limit_bytes:
-            return None
-        return self._turn_away(request, 413, f"it has {request.content_length} bytes; the limit is {limit_bytes}")
-
-    async def _obey(self, values: Any) -> web.Response:
+    async def _obey(self, values: Any) -> str | None:
         try:
-            cause = await self._host.command(parse_command(values))
+            return await self._host.command(parse_command(values))
         except Refusal as refusal:
-            cause = str(refusal)
-        return _failure(400, cause) if cause else web.json_response({"ok": True})
+            return str(refusal)
 
 
 def _is_from_another_site(request: web.Request) -> bool:
@@ -168,8 +176,8 @@ def _without_request(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
-def _failure(status: int, cause: str) -> web.Response:
-    return web.json_response({"ok": False, "error": cause}, status=status)
+def _failure(status: int, cause: str, **more: str) -> web.Response:
+    return web.json_response({"ok": False, "error": cause, **more}, status=status)
 
 
 def _tls(access: HttpAccess) -> ssl.SSLContext:

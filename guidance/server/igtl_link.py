@@ -129,7 +129,7 @@ class Link(Connection):
         if isinstance(item, Frame | Signal):
             self._take(item)
         elif item:
-            asyncio.ensure_future(self._host.command(item)).add_done_callback(self._report)
+            asyncio.ensure_future(self._host.command(item, self.sender)).add_done_callback(self._report)
 
     def _report(self, outcome: "asyncio.Future[str | None]") -> None:
         if not outcome.cancelled():

@@ -46,8 +46,8 @@ class Intake:
         self._senders: dict[int, Sender] = {}  # by view
         self._partial: dict[int, dict[int, Frame]] = {}  # by index, then view
 
-    def take(self, frame: Frame, sender: Sender) -> None:
-        arrived_s = time.monotonic()
+    def take(self, frame: Frame, sender: Sender, arrived_s: float | None = None) -> None:
+        arrived_s = arrived_s or time.monotonic()
         captured = frame.pixels
         pixels = self._grabber.cut(captured) if self._grabber else captured
         # Compiled code is specialised on an array's layout and flags, and must not be compiled again in mid-run.

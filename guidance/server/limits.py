@@ -7,6 +7,7 @@ MAX_IGTL_SENDERS = 8  # fewer, since each may hold most of an image
 MESSAGES_PER_S = 10_000  # from a sender; reading pauses beyond it
 QUERIES_PER_S = 200  # from a display
 COMMANDS_PER_S = 20
+MAX_UPLOADS = 4  # being read, or waiting to be
 LOGGED_REFUSALS_PER_S = 10
 HALF_MESSAGE_S = 5.0  # silence in the middle of a message
 DEAF_S = 30.0  # a display that reads nothing for this long is disconnected

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import socket
 import ssl
+import time
 from collections.abc import Sequence
 
 import aiomqtt
@@ -12,10 +13,10 @@ import aiomqtt
 from guidance.errors import Refusal
 from guidance.formats.reading import read_text
 from guidance.messages import Frame
-from guidance.records import Anatomy
+from guidance.records import VALID_FOR_S
 from guidance.server.config import MqttAccess
 from guidance.server.endpoint import Endpoint, Host
-from guidance.wire.records import Encoded, Status, to_json
+from guidance.wire.records import NO_ANATOMY, Encoded, Status, to_json
 from guidance.wire.urls import Url
 
 RECONNECT_S = 0.5
@@ -23,7 +24,6 @@ TIMEOUT_S = 3
 KEEPALIVE_S = 2  # the broker sends the last will after one and a half times this
 FIRST_TRY_S = 0.5
 FAREWELL_S = 1.0
-NO_ANATOMY = Encoded(Anatomy(type="anatomy", id="none", source="none", branches=[]))
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,7 @@ class MqttPublisher(Endpoint):
         self._tls = _tls(access) if url.scheme == "mqtts" else None
         self._retained = {"anatomy": NO_ANATOMY}  # replaces whatever an earlier process left
         self._unsent: dict[str, Encoded] = {}
+        self._expires_s = 0.0  # of the unsent overlay
         self._has_news = asyncio.Event()
         self._tried = asyncio.Event()
         self._connected = self._closing = False
@@ -61,7 +62,9 @@ class MqttPublisher(Endpoint):
             await asyncio.wait([self._task], timeout=FAREWELL_S)
 
     def publish(self, news: Encoded, views: Sequence[Frame], latency_s: float) -> None:
-        if news.type != "overlay":
+        if news.type == "overlay":
+            self._expires_s = time.monotonic() - latency_s + VALID_FOR_S
+        else:
             self._retained[news.type] = news
         if news.type == "anatomy" or news.record.get("receiving") is False:
             self._unsent.pop("overlay", None)
@@ -87,10 +90,12 @@ class MqttPublisher(Endpoint):
     async def _send_all(self, client: aiomqtt.Client) -> None:
         self._unsent = dict(self._retained)
         while self._unsent or not self._closing:
+            if time.monotonic() >= self._expires_s:
+                self._unsent.pop("overlay", None)
             if kind := next((kind for kind in ("anatomy", "status", "overlay") if kind in self._unsent), None):
                 # Retained records are sent again on every connection, which is all that QoS 1 would add.
                 await client.publish(f"{self.url.prefix}/{kind}", self._unsent.pop(kind).json, retain=kind != "overlay")
-            else:
+            elif not self._closing:
                 self._has_news.clear()
                 await self._has_news.wait()
 

@@ -4,27 +4,32 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+from guidance.display.case import Details
 from guidance.errors import Refusal
-from guidance.messages import Command, Frame, Message, NewRun, SetGeometry, Signal
-from guidance.pipeline.session import Session
+from guidance.formats.reading import Report
+from guidance.messages import Command, Frame, LoadPatient, Message, NewRun, SetGeometry, Signal
 from guidance.pipeline.threads import one_thread
 from guidance.pipeline.tracker import Tracker
 from guidance.pipeline.warmup import warm_up
+from guidance.records import Anatomy
 from guidance.server import limits
 from guidance.server.addresses import QUICKEST_FIRST, publisher_at, shares_connection, source_at
 from guidance.server.broadcast import Broadcast
-from guidance.server.case import Case
+from guidance.server.caseload import Caseload
 from guidance.server.checkpoint import Checkpoint
 from guidance.server.config import RoomConfig
+from guidance.server.dispatch import Dispatch, Held
 from guidance.server.endpoint import Endpoint
 from guidance.server.geometries import Geometries
 from guidance.server.inbox import Inbox
 from guidance.server.intake import Intake, Sender
+from guidance.server.readings import Options, Reading, examine
 from guidance.server.solver import Solver
 from guidance.wire.commands import GeometryChoice, Request
 from guidance.wire.records import Encoded, Status
@@ -32,9 +37,11 @@ from guidance.wire.urls import Url
 
 STATUS_EVERY_S = 1.0
 CHECKPOINT_EVERY_S = 2.0
+DISK_WAIT_S = 2.0  # the longest that the answer to a command waits for the disk
 STUCK_S = 20.0
 STOP_WITHIN_S = 2.0
 
+Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
@@ -55,32 +62,28 @@ class Room:
         self.sources: list[Url] = []  # as bound
         self.published: list[Url] = []
         self.endpoints: list[Endpoint] = []
-        self._opening = [*config.opening(self._note), *opening]
+        self._ct = _opening_ct(config)
+        self._opening = [*config.hints(), *opening]
         self._tracker, self._restarted = tracker, restarted
         self._inbox = Inbox()
         self._geometries = Geometries(config.read_geometries())
         self._intake = Intake(self._inbox, self._geometries, config.grabber)
-        self._checkpoint = Checkpoint(config.state, config.room, self._opening) if config.state else None
+        start = [*([self._ct["patient"]] if self._ct else []), *self._opening]
+        self._checkpoint = Checkpoint(config.state, config.room, start, tracker is None) if config.state else None
         self._local = Sender("this process")
-        self._command_rate = limits.Rate(limits.COMMANDS_PER_S)
         self._report_rate = limits.Rate(limits.LOGGED_REFUSALS_PER_S)
         self._refused = self._commands = 0
+        self._logged = ""
+        self._saving = asyncio.Lock()
         self._warm = tracker is not None
 
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
         self._broadcast = Broadcast(self._announce)
-        self._solver = Solver(Session(self.config.settings, self._tracker), self._inbox, self)
-        self._case = Case(
-            self.config,
-            self._solver,
-            self._inbox,
-            self._checkpoint,
-            coronary=self._tracker is None,
-            forget=lambda: self._soon(self._broadcast.forget_patient),
-            complain=lambda cause: self._soon(self._complain, cause),
-        )
-        self._tasks: list[asyncio.Task[None]] = []
+        self._caseload = Caseload(self.config, self._tracker, self._checkpoint, self._inbox, self, self._count_skipped)
+        self._solver = Solver(self._caseload, self._inbox, self)
+        self._dispatch = Dispatch(self._solver, self._caseload, self._release)
+        self._tasks: set[asyncio.Future[Any]] = set()
         try:
             await self._open()
         except BaseException:
@@ -110,36 +113,46 @@ class Room:
             case SetGeometry():
                 self._geometries.override(message.geometry, message.view)
             case _:
-                self._in_turn(lambda: self._case.apply(message), "this process")
+                self._answer(self._solver.call(lambda: self._caseload.apply(message)), "this process", publish=True)
+
+    @property
+    def details(self) -> Details:
+        return self._broadcast.details
+
+    @property
+    def anatomy(self) -> Anatomy | None:
+        return self._broadcast.anatomy
 
     # What endpoints call; see `Host`.
 
-    @property
-    def label(self) -> str:
-        return self._case.label
-
     def take(self, item: Frame | Signal, sender: Sender) -> None:
-        if isinstance(item, Frame):
-            self._intake.take(item, sender)
+        if self._dispatch.is_waiting(sender):
+            self._dispatch.hold(item, sender)
         else:
-            self._inbox.put(item)
+            self._admit((item, time.monotonic()), sender)
 
-    def command(self, request: Request) -> "asyncio.Future[str | None]":
-        if not self._command_rate.allows():
-            raise Refusal(f"command: there are more than {limits.COMMANDS_PER_S} a second")
-        if isinstance(request, GeometryChoice):
+    def command(self, request: Request, sender: Sender | None = None) -> "asyncio.Future[str | None]":
+        at_once = request.case is None and not self._dispatch.is_waiting(sender)
+        done = self._dispatch.send(request, sender)
+        if isinstance(request, GeometryChoice) and at_once:  # for the very next frame
             self._geometries.override(request.geometry, request.view)
-        return self._in_turn(lambda: self._case.obey(request), request.command)
+        elif isinstance(request, GeometryChoice):
+            done = self._then_override(done, request)
+        return self._answer(done, request.command, publish=sender is not None)
 
-    def refuse(self, cause: str, peer: str) -> None:
+    def refuse(self, cause: str, peer: str, publish: bool = True) -> None:
         self._refused += 1
         if self._report_rate.allows():
             line = " ".join(cause.split())[:400]
-            if line != self._broadcast.problem:
+            gist = re.sub(r"^frame \d+", "", line)  # one cause for frame after frame is logged once
+            if gist != self._logged or not self._broadcast.problem:
                 log.warning("refused: %s", line, extra={"peer": peer})
-            self._broadcast.note_problem(line)
+            self._logged = gist
+            if publish:
+                self._broadcast.note_problem(line)
 
     def status(self) -> Status:
+        recorder, details = self._caseload.case.recorder, self.details
         return Status(
             type="status",
             online=self._broadcast.online,
@@ -147,14 +160,17 @@ class Room:
             room=self.config.room,
             live=self._broadcast.live,
             state=self._broadcast.state,
-            anatomy=self._broadcast.anatomy_id,
-            tree=self._case.tree.side,
-            recording=self._solver.recorder is not None,
-            offer=self._case.offer is not None,
+            case=details.id,
+            withheld=self._broadcast.withheld,
+            anatomy=self.anatomy["id"] if self.anatomy else None,
+            tree=details.tree,
+            recording=bool(recorder and recorder.recording),
+            warning=details.warning or None,
+            offer=bool(details.offers),
             problem=self._broadcast.problem,
             frames=self._intake.frames,
-            skipped=self._inbox.skipped + self._intake.unpaired,
-            late=self._inbox.late + self._solver.session.late_frames,
+            skipped=self._count_skipped(),
+            late=self._inbox.late + self._caseload.late_frames,
             refused=self._refused,
             commands=self._commands,
             clients=sum(endpoint.clients for endpoint in self.endpoints),
@@ -163,77 +179,113 @@ class Room:
     def ailment(self) -> str | None:
         return f"the solver has been stuck for over {STUCK_S:.0f} s" if self._solver.busy_s > STUCK_S else None
 
-    # What the solver calls, on its own thread; see `Listener`.
+    # What the case and the solver call, on other threads; see each one's `Listener`.
+
+    def described(self, details: Details) -> None:
+        self._soon(self._broadcast.described, details)
 
     def solved(self, records: list[Encoded], views: tuple[Frame, ...], arrived_s: float) -> None:
         self._soon(self._broadcast.solved, records, views, arrived_s)
 
+    def unsolved(self, views: tuple[Frame, ...], cause: str, live: bool, arrived_s: float) -> None:
+        self._soon(self._broadcast.unsolved, views, cause, live, arrived_s)
+        self.failed(cause)
+
+    def withheld(self) -> None:
+        self._soon(self._broadcast.note_withheld)
+
     def failed(self, cause: str) -> None:
         self._soon(self.refuse, cause, "")
+
+    def complain(self, cause: str) -> None:
+        log.warning("%s", cause)
+        self._soon(self._broadcast.note_problem, cause)
 
     def _soon(self, work: Callable[..., None], *arguments: Any) -> None:
         with contextlib.suppress(RuntimeError):  # a stuck thread may outlive the loop
             self._loop.call_soon_threadsafe(work, *arguments)
 
+    def _count_skipped(self) -> int:
+        return self._inbox.skipped + self._intake.unpaired + self._dispatch.skipped + self._broadcast.expired
+
     def _announce(self) -> None:
-        news = Encoded(self.status())
+        news, case = Encoded(self.status()), self._caseload.case
         self._broadcast.send(news)
-        if recorder := self._solver.recorder:
-            recorder.add("status", news)
+        if case.recorder and case.details.id == self.details.id:
+            case.recorder.add("status", news)
 
-    def _note(self, note: str) -> None:
-        """The file's name may be the patient's."""
-        log.info("%s", note.replace(str(self.config.patient), "the patient's file") if self.config.patient else note)
+    def _admit(self, held: Held, sender: Sender) -> None:
+        item, arrived_s = held
+        if isinstance(item, Frame):
+            self._intake.take(item, sender, arrived_s)
+        else:
+            self._inbox.put(item)
 
-    def _complain(self, cause: str) -> None:
-        log.warning("%s", cause)
-        self._broadcast.note_problem(cause)
+    def _release(self, held: Held, sender: Sender) -> None:
+        try:
+            self._admit(held, sender)
+        except Refusal as refusal:
+            self.refuse(str(refusal), sender.address)
 
-    def _in_turn(self, work: Callable[[], None], name: str) -> "asyncio.Future[str | None]":
-        asked_s, done = time.monotonic(), asyncio.wrap_future(self._solver.call(work))
+    async def _then_override(self, done: Awaitable[None], choice: GeometryChoice) -> None:
+        await done
+        self._geometries.override(choice.geometry, choice.view)
+
+    def _answer(self, done: Awaitable[None], name: str, publish: bool) -> "asyncio.Future[str | None]":
+        """Once a command is answered, its effect is in the status and would survive a crash."""
+        asked_s, case_id = time.monotonic(), self.details.id
 
         async def outcome() -> str | None:
             try:
                 await done
+                if self.details.id != case_id and name in ("load_patient", "clear_patient", "resume"):
+                    self._geometries.forget_overrides(before_s=asked_s)
+                fault = await self._recording_fault()
+                await asyncio.wait([self._spawn(self._save())], timeout=DISK_WAIT_S)
+                if fault and name == "start_recording":
+                    raise Refusal(f"the recording cannot start: {fault}")
             except Exception as error:
                 cause = str(error) if isinstance(error, Refusal) else f"it failed ({type(error).__name__})"
-                self.refuse(f"{name}: {cause}", "")
+                self.refuse(f"{name}: {cause}", "", publish)
                 return cause
-            if name in ("load_patient", "clear_patient"):
-                self._geometries.forget_overrides(before_s=asked_s)
             self._commands += 1
             log.info("obeyed %s", name)
             self._announce()
             return None
 
-        return asyncio.ensure_future(outcome())
+        return self._spawn(outcome())
+
+    def _spawn(self, work: Awaitable[Result]) -> "asyncio.Future[Result]":
+        self._tasks.add(task := asyncio.ensure_future(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _recording_fault(self) -> str | None:
+        """Waits for a recording that has just been asked for to reach the disk."""
+        if not (recorder := self._caseload.case.recorder):
+            return None
+        if not (recorder.began.is_set() or await asyncio.to_thread(recorder.began.wait, DISK_WAIT_S)):
+            return "the disk does not answer"
+        return recorder.fault
 
     async def _open(self) -> None:
-        await asyncio.wrap_future(self._solver.call(self.warm_up))
+        await self._solver.call(self.warm_up)
         # The case opens ahead of the first frame, but only once every port is ours: a failed start leaves no file.
         bound: Future[bool] = Future()
-        opened = self._solver.call(lambda: bound.result() and self._open_case())
+        opened = self._solver.call(lambda: self._caseload.open(self._ct, self._opening) if bound.result() else None)
         try:
             await self._bind_all()
         except BaseException:
             bound.set_result(False)
             raise
+        for publisher in self._broadcast.publishers:
+            publisher.describe(self.details)
         bound.set_result(True)
-        await asyncio.wrap_future(opened)
-        self._tasks.append(asyncio.create_task(self._announce_regularly()))
-        if self._checkpoint:
-            self._tasks.append(asyncio.create_task(self._checkpoint_regularly()))
-
-    def _open_case(self) -> bool:
-        if record := self.config.record:
-            try:
-                self._case.start_recording(record, resumed=self._restarted)
-            except Refusal as refusal:
-                if not self._restarted:
-                    raise Refusal(f"{record}: {refusal}") from None
-                self._soon(self._complain, str(refusal))
-        self._case.open(self._opening)
-        return True
+        await opened
+        if (fault := await self._recording_fault()) and self.config.record and not self._restarted:
+            raise Refusal(f"{self.config.record}: the recording cannot start: {fault}")
+        self._spawn(self._announce_regularly())
+        self._spawn(self._save_regularly())
 
     async def _bind_all(self) -> None:
         publishers = [await self._bind(publisher_at(url, self.config, self)) for url in self.config.publish]
@@ -253,24 +305,43 @@ class Room:
         return endpoint
 
     async def _close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
         self._broadcast.sign_off()
+        await self._dispatch.close()
         await asyncio.gather(*(endpoint.close() for endpoint in self.endpoints))
         await asyncio.to_thread(self._solver.stop, STOP_WITHIN_S)
-        await asyncio.to_thread(self._case.close)
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for task in (tasks := list(self._tasks)):
+            task.cancel()
+        await asyncio.to_thread(self._caseload.close)
+        await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _announce_regularly(self) -> None:
         while True:
             self._announce()
             await asyncio.sleep(STATUS_EVERY_S)
 
-    async def _checkpoint_regularly(self) -> None:
+    async def _save_regularly(self) -> None:
         while True:
-            try:
-                write = await asyncio.wrap_future(self._solver.call(self._case.prepare_checkpoint))
-                await asyncio.to_thread(write)
-            except (OSError, Refusal) as error:
-                self._complain(f"the case cannot be kept for a restart: {error}")
+            await self._save()
             await asyncio.sleep(CHECKPOINT_EVERY_S)
+
+    async def _save(self) -> None:
+        try:
+            await self._solver.call(self._caseload.review)
+            if self._checkpoint:
+                async with self._saving:
+                    await asyncio.to_thread(await self._solver.call(self._caseload.prepare_checkpoint))
+        except (OSError, Refusal) as error:
+            self.complain(f"the case cannot be kept for a restart: {error}")
+
+
+def _opening_ct(config: RoomConfig) -> Reading | None:
+    def read(options: Options, note: Report) -> LoadPatient:
+        def report(text: str) -> None:
+            note(text)
+            if not options:  # the file's name may be the patient's
+                log.info("%s", text.replace(str(config.patient), "the patient's file"))
+
+        return config.model_copy(update=options).load_patient(report)
+
+    reading = examine(read, config.patient)
+    return reading if reading["patient"].tree else None

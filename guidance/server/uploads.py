@@ -1,28 +1,126 @@
-"""A patient's centrelines that were sent to a running room, as a file or as a model."""
+"""Reads centrelines that were sent to a running room, in a process that may take only so much time and memory.
 
+A thread would not do: it shares the interpreter with the solver, and cannot be stopped.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
 import re
+import resource
+import signal
+import sys
 import tempfile
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
+from typing import Any, cast
 
+import guidance
 from guidance.errors import Refusal
 from guidance.formats.centrelines import assemble, read_centrelines
 from guidance.formats.centrelines.lines import Lines
-from guidance.geometry.tree import Tree
-from guidance.wire.commands import PatientFile, PatientLines
+from guidance.formats.packed import pack, unpack
+from guidance.formats.reading import Report
+from guidance.geometry.tree import Branch, Tree
+from guidance.messages import LoadPatient
+from guidance.server.readings import Options, Reading, examine
+from guidance.wire.commands import PolyDataUpload, Upload
+from guidance.wire.igtl.contents import read_polydata
+
+MAX_CPU_S, MAX_WAIT_S = 10, 60.0
+MAX_MEMORY_BYTES = 2**30
+NICENESS = 10
+MAX_LENGTH_M = 20  # taking a tree up holds the solver; a heart has a tenth of this
+TOO_MUCH = "it takes too much time or memory to read, as no patient's centrelines do"
+
+log = logging.getLogger(__name__)
 
 
-def read_upload(upload: PatientFile | PatientLines) -> tuple[Tree, list[str]]:
-    """The tree, and what the operator should be told about it."""
-    if isinstance(upload, PatientLines):
-        return assemble([Lines(upload.lines, units="mm", axes="ras")])
-    # Under a neutral name, because refusals are logged and a file's own name may be the patient's.
+async def read_upload(upload: Upload) -> Reading:
+    """Neither a refusal nor a warning names the file, whose name may be the patient's."""
     suffix = re.search(r"(\.mrk)?\.[a-z]{1,5}$", upload.name.lower())
+    options = upload.model_dump(include={"units", "axes"}, exclude_none=True)
+    # Both processes remove the file, since either may be killed.
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"patient{suffix[0] if suffix else ''}")
-        path.write_bytes(upload.content)
-        notes: list[str] = []
+        path = "" if isinstance(upload, PolyDataUpload) else f"{folder}/patient{suffix[0] if suffix else ''}"
+        reader = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", __name__, str(MAX_CPU_S), path, *map("=".join, options.items())),
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(_import_path())},
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=DEVNULL,
+        )
         try:
-            tree = read_centrelines(path, units=upload.units, axes=upload.axes, report=notes.append)
-        except Refusal as refusal:
-            raise Refusal(str(refusal).replace(f"{folder}/", "")) from None
-    return tree, [note.replace(f"{folder}/", "") for note in notes]
+            packed, _ = await asyncio.wait_for(reader.communicate(upload.content), MAX_WAIT_S)
+        except TimeoutError:
+            raise Refusal(TOO_MUCH) from None
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                reader.kill()
+            await reader.wait()
+    if reader.returncode:
+        raise Refusal(TOO_MUCH if reader.returncode == -signal.SIGKILL else "it cannot be read as centrelines")
+    if isinstance(answer := unpack(packed), str):
+        raise Refusal(answer)
+    if answer["warning"]:
+        log.warning("the patient's file: %s", answer["warning"])
+    return cast(Reading, answer)
+
+
+def _import_path() -> list[str]:
+    """The reader must be this very copy of the program, wherever it was started from."""
+    return [str(Path(guidance.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+
+
+def _read_file(path: Path, content: bytes, given: Options) -> Reading:
+    def read(options: Options, note: Report) -> LoadPatient:
+        return _patient(read_centrelines(path, **{**given, **options}, report=note))
+
+    try:
+        path.write_bytes(content)
+        return examine(read, path)
+    except Refusal as refusal:
+        if isinstance(refusal.__cause__, MemoryError):
+            raise Refusal(TOO_MUCH) from None
+        if refusal.__cause__:  # the rest is a parser's own message
+            raise Refusal("it cannot be read as centrelines; it may be damaged or cut short") from None
+        raise Refusal(str(refusal).removeprefix(f"{path}: ")) from None
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _read_polydata(content: bytes) -> Reading:
+    model = read_polydata(content)
+    radius = next((values for name, values in model.scalars.items() if "radius" in name.lower()), None)
+    lines = [Branch("", model.points_mm[at], radius_mm=None if radius is None else radius[at]) for at in model.lines]
+
+    def read(options: Options, note: Report) -> LoadPatient:
+        tree, notes = assemble([Lines(lines, units="mm", axes="ras")], **options)
+        for text in notes:
+            note(text)
+        return _patient(tree)
+
+    return examine(read, None)
+
+
+def _patient(tree: Tree) -> LoadPatient:
+    if (length_m := tree.length_mm / 1000) > MAX_LENGTH_M:
+        raise Refusal(f"its vessels are {length_m:.1f} m long; a running room takes at most {MAX_LENGTH_M} m")
+    return LoadPatient(tree)
+
+
+def _main(cpu_s: str, path: str, *options: str) -> None:
+    os.nice(NICENESS)
+    resource.setrlimit(resource.RLIMIT_CPU, (int(cpu_s),) * 2)
+    resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES,) * 2)
+    content, given = sys.stdin.buffer.read(), dict(option.split("=") for option in options)
+    try:
+        answer: Any = _read_file(Path(path), content, given) if path else _read_polydata(content)
+    except Refusal as refusal:
+        answer = str(refusal)
+    sys.stdout.buffer.write(pack(answer))
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

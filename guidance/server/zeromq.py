@@ -68,7 +68,7 @@ class _Pusher(_Link):
             if isinstance(item, Frame | Signal):
                 self._take(item)
             else:
-                self._host.command(item)
+                self._host.command(item, self.sender)
         except Refusal as refusal:
             self._host.refuse(str(refusal), self.sender.address)
 

@@ -1,35 +1,58 @@
 """Commands to a running room. One map means the same over HTTP, ZeroMQ and OpenIGTLink."""
 
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, ValidationError
 
 from guidance.errors import bad_value
 from guidance.geometry.carm import Geometry, Offset
-from guidance.geometry.tree import Branch
 from guidance.messages import MAX_VIEWS
 
 MAX_PATIENT_BYTES = 32 * 2**20
 View = Annotated[int, Field(ge=0, lt=MAX_VIEWS)]
 LabelText = Annotated[str, Field(max_length=80)]
+Identifier = Annotated[str, Field(max_length=64)]
 
 
 class _Map(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    case: Identifier | None = None  # the command is refused unless this case is the present one
+
 
 class Plain(_Map):
-    command: Literal["clear_patient", "reset", "resume", "start_recording", "stop_recording"]
+    command: Literal["clear_patient", "reset", "confirm", "clear_target", "start_recording", "stop_recording"]
 
 
-class PatientFile(_Map):
-    command: Literal["load_patient"]
-    name: Annotated[str, Field(max_length=255)]  # only its suffix is used
+class Upload(_Map):
+    command: Literal["load_patient"] = "load_patient"
+    name: Annotated[str, Field(max_length=255)]
     content: Annotated[bytes, Field(max_length=MAX_PATIENT_BYTES, repr=False)]
     label: LabelText = ""
+    same_patient: bool | None = None  # whether the CT joins the present case or begins the next
     units: Literal["mm", "cm", "m"] | None = None
     axes: Literal["LPS", "RAS", "lps", "ras"] | None = None
+
+
+class PolyDataUpload(Upload):
+    """Centrelines that came as the content of an OpenIGTLink POLYDATA, and not as a file."""
+
+
+class OfferChoice(_Map):
+    command: Literal["resume", "discard"]
+    offer: Identifier | None = None
+
+
+class WarningAnswer(_Map):
+    command: Literal["answer_warning"]
+    remedy: bool
+
+
+class TargetChoice(_Map):
+    command: Literal["mark_target"]
+    anatomy: Identifier
+    branch: NonNegativeInt
+    point: NonNegativeInt
 
 
 class GeometryChoice(_Map):
@@ -54,23 +77,13 @@ class Label(_Map):
     text: LabelText
 
 
-@dataclass(frozen=True, eq=False)
-class PatientLines:
-    """Centrelines that came as a model and not as a file."""
-
-    lines: list[Branch]  # in RAS, and not yet checked
-    command: str = "load_patient"
-    label: str = ""
+Request = Plain | Upload | OfferChoice | WarningAnswer | TargetChoice | GeometryChoice | TreeChoice | StartPoint | Label
+_REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="command")])
 
 
-Spoken = Plain | PatientFile | GeometryChoice | TreeChoice | StartPoint | Label
-Request = Spoken | PatientLines
-_SPOKEN: TypeAdapter[Spoken] = TypeAdapter(Annotated[Spoken, Field(discriminator="command")])
-
-
-def parse_command(values: Any) -> Spoken:
+def parse_command(values: Any) -> Request:
     """From a map, or from its JSON text."""
     try:
-        return _SPOKEN.validate_json(values) if isinstance(values, str | bytes) else _SPOKEN.validate_python(values)
+        return _REQUEST.validate_json(values) if isinstance(values, str | bytes) else _REQUEST.validate_python(values)
     except ValidationError as error:
         raise bad_value(error, "command") from None

@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 import orjson
 import ormsgpack
 
-from guidance.records import Record, State
+from guidance.records import Anatomy, Record, State
 
 
 class Status(TypedDict):
@@ -19,9 +19,12 @@ class Status(TypedDict):
     room: str
     live: NotRequired[bool]  # False while every frame is a repeat or a replay
     state: NotRequired[State | None]
+    case: NotRequired[str]  # random, and new for each patient
+    withheld: NotRequired[bool]  # the source still shows a picture of the last case
     anatomy: NotRequired[str | None]
     tree: NotRequired[str | None]
     recording: NotRequired[bool]
+    warning: NotRequired[str | None]  # about the CT, until someone answers it
     offer: NotRequired[bool]  # an interrupted case can be resumed
     problem: NotRequired[str | None]  # the latest refusal or fault, for a few seconds
     frames: NotRequired[int]
@@ -63,3 +66,6 @@ class Encoded:
     @cached_property
     def msgpack(self) -> bytes:
         return to_msgpack(self.record)
+
+
+NO_ANATOMY = Encoded(Anatomy(type="anatomy", id="none", source="none", branches=[]))

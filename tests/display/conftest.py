@@ -1,6 +1,10 @@
+import re
+
 import pytest
 
 from benchmarks.browser import chromium
+
+EXPECTED = re.compile(r"WebSocket connection to|Failed to load resource: (.*status of 400|net::ERR_CONNECTION)")
 
 
 @pytest.fixture(scope="module")
@@ -11,13 +15,24 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    """Fails its test on any error in the console. Redialling a server that a test has stopped is not one."""
-    page = browser.new_page(viewport={"width": 1180, "height": 820}, has_touch=True)
-    page.set_default_timeout(40_000)
-    page.complaints = []
-    page.on("pageerror", lambda error: page.complaints.append(str(error)))
-    page.on("console", lambda line: line.type in ("error", "warning") and page.complaints.append(line.text))
-    yield page
-    page.close()
-    assert [text for text in page.complaints if not text.startswith("WebSocket connection to")] == []
+def new_page(browser):
+    """Fails its test on any error in the console. A request that is refused or unanswered is not one."""
+    pages, complaints = [], []
+
+    def opened():
+        page = browser.new_page(viewport={"width": 1180, "height": 820}, has_touch=True)
+        page.set_default_timeout(40_000)
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("console", lambda line: line.type in ("error", "warning") and complaints.append(line.text))
+        pages.append(page)
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert [text for text in complaints if not EXPECTED.match(text)] == []
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()

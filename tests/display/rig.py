@@ -103,11 +103,17 @@ class Theatre:
 
         async def submit(frame):
             self.room.submit(frame)
-            await self.room.command(parse_command({"command": "label", "text": ""}))
+            await self.room.command(parse_command({"command": "confirm"}))
             await asyncio.sleep(0.06)  # commands are limited in rate
 
         for frame in frames:
             self.run(submit(frame))
+
+    def command(self, command, **values):
+        async def obeyed():
+            return await self.room.command(parse_command({"command": command, **values}))
+
+        assert self.run(obeyed()) is None
 
     @contextmanager
     def hung(self):
@@ -121,7 +127,6 @@ class Theatre:
 
     async def _open(self):
         self.room = await self._stack.enter_async_context(Room(self._config, tracker=self._tracker))
-        self.feed = self.room.endpoints[0].feed
         self._stack.callback(asyncio.create_task(self._film()).cancel)
 
     async def _film(self):

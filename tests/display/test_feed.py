@@ -1,8 +1,8 @@
 """The feed's WebSocket, without a browser."""
 
+import asyncio
 import json
 import struct
-import time
 
 import numpy as np
 import pytest
@@ -23,7 +23,7 @@ async def room():
 
     def film(index, **changes):
         for record in session.handle(frame_at(index)):
-            feed.publish(record | changes, session.shown)
+            feed.publish(record | {"valid_for_s": 60} | changes, session.shown)
 
     film(0)
     async with TestClient(TestServer(app)) as client:
@@ -55,25 +55,20 @@ async def test_page_gets_the_newest_frame_and_one_that_never_asks_holds_up_no_ot
     assert projected_px == pytest.approx(vessel_px(8), abs=0.5)
 
 
-async def test_a_held_image_does_not_end_a_pause(room, monkeypatch):
-    feed, film, client = room
+async def test_an_overlay_that_has_expired_is_not_sent_to_a_page_that_asks_late(room):
+    _, film, client = room
     socket = await client.ws_connect("/feed")
-    assert (await next_case(socket))["confirmed"]
-    start_s = time.monotonic()
-    for index, share in enumerate((0.6, 1.2), start=1):
-        with monkeypatch.context() as patch:
-            patch.setattr(time, "monotonic", lambda share=share: start_s + share * feed.long_pause_s)
-            film(index, live=False)
-    assert not (await next_case(socket))["confirmed"]
+    film(1, valid_for_s=0)
+    asking = asyncio.create_task(next_overlay(socket))
+    await asyncio.sleep(0.1)
+    film(2)
+    assert (await asking)["frame"] == 2
 
 
 async def test_requests_that_make_no_sense_change_nothing(room):
     _, _, client = room
     socket = await client.ws_connect("/feed")
     await next_case(socket)
-    for anatomy, point in (("puppet", 120), ("another", 1), ("puppet", 7)):
-        await socket.send_json({"type": "target", "anatomy": anatomy, "target": {"branch": 0, "point": point}})
-    assert (await next_case(socket))["target"] == {"branch": 0, "point": 7}
     await socket.send_str("{")
     assert await next_case(socket) is None and socket.closed
     for query in ("", "branch=-1&from_mm=0&to_mm=9", "branch=1&from_mm=0&to_mm=9", "branch=0&from_mm=nan&to_mm=9"):

@@ -3,9 +3,7 @@
 import numpy as np
 import pytest
 
-from guidance.formats.centrelines import write_centrelines
-from guidance.messages import ChooseTree, NewRun, Reset, StartAt
-from simulators.coronary import scenario
+from guidance.messages import ChooseTree, Reset, StartAt
 from tests.display.rig import BACKGROUND, VESSEL, Puppet, Theatre, frame_at, vessel_px
 from tests.display.screen import INKED, darkness, ink, middles, photograph, says, until
 
@@ -223,43 +221,3 @@ def test_commands_reach_the_tracker_and_the_recorder(page, puppet, tmp_path):
     assert heard[ChooseTree].side == "right" and Reset in heard
     assert heard[StartAt].point_px == pytest.approx((127.5, 199.5), abs=1)
     assert len(list(tmp_path.glob("*.mcap"))) == 1
-
-
-def test_dropped_patient_replaces_all_of_the_last_and_the_label_is_confirmed_after_a_pause(page, tmp_path):
-    def drop(name, content):
-        page.evaluate(
-            """([name, bytes]) => {
-                const dataTransfer = new DataTransfer();
-                dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
-                document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
-            }""",
-            [name, list(content)],
-        )
-
-    write_centrelines(scenario(0).ct, tmp_path / "ct.vtp")
-    with Theatre(filming=False) as theatre:
-        page.goto(theatre.url)
-        says(page, "h1", "No image")
-        while not page.locator(".picture").count():
-            theatre.play([NewRun(), frame_at(0)])
-        page.keyboard.press("l")
-        page.keyboard.type(MARKUP + "\n")
-        says(page, "#label", MARKUP)
-        theatre.feed.long_pause_s = 0.5
-        says(page, "#confirmation", MARKUP)
-        theatre.feed.long_pause_s = 1000
-        page.click("#confirm")
-        page.locator("#confirmation").wait_for(state="hidden")
-
-        drop("notes.vtp", b"not centrelines")
-        says(page, "#toast", "cannot be read")
-        page.complaints.clear()  # the browser logs the 400
-        assert page.inner_text("#label") == MARKUP
-
-        drop("ct.vtp", (tmp_path / "ct.vtp").read_bytes())
-        says(page, "#source", "CT centrelines")
-        says(page, "#label", "Label this case")
-        page.locator("#labelling").wait_for()
-        page.keyboard.press("Escape")
-        page.keyboard.press("ArrowLeft")
-        assert page.locator(".picture").count() == 0

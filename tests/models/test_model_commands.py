@@ -139,7 +139,7 @@ def test_a_missing_last_phase_is_noticed_beside_other_counted_hearts(trial, tmp_
 )
 def test_one_option_gives_the_tracker_each_prior(trial, monkeypatch, text, has_modes):
     monkeypatch.chdir(trial)
-    motion = Choices(patient="coronaries/000.vtp", motion_prior=text).opening(print)[0].motion
+    motion = Choices(patient="coronaries/000.vtp", motion_prior=text).load_patient(print).motion
     assert motion.mean_mm.shape == (20, *motion.points_mm.shape)
     assert (len(motion.modes_mm) > 0, rms(motion.mean_mm) > 2) == (has_modes, text != "static")
 

@@ -5,6 +5,7 @@ import contextlib
 import subprocess
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import orjson
@@ -14,10 +15,12 @@ import zmq.asyncio
 from benchmarks.service.processes import ZMQ
 from benchmarks.service.standin import StandIn
 from guidance.client import ANONYMOUS, records
+from guidance.formats.centrelines import write_centrelines
 from guidance.geometry.tree import Branch, Tree
 from guidance.server.config import RoomConfig
 from guidance.server.room import Room
 from guidance.wire import zeromq
+from guidance.wire.commands import parse_command
 from guidance.wire.igtl import contents
 from guidance.wire.igtl.framing import Framer, Packet
 
@@ -54,10 +57,23 @@ def room_with(tracker, source=ZMQ, publish=ZMQ, **config):
     return Room(RoomConfig(source=source, publish=publish, **config), tracker=tracker)
 
 
+async def obey(room, command, **values):
+    assert await room.command(parse_command({"command": command, **values})) is None
+
+
+def centrelines(folder, tree):
+    write_centrelines(tree, folder / "tree.vtp")
+    return (folder / "tree.vtp").read_bytes()
+
+
 def small_tree(seed=0):
     along = np.linspace(0, 1, 60)[:, None]
     trunk = np.c_[20 + 30 * along, -40 * np.sin(2 * along), -(50 + seed) * along]
     return Tree((Branch("LAD", trunk), Branch("LCX", trunk[10] + [25, 30, -30] * along, parent=0)))
+
+
+def moved(tree, factors):
+    return Tree(tuple(replace(branch, points_mm=branch.points_mm * factors) for branch in tree.branches))
 
 
 class Heard(list):

@@ -12,12 +12,21 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.service.processes import HTTP, IGTL, ZMQ
 from benchmarks.service.standin import GEOMETRY, noise_frames
 from guidance.errors import Refusal
-from guidance.formats.centrelines import write_centrelines
 from guidance.formats.recording import Recording
 from guidance.messages import ChooseTree, LoadPatient, Reset, StartAt
 from guidance.wire.igtl import contents
 from guidance.wire.igtl.framing import Packet
-from tests.server.rig import Pusher, Spy, certificate, dialled, eventually, listening, room_with, small_tree
+from tests.server.rig import (
+    Pusher,
+    Spy,
+    centrelines,
+    certificate,
+    dialled,
+    eventually,
+    listening,
+    room_with,
+    small_tree,
+)
 
 TOKEN = "a-token-that-is-long-enough"
 
@@ -31,11 +40,6 @@ async def web():
 async def command(web, room, name, **values):
     async with web.post(f"{room.published[0]}/command", json={"command": name, **values}) as response:
         return await response.json()
-
-
-def centrelines(folder, seed=0):
-    write_centrelines(small_tree(seed), folder / "tree.vtp")
-    return (folder / "tree.vtp").read_bytes()
 
 
 async def test_health_and_metrics(web, monkeypatch):
@@ -116,7 +120,7 @@ async def test_a_new_patient_leaves_nothing_of_the_last_and_no_name_leaks(web, t
         dialled(room.published[2]) as slicer,
     ):
         upload = f"{room.published[0]}/patient?name=SURNAME.vtp&label=SURNAME"
-        assert (await web.post(upload, data=centrelines(tmp_path))).status == 200
+        assert (await web.post(upload, data=centrelines(tmp_path, small_tree()))).status == 200
         first_id = room.status()["anatomy"]
         await command(web, room, "choose_tree", side="left")
         await command(web, room, "set_geometry", geometry={"primary_deg": 12})
@@ -124,15 +128,17 @@ async def test_a_new_patient_leaves_nothing_of_the_last_and_no_name_leaks(web, t
         await slicer.first("IMAGE", "Image")
 
         assert (await web.post(upload, data=b"<not centrelines")).status == 400
-        assert (room.status()["anatomy"], room.label) == (first_id, "SURNAME")
+        assert (room.status()["anatomy"], room.details.label) == (first_id, "SURNAME")
         metrics = await (await web.get(f"{room.published[0]}/metrics")).text()
 
         with Pusher(room.sources[0]) as pusher:
-            await pusher.send([msgpack.packb({"command": "load_patient", "name": "b.vtp"}), centrelines(tmp_path, 9)])
+            await pusher.send(
+                [msgpack.packb({"command": "load_patient", "name": "b.vtp"}), centrelines(tmp_path, small_tree(9))]
+            )
             await eventually(lambda: room.status()["commands"] == 4)
             await pusher.send(next(noise_frames(1, (128, 128), seed=1)))
             await eventually(lambda: len(slicer.of("IMAGE", "Image")) == 3)
-        assert (room.label, room.status()["tree"]) == ("", None)
+        assert (room.details.label, room.status()["tree"]) == ("", None)
         assert not contents.read_image(slicer.of("IMAGE", "Image")[1].content).pixels.any()
         async with listening(room.published[1]) as late:
             assert late[0]["id"] == room.status()["anatomy"] != first_id

@@ -1,3 +1,4 @@
+import errno
 import resource
 import threading
 from dataclasses import replace
@@ -119,6 +120,38 @@ async def test_it_opens_after_a_kill_and_a_disk_that_fills_stops_only_the_record
             served.process.kill()
     assert Recording(path).frames is None
     assert indices(Recording(path).messages())[:5] == [0, 1, 2, 3, 4]
+
+
+async def test_a_recording_that_cannot_start_is_refused_and_leaves_no_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(RecordingWriter, "flush", full)
+    async with room_with(Spy(), recordings=tmp_path) as room, listening(room.published[0]) as heard:
+        for _ in range(10):
+            assert "No space left" in await room.command(parse_command({"command": "start_recording"}))
+    assert not any(status["recording"] for status in heard.of("status"))
+    with pytest.raises(Refusal, match="No space left"):
+        async with room_with(Spy(), record=tmp_path / "a.mcap"):
+            pass
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("fault", ["deleted", "does not answer", "cannot be written"])
+async def test_the_status_does_not_say_that_it_records_when_nothing_reaches_the_file(tmp_path, monkeypatch, fault):
+    released = threading.Event()
+    async with room_with(Spy(), record=tmp_path / "a.mcap") as room:
+        assert room.status()["recording"]
+        if fault == "deleted":
+            (tmp_path / "a.mcap").unlink()
+        elif fault == "does not answer":
+            monkeypatch.setattr("guidance.server.recorder.STALL_S", 0.5)
+            monkeypatch.setattr(RecordingWriter, "flush", lambda _: released.wait(30))
+        else:
+            monkeypatch.setattr(RecordingWriter, "flush", lambda _: 1 / 0)
+        await eventually(lambda: fault in room.details.recording_fault)
+        assert not room.status()["recording"]
+        released.set()
 
 
 async def test_a_disk_that_hangs_stops_the_recording_and_not_the_frames(tmp_path, monkeypatch):

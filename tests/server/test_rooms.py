@@ -1,32 +1,22 @@
 import asyncio
-import contextlib
 import json
 import os
 import re
 import signal
 import sys
-import time
 from pathlib import Path
 from subprocess import PIPE
 
 import aiohttp
-import numpy as np
 import pytest
 
 from benchmarks.service.processes import HTTP, ZMQ
 from benchmarks.service.standin import noise_frames
 from guidance.errors import Refusal
 from guidance.formats.centrelines import write_centrelines
-from guidance.geometry.tree import Branch
-from guidance.messages import ChooseTree, LoadPatient, Restore
 from guidance.pipeline.choices import anchored
-from guidance.server.checkpoint import Checkpoint
-from guidance.server.config import RoomConfig, configure, laid_over, read_rooms
-from guidance.server.room import Room
+from guidance.server.config import configure, laid_over, read_rooms
 from guidance.server.supervisor import supervise
-from guidance.server.uploads import read_upload
-from guidance.wire.commands import PatientLines, parse_command
-from tests.formats.making import coronaries
 from tests.server.rig import Spy, eventually, room_with, small_tree
 
 
@@ -84,71 +74,6 @@ async def test_the_stream_outranks_a_geometry_file_and_the_log_says_so_once(tmp_
     assert [message for message in caplog.messages if "--geometry" in message] == [
         "the frames state a primary_deg of -30.0, which is used in place of --geometry's 10.0"
     ]
-
-
-class Learner(Spy):
-    def learnt(self):
-        return {"beat": np.arange(3.0)}
-
-
-async def crash(room, folder):
-    with contextlib.suppress(ZeroDivisionError):
-        async with room:
-            await eventually(lambda: list(folder.glob("*.case")))
-            raise ZeroDivisionError
-
-
-def restored(tracker):
-    return [each.learnt["beat"].tolist() for each in tracker.noticed if isinstance(each, Restore)]
-
-
-async def test_what_was_learnt_comes_back_after_a_crash_and_not_after_a_clean_stop(tmp_path):
-    await crash(room_with(Learner(), state=tmp_path), tmp_path)
-    for expected in ([[0, 1, 2]], []):
-        async with room_with(tracker := Spy(), state=tmp_path):
-            assert restored(tracker) == expected
-    assert not list(tmp_path.iterdir())
-
-
-async def test_an_old_case_is_only_offered(tmp_path):
-    await crash(room_with(Learner(), state=tmp_path), tmp_path)
-    os.utime(tmp_path / "room.case", (time.time() - 600,) * 2)
-    async with room_with(tracker := Spy(), state=tmp_path) as room:
-        assert (room.status()["offer"], restored(tracker)) == (True, [])
-        await room.command(parse_command({"command": "resume"}))
-        assert (room.status()["offer"], restored(tracker)) == (False, [[0, 1, 2]])
-
-
-async def test_a_room_restarted_with_another_patient_keeps_that_one(tmp_path):
-    config = RoomConfig(state=tmp_path)
-    await crash(Room(config, [LoadPatient(small_tree()), ChooseTree("left")]), tmp_path)
-    async with Room(config, [LoadPatient(small_tree(9))]) as room:
-        assert (room.status()["offer"], room.status()["tree"]) == (True, None)
-
-
-async def test_a_patient_who_has_gone_is_never_brought_back(tmp_path, monkeypatch):
-    monkeypatch.setattr("guidance.server.room.CHECKPOINT_EVERY_S", 600)
-    async with Room(RoomConfig(state=tmp_path), [LoadPatient(small_tree())]) as room:
-        await eventually(lambda: list(tmp_path.glob("*.case")))
-        await room.command(parse_command({"command": "clear_patient"}))
-        assert not list(tmp_path.iterdir())
-
-    checkpoint = Checkpoint(tmp_path, "room", [])
-    write = checkpoint.prepare([LoadPatient(small_tree())], "")
-    checkpoint.remove()
-    write()
-    assert checkpoint.read() is None
-
-
-@pytest.mark.parametrize(("signs", "warned"), [([-1, -1, 1], False), ([1, 1, 1], True)])
-def test_a_model_that_is_sent_in_lps_gets_the_warning_that_a_file_would(signs, warned):
-    lines = [Branch("", branch.points_mm * signs) for branch in coronaries().branches]
-    assert any("turned round" in note for note in read_upload(PatientLines(lines))[1]) == warned
-
-
-def test_a_damaged_checkpoint_is_ignored(tmp_path):
-    (tmp_path / "room.case").write_bytes(b"\x81\xa1")
-    assert Checkpoint(tmp_path, "room", []).read() is None
 
 
 async def test_a_room_that_is_killed_restarts_with_its_patient_while_the_other_runs_on(tmp_path):

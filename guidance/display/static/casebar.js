@@ -1,105 +1,98 @@
-// The case's label, and the commands that change what the server is doing.
+// The case: its label and CT, what it asks of the operators, and the commands that change it.
 
-import { find, make, press, write } from "./dom.js";
+import { order } from "./commands.js";
+import { capitalised, find, make, press, write } from "./dom.js";
+import { Loader } from "./loading.js";
+import { answer, ask, closeDialogs, dialog, stand, tell } from "./prompts.js";
+import { Recording } from "./recording.js";
 
-const TOAST_MS = 7000;
+const SOURCES = { ct: "CT centrelines", angiogram: "Roadmap from the injection", bone: "Bone model", none: "No CT" };
+
+/** @param {Case} current */
+const inUse = ({ label, ct_loads, exposed }) => !!(label || ct_loads || exposed);
 
 export class CaseBar {
-  #label = "";
-  #toast = 0;
-  #recording = false;
-  #choosingStart = false;
+  /** @type {Case} */
+  #case = /** @type {any} */ ({ id: "", label: "", ct_loads: 0, offers: [] }); // until the room has been heard
+  #loader = new Loader(() => this.#case);
+  #recording;
+  #wasOffline = false;
   /** @type {string | null | undefined} */
   #problem;
-  /** @type {Anatomy | null} */
-  #anatomy = null;
 
-  /**
-   * @param {import("./toolbar.js").Toolbar} toolbar
-   * @param {(request: object) => void} send
-   */
-  constructor(toolbar, send) {
-    const patient = dialog("#patient");
-    this.recordButton = toolbar.group(
-      { icon: "patient", label: "Patient", key: "p", act: () => patient.showModal() },
-      {
-        icon: "record",
-        label: "Record",
-        act: () => this.#command(this.#recording ? "stop_recording" : "start_recording"),
-      },
+  /** @param {import("./toolbar.js").Toolbar} toolbar */
+  constructor(toolbar) {
+    const [, recordButton] = toolbar.group(
+      { icon: "patient", label: "Patient", key: "p", act: () => dialog("#patient").showModal() },
+      { icon: "record", label: "Record", act: () => this.order(`${this.#recording.on ? "stop" : "start"}_recording`) },
       { icon: "keys", label: "Keys", key: "?", act: () => dialog("#keys").showModal() },
-    )[1];
+    );
+    this.#recording = new Recording(recordButton);
     toolbar.keys({ l: () => this.#askForLabel() });
     find("#label").onclick = () => this.#askForLabel();
-    find("#confirm").onclick = () => send({ type: "confirm" });
-    find("#resume").onclick = () => this.#command("resume");
-
-    find("#reset").onclick = () => this.#command("reset");
-    find("#clear").onclick = find("#another").onclick = async () => {
-      if (await this.#sure("End this case?", "The CT, the label and all that was learnt are removed.", "End case")) {
-        this.#command("clear_patient");
-      }
-    };
-    find("#start-at").onclick = () => {
-      this.#choosingStart = true;
-      this.tell("Tap the catheter’s tip in the image");
-    };
+    find("#confirm").onclick = () => this.order("confirm");
+    find("#remedy").onclick = () => this.order("answer_warning", { remedy: true });
+    find("#keep").onclick = () => this.order("answer_warning", { remedy: false });
+    find("#reset").onclick = () => this.order("reset");
+    find("#clear").onclick = find("#another").onclick = () =>
+      this.#endAfterAsking("Its label, CT, pictures, target and recording end with it.", "End case", "clear_patient");
+    find("#start-at").onclick = () => stand("#pointing", "Tap the catheter’s tip in the image");
     find("#tree").onclick = ({ target }) => {
-      if (target instanceof HTMLButtonElement) this.#command("choose_tree", { side: target.value || null });
-    };
-
-    const chooser = /** @type {HTMLInputElement} */ (find("#file"));
-    find("#load").onclick = () => chooser.click();
-    chooser.onchange = () => {
-      this.#load([...(chooser.files ?? [])]);
-      chooser.value = "";
-    };
-    document.ondragover = (event) => {
-      event.preventDefault();
-      document.body.classList.add("dropping");
-    };
-    document.ondragleave = () => document.body.classList.remove("dropping");
-    document.ondrop = (event) => {
-      event.preventDefault();
-      document.body.classList.remove("dropping");
-      this.#load([...(event.dataTransfer?.files ?? [])]);
+      if (target instanceof HTMLButtonElement) this.order("choose_tree", { side: target.value || null });
     };
   }
 
+  /** @param {string} command for the case that is on the screen */
+  order(command, values = {}) {
+    return order(this.#case.id, command, values);
+  }
+
+  loseConnection() {
+    this.#wasOffline = true;
+    this.#recording.loseConnection();
+  }
+
   /** @param {Case} current */
-  setCase({ label, confirmed, simulated, narration }) {
-    this.#label = label;
+  setCase(current) {
+    const [last, { id, label, confirmed, ct_name, ct_loads, warning, remedy }] = [this.#case, current];
+    this.#case = current;
+    if (last.id && (id !== last.id || ct_loads !== last.ct_loads)) this.#dropQuestions(last);
+    if (last.id && ct_loads && (id !== last.id || ct_loads !== last.ct_loads)) {
+      tell("ct", `CT loaded: ${ct_name || "centrelines"}`);
+      if (this.#loader.sent === ct_name && ct_name && !label) this.#askForLabel();
+      this.#loader.sent = "";
+    }
+    this.#wasOffline = false;
+
     write(find("#label"), label || "Label this case");
     find("#label").dataset.kind = !label ? "missing" : confirmed ? "confirmed" : "doubtful";
+    write(find("#ct"), ct_loads ? `CT${ct_name && ": "}${ct_name}` : "");
     write(find("#doubted"), label || "the same patient");
     find("#confirmation").hidden = confirmed;
-    find("#simulated").hidden = !simulated;
-    write(find("#narration"), narration);
+    stand("#warning", warning && `${ct_name || "The CT"}: ${warning}.`);
+    write(find("#remedy"), remedy);
+    write(find("#keep"), remedy ? "Keep it as it is" : "OK");
+    find("#simulated").hidden = !current.simulated;
+    write(find("#narration"), current.narration);
+    this.#recording.setCase(current);
+    if (JSON.stringify(current.offers) !== JSON.stringify(last.offers)) {
+      find("#offer").replaceChildren(...current.offers.map((offer) => this.#offer(offer)));
+    }
   }
 
   /** @param {Anatomy | null} anatomy */
   setAnatomy(anatomy) {
-    this.#anatomy = anatomy;
-    const sources = {
-      ct: "CT centrelines",
-      angiogram: "Roadmap from the injection",
-      bone: "Bone model",
-      none: "No CT",
-    };
-    write(find("#source"), sources[anatomy?.source ?? "none"]);
+    write(find("#source"), SOURCES[anatomy?.source ?? "none"]);
     find(".legend .bridged").hidden = !anatomy?.branches.some(({ inferred }) => inferred?.includes(true));
     find(".legend .calcium").hidden = !anatomy?.branches.some(({ calcium }) => calcium);
   }
 
   /** @param {Status} status */
-  setStatus({ recording = false, tree, offer, problem, skipped }) {
-    this.#recording = recording;
-    press(this.recordButton, recording);
-    find("#recording").hidden = !recording;
-    find("#offer").hidden = !offer;
-    write(find("#skipped"), String(skipped ?? 0));
+  setStatus({ recording = false, tree, problem, skipped = 0 }) {
+    this.#recording.setStatus(recording);
+    write(find("#skipped"), String(skipped - this.#case.skipped_before));
     for (const button of find("#tree").querySelectorAll("button")) press(button, button.value === (tree ?? ""));
-    if (problem && problem !== this.#problem) this.tell(problem, "problem");
+    if (problem && problem !== this.#problem) tell("problem", capitalised(problem));
     this.#problem = problem;
   }
 
@@ -109,83 +102,51 @@ export class CaseBar {
    * @returns {boolean} whether the tap was wanted, as the starting point of a search
    */
   takeTap(view, point_px) {
-    if (!this.#choosingStart) return false;
-    this.tell("");
-    this.#command("start_at", { point_px, view });
+    if (find("#pointing").hidden) return false;
+    stand("#pointing", "");
+    this.order("start_at", { point_px, view });
     return true;
   }
 
-  /**
-   * @param {string} text
-   * @param {string} kind
-   */
-  tell(text, kind = "") {
-    const toast = find("#toast");
-    write(toast, text);
-    toast.dataset.kind = kind;
-    if (!text) this.#choosingStart = false;
-    clearTimeout(this.#toast);
-    if (text) this.#toast = setTimeout(() => this.tell(""), TOAST_MS);
+  /** @param {Case} last what they were asked about */
+  #dropQuestions(last) {
+    const ended = last.id !== this.#case.id;
+    stand("#pointing", "");
+    tell("ct", "");
+    if (closeDialogs()) tell("problem", "The case has changed, so the box that was open has been closed");
+    else if (ended) tell("problem", "");
+    const lost = ended && this.#wasOffline && inUse(last);
+    if (ended) stand("#lost", lost ? "The last case ended while the server was away. Its pictures and target are gone." : "");
   }
 
   async #askForLabel() {
-    const field = /** @type {HTMLInputElement} */ (find("#label-text"));
-    field.value = this.#label;
+    const [{ id, label }, field] = [this.#case, /** @type {HTMLInputElement} */ (find("#label-text"))];
+    field.value = label;
     field.select();
-    if (await answer(dialog("#labelling"))) this.#command("label", { text: field.value.trim() });
+    if (await answer(dialog("#labelling"))) order(id, "label", { text: field.value.trim() });
   }
 
-  /** @param {File[]} files */
-  async #load(files) {
-    if (files.length !== 1) return this.tell("Drop one file of centrelines", "problem");
-    const [file] = files;
-    const inUse = this.#anatomy?.branches.length;
-    if (inUse && !(await this.#sure("Replace the patient?", `${file.name} takes the place of this case.`, "Replace"))) {
-      return;
-    }
-    this.tell("Loading…");
-    if (await this.#post(`patient?${new URLSearchParams({ name: file.name })}`, file, "application/octet-stream")) {
-      this.tell("");
-      this.#label = "";
-      this.#askForLabel();
-    }
+  /** @type {(consequence: string, verb: string, command: string, values?: object) => Promise<void>} */
+  async #endAfterAsking(consequence, verb, command, values) {
+    const { id, label, ct_name } = this.#case;
+    const question = label || ct_name ? `End the case “${label || ct_name}”?` : "End this case, which has no label?";
+    if (await ask(question, consequence, { yes: verb })) order(id, command, values);
   }
 
-  /** @type {(question: string, consequence: string, verb: string) => Promise<boolean>} */
-  #sure(question, consequence, verb) {
-    find("#question .body").replaceChildren(make("h2", {}, question), make("p", {}, consequence));
-    write(find("#question [value=yes]"), verb);
-    return answer(dialog("#question"));
+  /** @param {Offer} offer */
+  #offer({ id, label, ct_name, saved_s }) {
+    const time = new Date(1000 * saved_s).toLocaleTimeString([], { timeStyle: "short" });
+    const name = label || ct_name;
+    const resume = () =>
+      inUse(this.#case)
+        ? this.#endAfterAsking("The interrupted case takes its place.", "Resume", "resume", { offer: id })
+        : this.order("resume", { offer: id });
+    return make(
+      "p",
+      {},
+      make("span", {}, `${name ? `The case “${name}”` : "A case"} was interrupted here at ${time}.`),
+      make("button", { className: "primary", onclick: resume }, "Resume it"),
+      make("button", { onclick: () => this.order("discard", { offer: id }) }, "Discard it"),
+    );
   }
-
-  /** @param {string} command */
-  #command(command, values = {}) {
-    return this.#post("command", JSON.stringify({ command, ...values }), "application/json");
-  }
-
-  /** @type {(path: string, body: BodyInit, type: string) => Promise<boolean>} */
-  async #post(path, body, type) {
-    try {
-      const { ok, error } = await (
-        await fetch(path, { method: "POST", body, headers: { "Content-Type": type } })
-      ).json();
-      if (!ok) this.tell(error, "problem");
-      return ok;
-    } catch {
-      this.tell("The server did not take that command", "problem");
-      return false;
-    }
-  }
-}
-
-/** @param {string} selector */
-function dialog(selector) {
-  return /** @type {HTMLDialogElement} */ (find(selector));
-}
-
-/** @type {(box: HTMLDialogElement) => Promise<boolean>} */
-function answer(box) {
-  box.returnValue = "";
-  box.showModal();
-  return new Promise((resolve) => (box.onclose = () => resolve(box.returnValue === "yes")));
 }

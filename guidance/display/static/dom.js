@@ -37,6 +37,11 @@ export function press(button, on) {
   button.setAttribute("aria-pressed", String(on));
 }
 
+/** @param {string} text */
+export function capitalised(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
 /** A canvas that is drawn on in CSS pixels, at the screen's resolution. */
 export class Surface {
   width = 0;

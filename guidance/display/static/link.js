@@ -23,14 +23,12 @@ export class Link {
     this.#dial();
   }
 
-  /** @param {object} request */
-  send(request) {
-    if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify(request));
-  }
-
   /** At the next paint, so that a slow page decodes no frame in vain, and a hidden one asks for none. */
   #askForFrame() {
-    requestAnimationFrame(() => this.send({ type: "ready", page_ms: performance.now() }));
+    requestAnimationFrame(() => {
+      const ready = JSON.stringify({ type: "ready", page_ms: performance.now() });
+      if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(ready);
+    });
   }
 
   #dial() {

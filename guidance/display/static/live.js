@@ -11,18 +11,17 @@ import { Toolbar } from "./toolbar.js";
 const toolbar = new Toolbar();
 const stage = new Stage(toolbar);
 const monitor = new Monitor(stage, toolbar);
-const planning = new Planning(stage, (request) => link.send(request));
+const planning = new Planning(stage, (command, values) => caseBar.order(command, values));
 const [planningButton] = toolbar.group({
   icon: "cube",
   label: "3D views",
   key: "v",
   toggle: (on) => ((planningChosen = true), showPlanning(on)),
 });
-const caseBar = new CaseBar(toolbar, (request) => link.send(request));
+const caseBar = new CaseBar(toolbar);
 
 let planningChosen = false;
-/** @type {Case | null} */
-let current = null;
+let caseId = "";
 
 /** @param {boolean} on */
 function showPlanning(on) {
@@ -37,7 +36,7 @@ monitor.onShow = (instant) => {
   if (instant && !planningChosen && spare === find(".planning").hidden) showPlanning(spare);
 };
 stage.onTap = (view, point_px, place) => {
-  if (!caseBar.takeTap(view, point_px) && !find(".planning").hidden) planning.pick(place);
+  if (!caseBar.takeTap(view, point_px) && !find(".planning").hidden) planning.pickOnPicture(place);
 };
 
 /** @param {Anatomy | null} anatomy */
@@ -45,7 +44,6 @@ function setAnatomy(anatomy) {
   stage.suit(anatomy);
   planningButton.disabled = anatomy?.source === "bone";
   planning.setAnatomy(anatomy);
-  planning.setTarget(anatomy && (current?.target ?? null));
   caseBar.setAnatomy(anatomy);
 }
 
@@ -54,26 +52,30 @@ const stayAwake = () => navigator.wakeLock?.request().catch(() => {});
 document.addEventListener("visibilitychange", stayAwake);
 stayAwake();
 
-const link = new Link({
+/** @param {Case} current */
+function setCase(current) {
+  if (current.id !== caseId) {
+    caseId = current.id;
+    stage.restoreDefaults();
+    monitor.forget();
+    planning.forget();
+    setAnatomy(null);
+  }
+  caseBar.setCase(current);
+  planning.setTarget(current.target);
+}
+
+new Link({
   connection(connected) {
     monitor.setConnected(connected);
-    // The server that answers now may have another patient.
-    if (connected) {
-      current = null;
-      setAnatomy(null);
-    }
+    if (!connected) caseBar.loseConnection();
   },
   message(message) {
+    if (message.type === "case") setCase(message);
     if (message.type === "anatomy") setAnatomy(message);
     if (message.type === "status") {
       monitor.setStatus(message);
       caseBar.setStatus(message);
-    }
-    if (message.type === "case") {
-      if (message.patient !== current?.patient) monitor.forget();
-      current = message;
-      caseBar.setCase(message);
-      planning.setTarget(message.target);
     }
   },
   instant: (...arrival) => monitor.take(...arrival),

@@ -17,6 +17,7 @@ export const COLOURS = {
 
 /** @param {Overlay} overlay */
 export function toneOf({ state, reliability, views }) {
+  if (state === "unsolved") return "doubtful";
   return views.length && reliability < RELIABLE ? "doubtful" : state;
 }
 

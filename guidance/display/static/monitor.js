@@ -6,6 +6,7 @@ import { Readout } from "./readout.js";
 import { Vitals } from "./vitals.js";
 
 const HISTORY_FRAMES = 300;
+const HELD_AFTER_MS = 400;
 
 export class Monitor {
   /** @type {(instant: Instant | null) => void} */
@@ -22,6 +23,9 @@ export class Monitor {
   #shown = null;
   #connected = false;
   #repeated = false;
+  #withheld = false;
+  #unsolved = false; // the newest frame came with no overlay, and the status does not count such frames
+  #exposed_ms = 0;
   #expiry = 0;
   /** @type {number[]} */
   #latencies_ms = [];
@@ -50,14 +54,19 @@ export class Monitor {
   }
 
   /** @param {Status} status */
-  setStatus({ receiving, live }) {
-    this.#repeated = live === false;
-    if (!receiving) this.withdraw();
+  setStatus({ receiving, live, withheld = false }) {
+    this.#withheld = withheld;
+    if (receiving) this.#repeated = live === false;
+    else if (!this.#unsolved) this.withdraw();
+    if (this.#repeated) this.#vitals.blank();
     this.#explain();
   }
 
   /** @type {import("./link.js").Listener["instant"]} */
   take(instant, bitmaps, arrived_ms) {
+    if (instant.overlay.live) this.#exposed_ms = arrived_ms;
+    this.#unsolved = instant.overlay.state === "unsolved";
+    if (this.#unsolved) this.#repeated = arrived_ms - this.#exposed_ms > HELD_AFTER_MS;
     if (instant.overlay.live || !this.#history.length) {
       if (this.#history.push(instant) > HISTORY_FRAMES) this.#history.shift();
     }
@@ -103,7 +112,7 @@ export class Monitor {
     if (this.#frozen) return this.#discardWaiting();
     this.#waiting = null;
     this.#show(instant, bitmaps);
-    this.#vitals.add(instant.overlay);
+    if (instant.overlay.live) this.#vitals.add(instant.overlay);
   }
 
   #expire() {
@@ -144,10 +153,13 @@ export class Monitor {
     if (this.#frozen) {
       const back = this.#frozen.frames.length - 1 - this.#frozen.at;
       [kind, text] = ["frozen", `Frozen, not live${back ? ` · ${back} back` : ""}`];
-      this.#readout.hold("Frozen", this.#frozen.frames[this.#frozen.at].overlay);
+      if (this.#connected) this.#readout.hold("Frozen", this.#frozen.frames[this.#frozen.at].overlay);
+      else text += " · no connection";
     } else if (!this.#connected) {
       [kind, text] = ["offline", this.stage.hasPicture ? "Overlay withdrawn: no connection" : "No connection"];
-      this.#readout.say("offline", "Offline", "The server does not answer. Reconnecting…");
+    } else if (!this.#shown && this.#withheld) {
+      [kind, text] = ["idle", "Waiting for a new exposure"];
+      this.#readout.say("idle", "No image", "The source still shows the last case’s picture");
     } else if (!this.#shown) {
       [kind, text] = ["idle", this.stage.hasPicture ? "Overlay withdrawn: no live image" : "Waiting for images"];
       // Never "no X-ray": the beam may well be on.
@@ -155,7 +167,11 @@ export class Monitor {
     } else if (this.#repeated) {
       [kind, text] = ["frozen", "Held or replayed image, not live"];
       this.#readout.hold("Not live", this.#shown.overlay);
-    } else this.#readout.show(this.#shown);
+    } else {
+      this.#readout.show(this.#shown);
+      if (this.#shown.overlay.state === "unsolved") [kind, text] = ["unsolved", `No overlay: ${this.#shown.overlay.reason}`];
+    }
+    if (!this.#connected) this.#readout.say("offline", "Offline", "The server does not answer. Reconnecting…");
     find(".stage").dataset.notice = kind;
     write(find("#notice"), text);
   }

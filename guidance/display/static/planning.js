@@ -4,6 +4,7 @@ import { AngleMap } from "./anglemap.js";
 import { find, make, write } from "./dom.js";
 import { distance } from "./gestures.js";
 import { angles } from "./look.js";
+import { tell } from "./prompts.js";
 import { Tree3D } from "./tree3d.js";
 
 const REDRAW_MS = 45; // the 3D view takes every other frame of a fast stream, and leaves the time to the X-ray
@@ -18,6 +19,10 @@ export class Planning {
   #anatomy = null;
   /** @type {Place | null} */
   #picked = null;
+  /** @type {Target | null} */
+  #target = null;
+  /** @type {Instant | null} */
+  #shown = null;
   /** @type {Geometry[]} */
   #beams = [];
   #drawn_ms = 0;
@@ -25,9 +30,9 @@ export class Planning {
 
   /**
    * @param {import("./stage.js").Stage} stage
-   * @param {(request: object) => void} send
+   * @param {(command: string, values?: object) => Promise<boolean>} order
    */
-  constructor(stage, send) {
+  constructor(stage, order) {
     this.stage = stage;
     this.#tree.onPick = (place) => this.pick(place);
     this.#tree.onTurn = () => write(find("#eye"), `Seen from ${angles(this.#tree.eye)}`);
@@ -41,37 +46,57 @@ export class Planning {
     };
     this.#lengthList.onchange = this.#slider.onchange = () => this.pick(this.#picked && this.#slid(this.#picked));
     this.#slider.oninput = () => this.#picked && this.#highlight(this.#slid(this.#picked));
-    find("#mark").onclick = () => send({ type: "target", anatomy: this.#anatomy?.id, target: this.#picked });
-    find("#unmark").onclick = () => send({ type: "target", anatomy: this.#anatomy?.id, target: null });
+    find("#mark").onclick = async () => {
+      const picked = this.#picked;
+      if (!(await order("mark_target", { anatomy: this.#anatomy?.id, ...picked }))) return;
+      const drawn = this.#shown?.overlay.views.some(({ branches }) => branches.some((b) => b.branch === picked?.branch));
+      if (!drawn) tell("problem", "The target is marked, but its vessel is not being tracked, so the X-ray has no ring yet");
+    };
+    find("#unmark").onclick = () => order("clear_target");
     this.setAnatomy(null);
+  }
+
+  forget() {
+    this.#map.setBeams((this.#beams = []));
+    this.#tree.restoreDefaults();
   }
 
   /** @param {Anatomy | null} anatomy */
   setAnatomy(anatomy) {
+    if (anatomy && anatomy.id === this.#anatomy?.id) return;
     this.#anatomy = anatomy;
     const branches = anatomy?.source === "bone" ? [] : (anatomy?.branches ?? []);
     find(".planning").dataset.source = anatomy?.source ?? "none";
     this.#branchList.replaceChildren(new Option("Pick a vessel"), ...branches.map(({ name }) => new Option(name)));
-    this.#tree.target = null;
+    this.#tree.target = this.#picked = null;
     this.#tree.setBranches(anatomy?.source === "ct" ? branches : []);
     this.pick(null);
+    this.setTarget(this.#target);
   }
 
-  /** @param {Place | null} target */
+  /** @param {Target | null} target */
   setTarget(target) {
-    this.#tree.target = target;
-    find("#unmark").hidden = !target;
+    this.#target = target;
+    this.#tree.target = target?.anatomy === this.#anatomy?.id ? target : null;
+    find("#unmark").hidden = !this.#tree.target;
     this.#highlight(this.#picked);
   }
 
   /** @param {Instant | null} instant */
   show(instant) {
+    this.#shown = instant;
     this.#beams = instant?.pictures.map(({ geometry }) => geometry) ?? this.#beams;
     this.#map.setBeams(this.#beams);
     if (!this.#tree.surface.width || (instant && performance.now() - this.#drawn_ms < REDRAW_MS)) return;
     this.#drawn_ms = performance.now();
-    const current = instant?.anatomy === this.#anatomy && this.#anatomy?.source === "ct";
+    const current = instant?.anatomy?.id === this.#anatomy?.id && this.#anatomy?.source === "ct";
     this.#tree.setMotion((current && instant?.overlay.tree) || [], this.#beams);
+  }
+
+  /** @param {Place | null} place on the picture, whose anatomy may since have been replaced */
+  pickOnPicture(place) {
+    if (!place || this.#shown?.overlay.anatomy === this.#anatomy?.id) this.pick(place);
+    else tell("problem", "This picture shows an earlier roadmap. Pick on a later one");
   }
 
   /** @param {Place | null} place */
@@ -83,11 +108,11 @@ export class Planning {
     if (!place || !range_mm || this.#anatomy?.source !== "ct") return;
     const { signal } = (this.#request = new AbortController());
     const query = `branch=${place.branch}&from_mm=${range_mm[0]}&to_mm=${range_mm[1]}`;
-    this.#list(
-      await fetch(`viewpoints?${query}`, { signal })
-        .then((reply) => reply.json())
-        .catch(() => null),
-    );
+    try {
+      this.#list(await (await fetch(`viewpoints?${query}`, { signal })).json());
+    } catch {
+      if (!signal.aborted) tell("problem", "The server has not rated the views of this stretch");
+    }
   }
 
   /** @param {Place} place */

@@ -1,15 +1,16 @@
 // The state and the reliabilities, by word, shape and colour.
 
-import { find, make, write } from "./dom.js";
+import { capitalised, find, make, write } from "./dom.js";
 import { icon } from "./icons.js";
 import { RELIABLE, percent, toneOf } from "./look.js";
 
-const WORDS = { searching: "Searching", tracking: "Tracking", coasting: "Coasting", lost: "Lost" };
+const WORDS = { searching: "Searching", tracking: "Tracking", coasting: "Coasting", lost: "Lost", unsolved: "X-ray only" };
 const MEANINGS = {
   searching: "Looking for the anatomy",
   tracking: "On the vessels in view",
   coasting: "No contrast: following the learnt motion",
   lost: "Inject contrast to find it again",
+  unsolved: "",
 };
 
 class Gauge {
@@ -82,7 +83,7 @@ export class Readout {
     if (this.#element.dataset.tone !== tone) this.#shape.replaceChildren(icon(tone));
     this.#element.dataset.tone = tone;
     write(this.#word, word);
-    write(this.#reason, reason.charAt(0).toUpperCase() + reason.slice(1));
+    write(this.#reason, capitalised(reason));
     const drawn = overlay?.views.length ? overlay : undefined;
     this.#visible.show(drawn?.reliability ?? null);
     this.#hidden.show(drawn?.hidden_reliability ?? null);

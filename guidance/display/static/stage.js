@@ -4,10 +4,12 @@ import { find, press, write } from "./dom.js";
 import { Viewport } from "./viewport.js";
 
 const PAN_PX = 60;
+const USUAL_LAYERS = { centreline: true, outline: false, corridor: false, calcium: true };
+const LAYER_NAMES = /** @type {(keyof Layers)[]} */ (Object.keys(USUAL_LAYERS));
 
 export class Stage {
   /** @type {Layers} */
-  layers = { centreline: true, outline: false, corridor: false, calcium: true };
+  layers = { ...USUAL_LAYERS };
   /** @type {(view: number, point_px: Point2, place: Place | null) => void} */
   onTap = () => {};
   /** @type {Viewport[]} */
@@ -25,9 +27,8 @@ export class Stage {
   /** @param {import("./toolbar.js").Toolbar} toolbar */
   constructor(toolbar) {
     this.element = find(".planes");
-    const names = /** @type {const} */ (["centreline", "outline", "corridor", "calcium"]);
     this.layerButtons = toolbar.group(
-      ...names.map((name, index) => ({
+      ...LAYER_NAMES.map((name, index) => ({
         icon: name,
         label: name[0].toUpperCase() + name.slice(1),
         key: String(index + 1),
@@ -38,11 +39,10 @@ export class Stage {
       })),
       { icon: "hide", label: "Hide", key: "h", toggle: (on) => ((this.#hidden = on), this.#draw()) },
     );
-    names.forEach((name, index) => press(this.layerButtons[index], this.layers[name]));
 
     /** @type {(change: (viewport: Viewport) => void) => () => void} */
     const each = (change) => () => this.#viewports.forEach(change);
-    toolbar.group(
+    this.viewButtons = toolbar.group(
       { icon: "window", label: "Window", key: "w", toggle: (on) => ((this.#windowing = on), this.#draw()) },
       { icon: "fit", label: "Fit", key: "0", act: each((viewport) => viewport.fit()) },
       { icon: "screen", label: "Full screen", key: "f", act: toggleFullScreen },
@@ -60,6 +60,15 @@ export class Stage {
       "{": each((viewport) => viewport.window(0, 0.06)),
       "}": each((viewport) => viewport.window(0, -0.06)),
     });
+    this.restoreDefaults();
+  }
+
+  /** What was hidden for one patient must not stay hidden for the next. */
+  restoreDefaults() {
+    [this.layers, this.#hidden, this.#windowing] = [{ ...USUAL_LAYERS }, false, false];
+    this.layerButtons.forEach((button, index) => press(button, this.layers[LAYER_NAMES[index]] ?? false));
+    press(this.viewButtons[0], false);
+    this.#draw();
   }
 
   /**

@@ -22,7 +22,7 @@ export class Toolbar {
       const focused = /** @type {HTMLElement} */ (event.target);
       const named = event.key.length > 1;
       pointing = false;
-      if (event.ctrlKey || event.metaKey || focused.closest("dialog[open], select")) return;
+      if (event.ctrlKey || event.metaKey || focused.closest("select") || document.querySelector("dialog[open]")) return;
       if ((event.key === " " && focused.matches("button")) || (named && focused.matches("[type=range]"))) return;
       const action = this.#actions.get(named ? (event.shiftKey ? "Shift+" : "") + event.key : event.key.toLowerCase());
       if (!action || (named && event.altKey)) return;

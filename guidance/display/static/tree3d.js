@@ -6,6 +6,7 @@ import { COLOURS } from "./look.js";
 import { drawTarget } from "./vessels.js";
 
 const SEGMENT_POINTS = 4;
+const USUAL_EYE = { primary_deg: -15, secondary_deg: 5 };
 const COMPASS = /** @type {const} */ ([
   ["L", 0],
   ["P", 1],
@@ -37,7 +38,7 @@ export class Tree3D {
   onPick = () => {};
   onTurn = () => {};
   /** @type {Required<Geometry>} */
-  eye = { primary_deg: -15, secondary_deg: 5 };
+  eye = USUAL_EYE;
   /** @type {Place | null} */
   target = null;
   /** @type {Stretch | null} */
@@ -71,6 +72,11 @@ export class Tree3D {
         if (place) this.onPick(place);
       },
     });
+  }
+
+  restoreDefaults() {
+    this.#zoom = 1;
+    this.lookFrom(USUAL_EYE);
   }
 
   /** @param {Required<Geometry>} eye */

@@ -38,12 +38,12 @@ interface DrawnView {
 
 interface Overlay {
   anatomy: string | null;
-  run: number;
+  run: number | null;
   frame: number;
   time_s: number;
   valid_for_s: number;
   live: boolean;
-  state: "searching" | "tracking" | "coasting" | "lost";
+  state: "searching" | "tracking" | "coasting" | "lost" | "unsolved"; // the last is for a frame that the tracker refused
   reliability: number;
   hidden_reliability: number | null;
   cardiac_phase: number | null;
@@ -78,7 +78,7 @@ interface Status {
   live?: boolean;
   tree?: string | null;
   recording?: boolean;
-  offer?: boolean;
+  withheld?: boolean;
   problem?: string | null;
   skipped?: number;
 }
@@ -89,12 +89,32 @@ interface Place {
   point: number;
 }
 
+interface Target extends Place {
+  anatomy: string;
+}
+
+interface Offer {
+  id: string;
+  label: string;
+  ct_name: string;
+  saved_s: number;
+}
+
 interface Case {
   type: "case";
-  patient: number;
+  id: string;
   label: string;
   confirmed: boolean;
-  target: Place | null;
+  exposed: boolean;
+  ct_name: string;
+  ct_loads: number;
+  warning: string;
+  remedy: string;
+  target: Target | null;
+  recording_file: string;
+  recording_fault: string;
+  skipped_before: number;
+  offers: Offer[];
   simulated: boolean;
   narration: string;
 }
@@ -129,10 +149,8 @@ interface ViewMap {
   best: Viewpoint[];
 }
 
-interface ReportFrame extends Pick<
-  Overlay,
-  "run" | "time_s" | "state" | "reliability" | "hidden_reliability" | "cardiac_phase"
-> {
+interface ReportFrame extends Pick<Overlay, "run" | "time_s" | "reliability" | "hidden_reliability" | "cardiac_phase"> {
+  state: Exclude<Overlay["state"], "unsolved">;
   respiration_mm: number | null;
   solve_ms: number;
   series: Record<string, number | null>;

@@ -113,13 +113,18 @@ class Lines:
     scalars: dict[str, Floats]  # each (n,)
 
 
-def read_polydata(content: Bytes) -> Lines:
-    """Every count is checked against the bytes present before anything is made for it."""
+def polydata_layout(content: Bytes) -> tuple[int, int, int, int, int]:
+    """Every count is checked against the bytes present, and nothing is made for it."""
     points, _, vertex_bytes, _, line_bytes, _, polygon_bytes, _, strip_bytes, attributes = _unpack(POLYDATA, content)
     lines_at = POLYDATA.size + 12 * points + vertex_bytes
     attributes_at = lines_at + line_bytes + polygon_bytes + strip_bytes
     if attributes_at + ATTRIBUTE.size * attributes > len(content) or attributes > 256:
         raise Refusal(f"its counts do not fit its {len(content)} bytes")
+    return points, lines_at, line_bytes, attributes_at, attributes
+
+
+def read_polydata(content: Bytes) -> Lines:
+    points, lines_at, line_bytes, attributes_at, attributes = polydata_layout(content)
     points_mm = _floats(content, POLYDATA.size, 3 * points).reshape(-1, 3)
     cells = np.frombuffer(content, ">u4", line_bytes // 4, lines_at).astype(np.int64)
     lines: list[Ints] = []

@@ -11,10 +11,9 @@ from pydantic import BaseModel, ValidationError
 from guidance.arrays import Pixels
 from guidance.errors import Refusal, bad_value
 from guidance.geometry.carm import Geometry
-from guidance.geometry.tree import Branch
 from guidance.messages import Frame, Signal
 from guidance.wire.clocks import Fractions
-from guidance.wire.commands import PatientLines, Request, parse_command
+from guidance.wire.commands import PolyDataUpload, Request, parse_command
 from guidance.wire.igtl import contents
 from guidance.wire.igtl.framing import NAME_BYTES, Packet
 from guidance.wire.pixels import MAX_MESSAGE_BYTES, Levels
@@ -98,7 +97,8 @@ class Source:
                     time_s = packet.time_s or arrival_s - self._first_arrival_s
                     return Signal("ecg" if kind == "ecg" else "respiration", np.array([time_s]), value)
                 case "POLYDATA", "patient":
-                    return _patient(contents.read_polydata(packet.content))
+                    contents.polydata_layout(packet.content)  # the rest is read where it cannot hold up a frame
+                    return PolyDataUpload(name="", content=bytes(packet.content))
         except Refusal as refusal:
             raise Refusal(f"OpenIGTLink {packet.type}: {refusal}") from None
         return None
@@ -194,10 +194,3 @@ def _parse_field(name: str, text: str) -> dict[str, Any]:
         pair = value if isinstance(value, list) else [value, value]
         return {"pixel_mm": pair if name == "pixel_mm" else pair[::-1]}
     return {name: value}
-
-
-def _patient(model: contents.Lines) -> PatientLines:
-    radius = next((values for name, values in model.scalars.items() if "radius" in name.lower()), None)
-    return PatientLines(
-        [Branch("", model.points_mm[line], radius_mm=None if radius is None else radius[line]) for line in model.lines]
-    )
