@@ -10,7 +10,7 @@ import numpy as np
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
 from guidance.formats.dicom import is_dicom
-from guidance.formats.reading import is_number, read_json, read_text, refusing
+from guidance.formats.reading import MM_IN, is_number, length_unit, read_json, read_text, refusing
 from guidance.formats.runs import open_run
 from guidance.formats.runs.run import DEFAULT_FPS
 from guidance.geometry.camera import Camera
@@ -82,10 +82,20 @@ def _from_json(values: dict, unit_mm: float) -> Camera:
         raise Refusal('it lacks "size", which is [columns, rows]')
     size = np.array(values.pop("size"), float)
     if "projection" in values:
+        _refuse_unread(values, unit_mm)
         return _normalised(np.array(values["projection"], float), size, unit_mm)
     if "primary_deg" not in values:
         raise Refusal('it has neither a "projection" nor the angles of a C-arm')
     return _normalised(Geometry.parse(values).camera(int(size[1]), int(size[0])).projection, size, 1.0)
+
+
+def _refuse_unread(values: dict, unit_mm: float) -> None:
+    """A projection is the whole camera, so whatever else would move its pixels must not be passed over."""
+    for key, value in values.items():
+        if re.fullmatch(r"(world_?)?units?", key.lower()) and MM_IN[length_unit(str(value))] != unit_mm:
+            raise Refusal(f'its "{key}" is {value}; give the same with --world-units')
+        if re.search(r"dist(or|_?coe|$)|flip|mirror|rotation_deg", key.lower()) and np.any(np.array(value, object)):
+            raise Refusal(f'its "{key}" would not be applied; fold it into the projection, or give --undistort a table')
 
 
 def _from_mayacam(text: str, unit_mm: float) -> Calibration:
@@ -98,10 +108,10 @@ def _from_mayacam(text: str, unit_mm: float) -> Calibration:
             raise Refusal(
                 f'MayaCam 2 has {count} numbers under "{heading}", and this has {len(blocks.get(heading, ()))}'
             )
+    if not np.allclose((rotation := blocks["rotation"].reshape(3, 3)) @ rotation.T, np.eye(3), atol=0.02):
+        raise Refusal('the numbers under "rotation" are not a rotation')
     inner = blocks["camera matrix"].reshape(3, 3)
-    camera = _normalised(
-        inner @ np.c_[blocks["rotation"].reshape(3, 3), blocks["translation"]], blocks["image size"], unit_mm
-    )
+    camera = _normalised(inner @ np.c_[rotation, blocks["translation"]], blocks["image size"], unit_mm)
     if not (lens := blocks.get("undistortion", np.zeros(1))).any():
         return Calibration(camera)
     table = cv2.initUndistortRectifyMap(inner, lens, np.eye(3), inner, (camera.columns, camera.rows), cv2.CV_32FC2)[0]

@@ -16,13 +16,14 @@ from guidance.geometry.mesh import Mesh
 from guidance.models.widening import widened
 
 KIND = "heart"
-SMALLEST_RADIUS_MM = 12.0
+RADII_MM = (12.0, 150.0)
 
 
 def read_heart(path: Path) -> Mesh:
     mesh = read_mesh(path)
-    if mesh.radius_mm < SMALLEST_RADIUS_MM:
-        raise Refusal(f"{path}: its radius is {mesh.radius_mm:.2g}, too small for a heart in millimetres")
+    if not RADII_MM[0] <= mesh.radius_mm <= RADII_MM[1]:
+        size = "small" if mesh.radius_mm < RADII_MM[0] else "large"
+        raise Refusal(f"{path}: its radius is {mesh.radius_mm:.3g}, too {size} for a heart in millimetres")
     return mesh
 
 

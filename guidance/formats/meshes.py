@@ -21,7 +21,7 @@ MAX_BYTES = 1 << 30
 METRES_BELOW, LARGEST_MM = 1.0, 2000.0  # the diagonal of a mesh's box
 
 
-def read_mesh(path: Path, axes: str | None = None, report: Report = log_note) -> Mesh:
+def read_mesh(path: Path, axes: str | None = None, report: Report = log_note, say_default: bool = False) -> Mesh:
     """Welded and wound outwards. `axes` overrides the file's `SPACE=` marker; with neither it is LPS."""
     suffix, axes = path.suffix.lower(), axes and axes.lower()
     if axes not in (None, "lps", "ras"):
@@ -41,6 +41,8 @@ def read_mesh(path: Path, axes: str | None = None, report: Report = log_note) ->
     if size < METRES_BELOW:
         report(f"{path}: it is {size:.3g} across, so it is taken to be in metres")
         vertices = 1000 * vertices
+    if say_default and not (axes or marked):
+        report(f"{path}: it does not name its axes, so they are taken as LPS; --mesh-axes overrides that")
     if (axes or marked) == "ras":
         vertices = vertices * [-1, -1, 1]
     return _outward(vertices, faces)
@@ -59,7 +61,11 @@ def _read_common(path: Path, suffix: str) -> tuple[Floats, Ints, str | None]:
     with refusing(path, f"a mesh ({suffix})"):
         loaded = trimesh.load_mesh(io.BytesIO(content), file_type=suffix[1:], process=False, skip_materials=True)
         vertices, faces = np.array(loaded.vertices, float), np.array(loaded.faces, np.int64)
-    marker = re.search(rb"SPACE=(RAS|LPS)", content[:1024])
+        if suffix == ".ply":  # trimesh reads a text file as far as it goes
+            declared = re.search(rb"^element face (\d+)", content[:4096], re.MULTILINE)
+            if declared and len(faces) < int(declared[1]):
+                raise Refusal(f"it declares {int(declared[1])} faces but holds {len(faces)}; it may be cut short")
+    marker = re.search(rb"SPACE ?= ?(RAS|LPS)", content[:1024].upper())
     return vertices, faces, marker[1].decode().lower() if marker else None
 
 

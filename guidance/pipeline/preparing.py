@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from guidance.arrays import Floats
 from guidance.coronary.naming import looks_turned_round, named, recognised, sides
 from guidance.errors import Refusal
 from guidance.formats.centrelines import read_centrelines, read_points
+from guidance.formats.centrelines.checks import LARGE_MM, SMALL_MM
 from guidance.formats.inspection import kind_of
 from guidance.formats.reading import Report, log_note
 from guidance.formats.volumes import read_volume
@@ -16,6 +18,8 @@ from guidance.formats.volumes.labels import labels_in
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Tree
 from guidance.geometry.volume import Volume
+
+FINEST_VOXEL_MM = 0.11  # finer than any CT of a patient, as a voxel is whose size is given in centimetres
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +82,8 @@ def prepare(
 
             if clicks or units or axes:
                 raise Refusal("it is a mask, which gives its own place; --points, --units and --axes do not apply")
-            volume = cropped(_chosen(volume, present, labels, note))
+            voxel_mm, volume = volume.spacing_mm, cropped(_chosen(volume, present, labels, note))
+            _check_size(volume, voxel_mm)
             tree = tree_from_mask(volume, note)
     except Refusal as refusal:
         raise Refusal(f"{path}: {refusal}") from None
@@ -108,6 +113,17 @@ def _chosen(volume: Volume, present: list[int], labels: Sequence[int], note: Rep
     for label in wanted[1:]:
         chosen |= values == label
     return replace(volume, values=chosen)
+
+
+def _check_size(mask: Volume, voxel_mm: Floats) -> None:
+    """`voxel_mm` is the file's own, before fine voxels were pooled."""
+    span_mm = max(
+        np.ptp(np.flatnonzero(mask.values.any(axis=tuple({0, 1, 2} - {axis})))) * side_mm
+        for axis, side_mm in enumerate(mask.spacing_mm)
+    )
+    if span_mm > LARGE_MM or (voxel_mm.max() < FINEST_VOXEL_MM and span_mm < SMALL_MM):
+        voxel = " by ".join(f"{side_mm:.3g}" for side_mm in voxel_mm)
+        raise Refusal(f"the label spans {span_mm:.3g} mm, as no heart does; are its voxels really {voxel} mm?")
 
 
 def _left_first(tree: Tree) -> Tree:

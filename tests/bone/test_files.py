@@ -11,6 +11,8 @@ from guidance.formats.cameras import read_calibration, read_pose
 from guidance.formats.meshes import read_mesh, write_mesh
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import rigid
+from guidance.pipeline.bones.building import build_model
+from guidance.pipeline.bones.choices import BoneChoices
 from tests.bone.support import KNEE, mayacam
 
 BALL = trimesh.creation.icosphere(2, 20).apply_translation([30, 10, 5])
@@ -50,6 +52,32 @@ def test_what_is_no_mesh_is_refused_by_name(tmp_path, name, content):
         read_mesh(tmp_path / name)
 
 
+@pytest.mark.parametrize(
+    ("suffix", "encoding"), [("ply", "ascii"), ("ply", "binary"), ("stl_ascii", None), ("stl", None)]
+)
+def test_a_mesh_that_is_cut_short_is_refused(tmp_path, suffix, encoding):
+    data = BALL.export(file_type=suffix, **{"encoding": encoding} if encoding else {})
+    data = data.encode() if isinstance(data, str) else data
+    (path := tmp_path / f"ball.{suffix[:3]}").write_bytes(data[: data.rfind(b"\n", 0, int(0.9 * len(data))) + 1])
+    with pytest.raises(Refusal, match="ball"):
+        read_mesh(path)
+
+
+@pytest.mark.parametrize("scale", [0.1, 20])
+def test_a_size_that_no_bone_has_is_refused(tmp_path, scale):
+    write_mesh(path := tmp_path / "ball.ply", Mesh(scale * MESH.vertices_mm, MESH.faces))
+    with pytest.raises(Refusal, match=r"ball\.ply: .*save it in millimetres"):
+        build_model([path] * 3, tmp_path / "model.npz")
+
+
+@pytest.mark.parametrize(
+    "meshes", [["right_distal_femur_bone=a.stl"], ["fémur=a.stl"], [f"right_distal_femur_bone_{n}.stl" for n in "ab"]]
+)
+def test_a_name_that_cannot_be_used_is_refused_with_the_limit(meshes):
+    with pytest.raises(Refusal, match=" 20 "):
+        BoneChoices.parse({"mesh": meshes})
+
+
 def test_every_form_of_a_camera_projects_alike(tmp_path):
     forms = {
         "matrix.json": json.dumps({"size": [384, 384], "projection": (7 * CAMERA.projection).tolist()}),
@@ -69,6 +97,12 @@ def test_every_form_of_a_camera_projects_alike(tmp_path):
     [
         ('{"size": [384, 384], "projection": [[1, 0, 0], [0, 1, 0]]}', "3x4"),
         ('{"projection": []}', "size"),
+        ('{"size": [384, 384], "projection": [], "dist_coeffs": [0.2, 0]}', "dist_coeffs. would not be applied"),
+        ('{"size": [384, 384], "projection": [], "units": "cm"}', "--world-units"),
+        (
+            mayacam(CAMERA).split("rotation")[0] + "rotation\n" + "1,2,3\n" * 3 + "translation\n0,0,900",
+            "not a rotation",
+        ),
         (mayacam(CAMERA).split("translation")[0], "translation"),
         ("1,2,3\n4,5,6", "MayaCam 2"),
     ],

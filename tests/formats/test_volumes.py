@@ -11,6 +11,7 @@ from guidance.formats.patient_id import matches
 from guidance.formats.volumes import read_volume
 from guidance.formats.volumes.labels import labels_in
 from guidance.geometry.volume import Volume
+from guidance.pipeline.preparing import prepare
 from tests.formats.making import meta_image, volume_file
 
 NAMES = ["mask.nii.gz", "mask.nii", "mask.nrrd", "mask.mha", "seg.dcm", "slices"]
@@ -178,3 +179,10 @@ def test_a_header_that_contradicts_its_file_is_refused(tmp_path, name, old, new,
 def test_a_ct_whose_values_or_axes_are_not_a_ct_s_is_refused(tmp_path, tags, cause):
     with pytest.raises(Refusal, match=cause):
         read_volume(volume_file(tmp_path / "ct", MASK, **tags))
+
+
+@pytest.mark.parametrize("side_mm", [0.04, 4])
+def test_a_mask_of_a_size_that_no_heart_has_is_refused(tmp_path, side_mm):
+    rod = np.pad(np.ones((300, 6, 6), np.uint8), 2)
+    with pytest.raises(Refusal, match=f"as no heart does; are its voxels really {side_mm} by"):
+        prepare(volume_file(tmp_path / "a.nii", Volume(rod, np.diag([side_mm] * 3 + [1]))))

@@ -146,9 +146,7 @@ def _are_planes(first: Run, second: Run) -> bool:
 
 def _pair(first: Run, second: Run) -> tuple[Run, Run]:
     count = min(len(first), len(second))
-    if count > 1 and not np.allclose(
-        first.times_s[:count], second.times_s[:count], rtol=0, atol=np.diff(first.times_s).mean()
-    ):
+    if not first.keeps_time_with(second):
         raise Refusal(f"{second.path}: its frame rate differs from that of {first.path}, the other plane")
     views = [(run.geometry.primary_deg, run.geometry.secondary_deg) for run in (first, second)]
     if views[0] == views[1] != (None, None):

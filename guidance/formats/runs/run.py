@@ -70,6 +70,11 @@ class Run:
     def paced(self, fps: float) -> Floats:
         return (np.arange(self.count) if self.places is None else self.places) / fps
 
+    def keeps_time_with(self, other: "Run") -> bool:
+        """Whether frames of one number are less than a frame apart, for as long as both last."""
+        own_s, other_s = self.times_s[: len(other)], other.times_s[: len(self)]
+        return len(own_s) < 2 or bool(np.abs(own_s - other_s).max() < 0.99 * np.median(np.diff(own_s)))
+
     def camera(self, frame: int = 0) -> Camera:
         """Refuses a geometry that does not fix one, with all that the file has to say about it."""
         try:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from guidance.bone.training import train
 from guidance.errors import Refusal
-from guidance.formats.meshes import MESH_SUFFIXES, read_mesh
+from guidance.formats.meshes import MESH_SUFFIXES
 from guidance.formats.models import StoredModel, write_model
 from guidance.formats.output import refuse_to_overwrite
 from guidance.formats.reading import Report, log_note, visible_files
 from guidance.geometry.correspondence import correspond
+from guidance.pipeline.bones.loading import read_bone
 from guidance.pipeline.threads import one_thread
 
 POOR_FIT_MM = 1.0
@@ -25,7 +26,7 @@ def build_model(
     """`sources` are meshes of one bone, or folders of them."""
     paths = [path for source in sources for path in (_meshes_in(source) if source.is_dir() else [source])]
     refuse_to_overwrite([out], paths)
-    meshes = (read_mesh(path, axes, report) for path in paths)  # one at a time, since they may be large
+    meshes = (read_bone(path, axes, report) for path in paths)  # one at a time, since they may be large
     with one_thread():
         found = correspond(meshes, names=[str(path) for path in paths], progress=lambda: advance(1, 3 * len(paths)))
         model = train(found.shapes_mm, found.faces)

@@ -9,7 +9,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from guidance.errors import bad_option
 
 MOST_BONES = 8
-NAME = r"[A-Za-z][\w-]{0,19}"  # fits an OpenIGTLink device name, and is safe as a folder's
+LONGEST_NAME = 20  # of an OpenIGTLink device
+NAME = r"[A-Za-z][\w-]*"  # safe as a folder's
 
 
 class Named(BaseModel):
@@ -25,12 +26,19 @@ class Named(BaseModel):
     def _split(cls, value: Any) -> Any:
         if not isinstance(value, str | Path):
             return value
-        named = isinstance(value, str) and not Path(value).exists() and re.fullmatch(f"({NAME})=(.+)", value, re.ASCII)
-        return {"name": named[1], "path": named[2]} if named else {"name": None, "path": value}
+        named = isinstance(value, str) and not Path(value).exists() and re.fullmatch(r"([^=/\\]+)=(.+)", value)
+        if not named:
+            return {"name": None, "path": value}
+        if len(named[1]) > LONGEST_NAME or not re.fullmatch(NAME, named[1], re.ASCII):
+            raise ValueError(
+                f"{named[1]!r} cannot name a bone; a name has up to {LONGEST_NAME} ASCII letters, digits, - and _, "
+                "and starts with a letter"
+            )
+        return {"name": named[1], "path": named[2]}
 
     @property
     def label(self) -> str:
-        return self.name or re.sub(r"[^\w-]", "_", self.path.stem, flags=re.ASCII)[:20]
+        return self.name or re.sub(r"[^\w-]", "_", self.path.stem, flags=re.ASCII)[:LONGEST_NAME]
 
 
 _LISTED = BeforeValidator(lambda value: (value,) if isinstance(value, str | Path) else value)
@@ -61,7 +69,10 @@ class BoneChoices(BaseModel):
         if not 0 < len(names) <= MOST_BONES:
             raise ValueError(f"give a --mesh or a --model for each bone, from 1 to {MOST_BONES} of them")
         if len({name.casefold() for name in names}) < len(names):
-            raise ValueError("two bones have one name; name them, like --mesh femur=FILE --mesh tibia=FILE")
+            raise ValueError(
+                f"two bones have one name, in its first {LONGEST_NAME} characters; "
+                "name them, like --mesh femur=FILE --mesh tibia=FILE"
+            )
         started = [start.name or (names[0] if len(names) == 1 else None) for start in self.start]
         if len(set(started)) < len(started) or not set(started) <= set(names):
             raise ValueError(f"give each --start once, as NAME=FILE; the bones are {', '.join(names)}")

@@ -1,6 +1,7 @@
 """Reads the files that `BoneChoices` names."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from guidance.geometry.mesh import Mesh
 from guidance.pipeline.bones.choices import BoneChoices, Named
 
 RADII_MM = (5.0, 300.0)
+LARGEST_AREA_MM2 = 1e6  # a pelvis has a tenth of this
 LEAST_DEPTH_MM = 0.02  # volume over area: half a plate's thickness
 
 
@@ -33,9 +35,12 @@ class Setup:
         starts = {
             start.name or choices.bones[0].label: read_pose(start.path, choices.unit_mm) for start in choices.start
         }
-        given = {named.label: read_mesh(named.path, choices.mesh_axes, report) for named in choices.mesh}
+        given = {
+            named.label: read_bone(named.path, choices.mesh_axes, report, say_default=True) for named in choices.mesh
+        }
         for named in choices.mesh:
-            _check_solid(given[named.label], named)
+            if given[named.label].volume_mm3 < LEAST_DEPTH_MM * given[named.label].vertex_areas_mm2.sum():
+                raise Refusal(f"{named.path}: it is a sheet that encloses nothing, so it would cast no outline")
         bones = [*map(_modelled, choices.model), *(Bone.known(name, mesh) for name, mesh in given.items())]
         return cls(bones, given, [starts.get(bone.name) for bone in bones], calibrations, choices.bright_bone)
 
@@ -46,15 +51,22 @@ class Setup:
         return self.calibrations[view].undistorted(pixels) if self.calibrations else pixels
 
 
-def _check_solid(mesh: Mesh, named: Named) -> None:
+def read_bone(path: Path, axes: str | None, report: Report, say_default: bool = False) -> Mesh:
+    mesh = read_mesh(path, axes, report, say_default)
+    _check_size(mesh, path)
+    return mesh
+
+
+def _check_size(mesh: Mesh, path: Path) -> None:
     if not RADII_MM[0] < mesh.radius_mm < RADII_MM[1]:
-        raise Refusal(f"{named.path}: it is about {3 * mesh.radius_mm:.3g} across; save it in millimetres or metres")
-    if mesh.volume_mm3 < LEAST_DEPTH_MM * mesh.vertex_areas_mm2.sum():
-        raise Refusal(f"{named.path}: it is a sheet that encloses nothing, so it would cast no outline")
+        raise Refusal(f"{path}: it is about {3 * mesh.radius_mm:.3g} across; save it in millimetres or metres")
+    if (area_mm2 := mesh.vertex_areas_mm2.sum()) > LARGEST_AREA_MM2:
+        raise Refusal(f"{path}: its surface is {area_mm2 / 1e6:.3g} m², and the limit is {LARGEST_AREA_MM2 / 1e6:g} m²")
 
 
 def _modelled(named: Named) -> Bone:
     stored = read_model(named.path, kind="bone")
     if stored.faces is None or len(stored.faces) < 4:
         raise Refusal(f"{named.path}: the model has no surface; make one with guidance model build")
+    _check_size(Mesh(stored.model.mean, stored.faces), named.path)
     return Bone.modelled(named.label, stored.model, stored.faces)

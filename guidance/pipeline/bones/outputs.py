@@ -4,6 +4,7 @@ import csv
 import json
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.spatial import KDTree
 
 from guidance.arrays import Floats
 from guidance.bone.joints import joint_motion, joint_space
-from guidance.bone.measures import Measures, measure
+from guidance.bone.measures import PLAINEST_FIRST, Measures, measure_together
 from guidance.bone.sequence import Track
 from guidance.errors import Refusal
 from guidance.formats.meshes import write_mesh
@@ -44,7 +45,8 @@ class Outputs:
             return files.enter_context(atomic_path(path))
 
         frames = np.arange(len(self._trial))
-        measured = [(track, measure(track.bone.mesh)) for track in tracked.tracks]
+        found = measure_together([track.bone.mesh for track in tracked.tracks])
+        measured = facing_alike(list(zip(tracked.tracks, found, strict=True)))
         for folder, (track, measures) in zip(self._folders, measured, strict=True):
             bone = track.bone
             if bone.mode_count:
@@ -70,6 +72,23 @@ class Outputs:
         leading = {"frame": frames, "time_s": self._trial.runs[0].times_s, "reliability": reliability}
         _write_table(partial(self._out / "kinematics.csv"), leading | series)
         return series
+
+
+def facing_alike(measured: list[tuple[Track, Measures]]) -> list[tuple[Track, Measures]]:
+    """No joint twists by half a turn, so a mesh that would was saved in RAS. The plainest bone decides."""
+
+    def leftwards(track: Track, measures: Measures) -> Floats:
+        return track.poses[:, :3, :3] @ measures.bone_from_anatomy[:3, 0]
+
+    surest = min(measured, key=lambda pair: PLAINEST_FIRST.index(pair[1].part))
+    alike = []
+    for track, measures in measured:
+        both = sorted(set(track.placed) & set(surest[0].placed))
+        agreement = (leftwards(track, measures) * leftwards(*surest)).sum(axis=1)[both]
+        if measures.side is None and both and np.median(agreement) < -0.5:
+            measures = replace(measures, bone_from_anatomy=measures.bone_from_anatomy * [-1, -1, 1, 1])
+        alike.append((track, measures))
+    return alike
 
 
 def kinematics(measured: list[tuple[Track, Measures]]) -> dict[str, Floats]:

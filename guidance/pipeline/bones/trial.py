@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import combinations
 from pathlib import Path
 
 from guidance.bone.drawing import Placed, anatomy_of, estimate_of
@@ -41,8 +42,9 @@ class Trial:
         if not 0 < len(frames) == len(choices.camera) <= MOST_VIEWS:
             raise Refusal(f"give from 1 to {MOST_VIEWS} views, each as --view CAMERA FRAMES")
         self.choices, self._report = choices, report
+        self._notes: list[str] = []  # kept until nothing more can be refused, since a refusal is one line
         self.runs = [open_run(path, fps) for path in frames]
-        self.setup = setup = Setup.read(choices, report)
+        self.setup = setup = Setup.read(choices, self._notes.append)
         for run, path, found in zip(self.runs, choices.camera, setup.calibrations, strict=True):
             if len(run) != len(self):
                 raise Refusal(f"{run.path}: it has {len(run)} frames, and {self.runs[0].path} has {len(self)}")
@@ -51,8 +53,12 @@ class Trial:
                 raise Refusal(f"{run.path}: its frames are {run.columns} by {run.rows}, and {path} is for {size}")
             if len(set(run.geometries)) > 1:
                 raise Refusal(f"{run.path}: the C-arm or the table moves during it, and a view has one camera")
+        for run, other in combinations(self.runs, 2):
+            # A view with no timing of its own takes the other's.
+            if (run.stated_times_s is None) == (other.stated_times_s is None) and not run.keeps_time_with(other):
+                raise Refusal(f"{other.path}: its frames are not at the same times as those of {run.path}")
         for note in dict.fromkeys(note for run in self.runs for note in run.notes):
-            report(f"{self.runs[0].path}: {note}")
+            self._notes.append(f"{self.runs[0].path}: {note}")
         given = zip(setup.starts, setup.bones, strict=True)
         points = [transform(start, bone.mesh.vertices_mm) for start, bone in given if start is not None]
         cameras = [found.camera for found in setup.calibrations]
@@ -68,6 +74,8 @@ class Trial:
 
     def track(self, progress: Callable[[], object] = lambda: None) -> Tracked:
         """`progress` is called twice for each frame."""
+        for note in self._notes:
+            self._report(note)
         instant_bytes = sum(
             edges_bytes(camera.rows, camera.columns, abs(float(camera.pixel_mm(self._near_mm))))
             for camera in self._cameras
