@@ -22,7 +22,7 @@ def check_ratio(size_bytes: int, file_bytes: int, any_ratio_bytes: int = ANY_RAT
     """For what is about to be streamed."""
     if size_bytes > max(any_ratio_bytes, MAX_RATIO * file_bytes):
         raise Refusal(
-            f"it unpacks from {file_bytes >> 10:,} kB to {size_bytes >> 20:,} MB; "
+            f"it unpacks from {file_bytes >> 10:,} kB to {size_bytes >> 20:,} MB or more; "
             f"the limit is {any_ratio_bytes >> 20} MB, or {MAX_RATIO} times the file's size"
         )
 

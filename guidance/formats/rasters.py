@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Literal
 import numpy as np
 
 from guidance.errors import Refusal
-from guidance.formats.expansion import check_ratio, check_unpacked, inflating, skip
+from guidance.formats.expansion import ANY_RATIO_BYTES, check_ratio, check_unpacked, inflating, skip
 from guidance.formats.reading import MAX_TEXT_BYTES
 
 NRRD_SUFFIXES = (".nrrd", ".nhdr")
@@ -81,11 +81,15 @@ class Raster:
         """Indexed as `shape` is, in native byte order."""
         check_size(self.shape)
         dtype = dtype or self.dtype.newbyteorder("=")
-        check_unpacked(prod(self.shape) * dtype.itemsize, self.file.stat().st_size)
+        check_unpacked(prod(self.shape) * dtype.itemsize, file_bytes := self.file.stat().st_size)
         values = np.zeros(self.shape, dtype, order="F")
         flat, step = values.reshape(-1, order="F"), 1 << 18
+        filled_bytes = 0
         for index, piece in enumerate(self._pieces(step)):
-            if piece.any():  # memory that is never written is never taken, and most of a mask is empty
+            # Memory that is never written is never taken. Only a mask packs very well, and most of a mask is empty.
+            if filled := int(np.count_nonzero(piece)):
+                filled_bytes += filled * dtype.itemsize
+                check_ratio(filled_bytes, file_bytes, ANY_RATIO_BYTES // 3)
                 flat[index * step :][:step] = piece
         return values
 

@@ -19,6 +19,7 @@ from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Tree
 from guidance.geometry.volume import Volume
 
+MAX_LABEL_VOXELS = 30_000_000  # the arteries and the aortic root fill a sixth of this in the finest CT
 FINEST_VOXEL_MM = 0.11  # finer than any CT of a patient, as a voxel is whose size is given in centimetres
 
 
@@ -112,6 +113,8 @@ def _chosen(volume: Volume, present: list[int], labels: Sequence[int], note: Rep
     chosen = values == wanted[0]
     for label in wanted[1:]:
         chosen |= values == label
+    if (count := np.count_nonzero(chosen)) > MAX_LABEL_VOXELS:
+        raise Refusal(f"the label fills {count:,} voxels; the limit is {MAX_LABEL_VOXELS:,}")
     return replace(volume, values=chosen)
 
 

@@ -98,7 +98,10 @@ def resized(path, marker, skipped, sides):
 
 
 def jpeg(path):
-    cine(path, syntax=uid.JPEGBaseline8Bit) if path.suffix == ".dcm" else Image.fromarray(frames()[0]).save(path)
+    if path.suffix == ".dcm":
+        cine(path, syntax=uid.JPEGBaseline8Bit)
+    else:
+        Image.fromarray(frames()[0]).save(path, compression="jpeg")
     resized(path, b"\xff\xc0", 5, struct.pack(">HH", 60_000, 60_000))
 
 
@@ -112,6 +115,11 @@ def deflated(path, tail):
     data = saved(dataset, path).read_bytes()
     start = 144 + int.from_bytes(data[140:144], "little")
     path.write_bytes(data[:start] + zlib.compress(zlib.decompress(data[start:], -15) + tail, wbits=-15))
+
+
+def gif(path):
+    Image.fromarray(frames()[0]).save(path)
+    resized(path, b"GIF", 6, struct.pack("<HH", 16_000, 16_000))
 
 
 def tiles(path):
@@ -137,6 +145,8 @@ IMAGES = {
     "pixels.dcm": (lambda path: deflated(path, b"\xe0\x7f\x10\0OB\0\0\0\0\0\x80" + bytes(32 * MB)), "limit"),
     "jpeg.dcm": (jpeg, "60000 by 60000"),
     "jpeg2000.dcm": (jpeg_2000, "60000 by 60000"),
+    "jpeg.tif": (jpeg, "60000 by 60000"),
+    "huge.gif": (gif, "limit of 8192"),
     "huge.jpg": (jpeg, "limit is 8192"),
     "huge.png": (lambda path: Image.new("1", (10_000, 10_000)).save(path), "limit is 8192"),
     "tiles.tif": (tiles, "limit"),
@@ -149,6 +159,13 @@ def test_volumes_and_runs(tmp_path, name):
     IMAGES[name][0](tmp_path / name)
     with refused_within(30, IMAGES[name][1]):
         describe(tmp_path / name)
+
+
+def test_a_volume_that_packs_as_a_mask_does_but_is_full(tmp_path):
+    nrrd(path := tmp_path / "a.nhdr", "1024 1024 300")
+    path.with_suffix(".gz").write_bytes(gzip.compress(b"\1" * MB) * 300)
+    with pytest.raises(Refusal, match="limit is 256 MB"):
+        describe(path)
 
 
 def test_a_model(tmp_path):

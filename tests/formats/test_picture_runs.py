@@ -70,6 +70,7 @@ WRITERS = {  # how each is written, how much it may lose, and whether it has tim
     "jpeg": (lambda path: folder_of(path, ".jpg"), 3, False),
     "tiffs": (lambda path: folder_of(path, ".tif"), 0, False),
     "stack.tif": (lambda path: tifffile.imwrite(path, FRAMES, compression="lzw"), 0, False),
+    "jpeg.tif": (lambda path: tifffile.imwrite(path, FRAMES, compression="jpeg", rowsperstrip=16), 6, False),
     "pages.tif": (lambda path: tifffile.imwrite(path, FRAMES, metadata=None), 0, False),
     "white.tif": (lambda path: tifffile.imwrite(path, ~FRAMES, photometric="miniswhite"), 0, False),
     "imagej.tif": (lambda path: tifffile.imwrite(path, FRAMES, imagej=True, metadata={"finterval": 0.04}), 0, True),

@@ -186,3 +186,8 @@ def test_a_mask_of_a_size_that_no_heart_has_is_refused(tmp_path, side_mm):
     rod = np.pad(np.ones((300, 6, 6), np.uint8), 2)
     with pytest.raises(Refusal, match=f"as no heart does; are its voxels really {side_mm} by"):
         prepare(volume_file(tmp_path / "a.nii", Volume(rod, np.diag([side_mm] * 3 + [1]))))
+
+
+def test_a_label_that_fills_the_scan_is_refused_before_it_is_worked_on(tmp_path):
+    with pytest.raises(Refusal, match="fills 32,768,000 voxels; the limit"):
+        prepare(volume_file(tmp_path / "a.nii", Volume(np.ones((320, 320, 320), np.uint8), PLACEMENT)))

@@ -1,5 +1,6 @@
 """TIFF stacks: plain, or described by ImageJ, OME or tifffile."""
 
+import re
 from collections.abc import Iterator
 from math import prod
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
+from guidance.formats import jpeg
 from guidance.formats.expansion import check_unpacked
 from guidance.formats.reading import xml_tree
 from guidance.formats.runs.greys import Greys
@@ -56,6 +58,7 @@ def open_tiff(path: Path, greys: Greys | None = None) -> Run:
             for frame in range(count):
                 page = tiff.pages[indices[min(frame, len(indices) - 1)]].aspage()
                 _check_page(page, file_bytes)
+                _check_codec(page, tiff.filehandle)
                 if count == len(indices):
                     yield _shown(page.asarray(), page, own)
                     continue
@@ -73,6 +76,20 @@ def _check_page(page: Any, file_bytes: int) -> None:
         raise Refusal(f"its PhotometricInterpretation is {colours}, with {samples} values a pixel; save it as grey")
     # A tile may be larger than the picture.
     check_unpacked(max(page.nbytes, prod(page.chunks) * page.dtype.itemsize), file_bytes, 2 * MAX_SIDE_PX**2)
+
+
+def _check_codec(page: Any, file: Any) -> None:
+    """A strip that is a picture in another format states a size of its own, which its decoder would believe."""
+    codec = getattr(page.compression, "name", str(page.compression))
+    if re.fullmatch("NONE|LZW|(ADOBE_)?DEFLATE|PACKBITS|ZSTD|LZMA|CCITT.*", codec):
+        return
+    if codec not in ("JPEG", "JPEG2000"):
+        raise Refusal(f"its Compression is {codec}; save it uncompressed, or with LZW or deflate")
+    for at, length in zip(page.dataoffsets, page.databytecounts, strict=True):
+        file.seek(at)
+        rows, columns, colours = jpeg.stated_shape(file.read(length))
+        if rows * columns * colours > 2 * prod(page.chunks) + 16 * page.imagewidth:  # it may be padded to whole blocks
+            raise Refusal(f"a strip of it is {columns} by {rows} pixels, more than its tags allow")
 
 
 def _colours(page: Any) -> str:

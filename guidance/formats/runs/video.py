@@ -10,7 +10,7 @@ import numpy as np
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
 from guidance.formats.runs.orientation import STEPS, is_on_its_side, upright
-from guidance.formats.runs.run import MAX_SIDE_PX, Run, check_sides
+from guidance.formats.runs.run import MAX_SIDE_PX, Run
 from guidance.formats.runs.timing import is_increasing
 
 # Only these containers are opened: some others that FFmpeg knows are playlists, which open other files and addresses.
@@ -33,7 +33,8 @@ def open_video(path: Path) -> Run:
     with _opened(path) as (container, stream):
         count, times_s = _counted(container, stream)
         codec, aspect = stream.codec_context, stream.sample_aspect_ratio
-        check_sides(codec.height, codec.width)
+        if not codec.width:
+            raise Refusal(f"its frames cannot be decoded, or are past the limit of {MAX_SIDE_PX} pixels a side")
         deep = codec.format is not None and codec.format.components[0].bits > 8
         kind, stored = f"{codec.name} video", (codec.height, codec.width)
         rows, columns = codec.height, round(codec.width * (aspect or 1))
