@@ -16,7 +16,7 @@ from guidance.geometry.mesh import Mesh
 from guidance.models.widening import widened
 
 KIND = "heart"
-RADII_MM = (12.0, 150.0)
+RADII_MM = (12.0, 250.0)  # a heart in centimetres lies below, and one in tenths of a millimetre above
 
 
 def read_heart(path: Path) -> Mesh:

@@ -106,6 +106,7 @@ def counted_from_zero(folder):
         (changed(Mesh.largest_piece), "odd: it has 1000 points"),
         (changed(Mesh.largest_piece, "*-40.ply"), "phase-40.ply: it has 1000 points"),
         (changed(lambda mesh: Mesh(mesh.vertices_mm / 10, mesh.faces)), "phase-00.ply: its radius is"),
+        (changed(lambda mesh: Mesh(mesh.vertices_mm * 10, mesh.faces)), "too large for a heart"),
         (changed(lambda mesh: Mesh(mesh.vertices_mm * 5, mesh.faces)), "are both in millimetres?"),
         (changed(lambda mesh: Mesh(mesh.vertices_mm[::-1], 1999 - mesh.faces)), "odd: its triangles are not"),
         (changed(Mesh.mirrored), "is it mirrored?"),
