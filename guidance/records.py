@@ -65,6 +65,7 @@ class Estimate(TypedDict):
     assumed_geometry: NotRequired[list[str]]  # values that a roadmap without CT had to assume
     tree: NotRequired[list[MovingBranch]]
     bones: NotRequired[list[BonePose]]
+    kinematics: NotRequired[dict[str, float]]  # while every one of several bones is placed
 
 
 class Overlay(Estimate):

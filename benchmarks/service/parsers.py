@@ -12,7 +12,9 @@ from guidance.formats.packed import pack, unpack
 from guidance.geometry.tree import Branch, Tree
 from guidance.messages import Frame, LoadPatient, Signal
 from guidance.wire import zeromq, zmtp
+from guidance.wire.commands import PolyDataUpload
 from guidance.wire.igtl import contents
+from guidance.wire.igtl.contents import read_polydata
 from guidance.wire.igtl.framing import Framer, Packet
 from guidance.wire.igtl.source import SOURCE_LIMITS_BYTES, Source
 from guidance.wire.pixels import Levels
@@ -38,7 +40,9 @@ def bodies(data: bytes) -> None:
         packed = Packet(kind, name, piece[1:], time_s=piece[0] >> 4 & 3).pack()
         with contextlib.suppress(Refusal):
             (packet,) = Framer(SOURCE_LIMITS_BYTES).feed(bytes([0, 1 + (piece[0] >> 7)]) + packed[2:])
-            _check(source.take(packet, 0.0))
+            _check(item := source.take(packet, 0.0))
+            if isinstance(item, PolyDataUpload):
+                read_polydata(item.content)
     with contextlib.suppress(Refusal):
         _check(source.release())
 

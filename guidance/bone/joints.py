@@ -1,5 +1,7 @@
 """How one bone moves on another, in the joint coordinate system of Grood and Suntay (1983)."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -10,6 +12,8 @@ from guidance.geometry.pose import invert, transform
 from guidance.geometry.surface import Surface
 
 JOINT_REACH_MM = 25.0
+
+_surface = lru_cache(maxsize=1)(Surface)  # live, the same bone is asked about in every frame
 
 
 def joint_motion(upper_from_lower: Floats, side: str | None) -> dict[str, Floats]:
@@ -38,7 +42,7 @@ def joint_space(
     x, _, z = transform(invert(measures.bone_from_anatomy), lower.vertices_mm).T
     top, across = z > z.max() - JOINT_REACH_MM, (-x if side == "left" else x)
     # The middle is left out, since the spines rise into the notch there.
-    margin, surface = 0.12 * np.ptp(x[top]), Surface(upper)
+    margin, surface = 0.12 * np.ptp(x[top]), _surface(upper)
     spaces = {}
     for name, half in (("medial_space_mm", across > margin), ("lateral_space_mm", across < -margin)):
         points = lower.vertices_mm[top & half]

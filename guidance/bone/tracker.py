@@ -10,6 +10,7 @@ import numpy as np
 from guidance.arrays import Floats, Pixels
 from guidance.bone.drawing import Placed, anatomy_of, draw, estimate_of
 from guidance.bone.following import UNPLACED, Follower, settle_together
+from guidance.bone.kinematics import LiveKinematics
 from guidance.bone.locating import Locator
 from guidance.bone.outlines import View
 from guidance.bone.rig import aim
@@ -111,7 +112,10 @@ class BoneTracker:
                 drawings = draw(follower.outlines, follower.window.newest, follower.covariance, instant.views)
                 self._ever_found = True
             placed.append(Placed(follower.bone.name, follower.world_from_bone, verdict, drawings))
-        return estimate_of(placed, views, self._ever_found)
+        estimate = estimate_of(placed, views, self._ever_found)
+        if self._kinematics and all(bone.drawings for bone in placed):
+            estimate["kinematics"] = self._kinematics.of([lane.follower for lane in self._lanes])
+        return estimate
 
     def notice(self, message: NewRun | Signal | Reset | ChooseTree | StartAt | Restore) -> None:
         match message:
@@ -140,6 +144,8 @@ class BoneTracker:
 
     def _reset(self) -> None:
         self._lanes = [_Lane(Follower(*bone, SHAKES)) for bone in zip(self._locators, self._starts, strict=True)]
+        bones = [locator.bone for locator in self._locators]
+        self._kinematics = LiveKinematics(bones) if len(bones) > 1 else None
         self._ever_found = False
         self._rig: tuple[object, list[Camera], Floats] | None = None
 

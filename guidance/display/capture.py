@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import cv2
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
-from pydicom.encaps import encapsulate
+from pydicom.encaps import itemize_fragment
 from pydicom.tag import Tag
 
 from guidance import __version__
@@ -29,31 +30,37 @@ SERIES_NUMBER = 9001  # sorts after the runs
 
 @contextmanager
 def capture_writer(path: Path, runs: Sequence[Path]) -> Iterator[Write]:
-    sources = _sources(runs)
-    sheet = Sheet()
-    jpegs: list[bytes] = []
+    """The header must state the number of frames, so they wait in a file beside `path`."""
+    sources, sheet = _sources(runs), Sheet()
     times_s: list[float] = []
+    with TemporaryFile(dir=path.parent if path.is_file() else None) as fragments:
+        fragments.write(itemize_fragment(b""))  # the table of offsets, which may be empty
 
-    def write(result: Result) -> None:
-        jpegs.append(
-            cv2.imencode(".jpg", cv2.cvtColor(sheet.draw(result), cv2.COLOR_RGB2BGR), JPEG_OPTIONS)[1].tobytes()
-        )
-        times_s.append(sheet.time_s)
+        def write(result: Result) -> None:
+            jpeg = cv2.imencode(".jpg", cv2.cvtColor(sheet.draw(result), cv2.COLOR_RGB2BGR), JPEG_OPTIONS)[1].tobytes()
+            fragments.write(itemize_fragment(jpeg + bytes(len(jpeg) % 2)))
+            times_s.append(sheet.time_s)
 
-    yield write
+        yield write
+        capture = _described(sources, sheet, times_s)
+        fragments.seek(0)
+        capture.PixelData = fragments
+        capture.save_as(path, enforce_file_format=True)
+
+
+def _described(sources: Sequence[Dataset], sheet: Sheet, times_s: Sequence[float]) -> Dataset:
     capture = _in_study_of(sources)
-    capture.Rows, capture.Columns, capture.NumberOfFrames = sheet.rows, sheet.columns, len(jpegs)
+    capture.Rows, capture.Columns, capture.NumberOfFrames = sheet.rows, sheet.columns, len(times_s)
     capture.SamplesPerPixel, capture.PhotometricInterpretation, capture.PlanarConfiguration = 3, "YBR_FULL_422", 0
     capture.BitsAllocated, capture.BitsStored, capture.HighBit, capture.PixelRepresentation = 8, 8, 7, 0
     capture.LossyImageCompression, capture.LossyImageCompressionMethod = "01", "ISO_10918_1"
-    if len(jpegs) > 1:
+    if len(times_s) > 1:
         capture.FrameIncrementPointer = Tag("FrameTimeVector")
         capture.FrameTimeVector = [f"{1000 * step_s:.2f}" for step_s in np.diff(times_s, prepend=0)]
         capture.RecommendedDisplayFrameRate = max(round(1 / float(np.median(np.diff(times_s)))), 1)
-    capture.PixelData = encapsulate(jpegs)
     capture.file_meta = FileMetaDataset()
     capture.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
-    capture.save_as(path, enforce_file_format=True)
+    return capture
 
 
 def _sources(runs: Sequence[Path]) -> list[Dataset]:

@@ -11,7 +11,10 @@ from pathlib import Path
 from string import Template
 from typing import Any, TextIO
 
+import numpy as np
+
 from guidance import __version__
+from guidance.display.drawing import RELIABLE
 from guidance.display.packet import pack
 from guidance.display.results import Result, Write
 from guidance.display.summary import Summary
@@ -22,6 +25,7 @@ from guidance.wire.records import to_json
 STATIC = files("guidance.display") / "static"
 IMPORTED = re.compile(r'from "\./(\w+\.js)"')
 MAX_BYTES = 1 << 30  # browsers give up on much more
+BESIDE_MM = 4.0  # clear of any coronary artery
 
 
 @contextmanager
@@ -41,6 +45,7 @@ class _Report:
         self._summary = Summary()
         self._anatomies: dict[str, Anatomy] = {}
         self._frames: list[dict[str, Any]] = []
+        self._merits: list[tuple[bool, float]] = []
 
     def add(self, result: Result) -> None:
         overlay = result.overlay
@@ -50,17 +55,33 @@ class _Report:
         self._summary.add(overlay, result.solve_ms)
         if result.anatomy:
             self._anatomies[result.anatomy["id"]] = result.anatomy
+        self._merits.append((overlay["reliability"] >= RELIABLE, overlay["reliability"] * _filling(result)))
         kept = ("run", "time_s", "state", "reliability", "hidden_reliability", "cardiac_phase", "respiration_mm")
         self._frames.append(
             {name: overlay.get(name) for name in kept} | {"solve_ms": result.solve_ms, "series": dict(result.series)}
         )
 
     def finish(self) -> None:
-        report = {"facts": self._summary.facts(), "anatomies": self._anatomies, "frames": self._frames}
-        self._embed("report", to_json(report))
+        sources = {anatomy["source"] for anatomy in self._anatomies.values()}
+        ct = [] if "bone" in sources else [("Patient’s CT", "used" if "ct" in sources else "not used")]
+        best = max(range(len(self._merits)), key=self._merits.__getitem__)
+        report = {"facts": ct + self._summary.facts(), "anatomies": self._anatomies, "frames": self._frames}
+        self._embed("report", to_json(report | {"best": best}))
 
     def _embed(self, kind: str, data: bytes) -> None:
         self._file.write(f'<script type="text/plain" class="{kind}-data">{_base64(zlib.compress(data, 1))}</script>\n')
+
+
+def _filling(result: Result) -> float:
+    """How much darker the picture is along the drawn lines than around them, in all. It is 1 for bones."""
+    drawn, pixels = result.overlay["views"], result.views[0].pixels
+    if not (drawn and drawn[0]["branches"]) or "bones" in result.overlay:
+        return 1.0
+    points_px = np.concatenate([branch["points_px"] for branch in drawn[0]["branches"]])
+    offsets_px = BESIDE_MM / drawn[0]["pixel_mm"] * np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
+    columns, rows = np.rint(points_px[:, None] + offsets_px).clip(0, np.subtract(pixels.shape[::-1], 1)).astype(int).T
+    on, *around = np.log(pixels[rows, columns] + 1.0)
+    return max(float((np.mean(around, axis=0) - on).sum()), 0.0)
 
 
 def _page(title: str) -> str:

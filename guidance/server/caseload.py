@@ -10,7 +10,7 @@ from typing import Any
 from guidance.display.case import Details, Target
 from guidance.errors import Refusal
 from guidance.formats.recording import topic_of
-from guidance.messages import ChooseTree, Command, LoadPatient, Reset, StartAt
+from guidance.messages import ChooseTree, Command, LoadPatient, NewRun, Reset, StartAt
 from guidance.pipeline.session import Session
 from guidance.pipeline.tracker import Tracker
 from guidance.server.case import Case, Listener
@@ -71,6 +71,8 @@ class Caseload:
                 self.case.take_ct(ct, self._config.patient.name if self._config.patient else "")
             for command in opening:
                 self.apply(command)
+            if self._tracker:
+                self.case.handle(NewRun())  # any message publishes its anatomy, by which a page knows what to offer
             self._used = False
         self.review()
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from guidance.bone.kinematics import facing_alike
 from guidance.bone.measures import Measures, measure, measure_together
 from guidance.geometry.pose import rigid
-from guidance.pipeline.bones.outputs import facing_alike
 from simulators.bone import anatomy
 
 TURNS = {

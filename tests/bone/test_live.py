@@ -42,6 +42,8 @@ def test_two_bones_are_searched_for_in_slices_and_then_caught_up_on():
         drawn = np.vstack([line["points_px"] for line in last["views"][1]["branches"] if line["branch"] == index])
         true = KNEE.cameras[1].project(mesh.moved(pose).vertices_mm)
         assert len(drawn) > 80 and np.linalg.norm(drawn[:, None] - true, axis=2).min(axis=1).mean() < 1
+    assert last["kinematics"]["tibia_flexion_deg"] == pytest.approx(KNEE.flexion_deg(11), abs=3)
+    assert 1 < last["kinematics"]["tibia_medial_space_mm"] < 9
     session.handle(Reset())
     assert play(session, [12])[-1]["state"] == "searching"
 

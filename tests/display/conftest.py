@@ -1,16 +1,22 @@
+import os
 import re
 
 import pytest
 
-from benchmarks.browser import chromium
+from benchmarks.browser import chromium, firefox
 
-EXPECTED = re.compile(r"WebSocket connection to|Failed to load resource: (.*status of 400|net::ERR_CONNECTION)")
+BROWSERS = {"chromium": chromium, "firefox": firefox}
+EXPECTED = re.compile(
+    r"WebSocket connection to|Failed to load resource: (.*status of 400|net::ERR_CONNECTION)"
+    r"|Firefox can’t establish a connection|The connection to ws:\S+ was interrupted"
+    r"|.*blocked an inline style.*sha256-YjaKGiklmzC6"  # the one that Playwright adds for a screenshot
+)
 
 
 @pytest.fixture(scope="module")
 def browser():
     """For one module only: while Playwright runs, its event loop keeps asynchronous tests from starting theirs."""
-    with chromium() as launched:
+    with BROWSERS[os.environ.get("TEST_BROWSER", "chromium")]() as launched:
         yield launched
 
 
@@ -36,3 +42,10 @@ def new_page(browser):
 @pytest.fixture
 def page(new_page):
     return new_page()
+
+
+def pytest_itemcollected(item):
+    if (
+        "browser" in item.fixturenames and item.path.name != "test_demo.py"
+    ):  # which is slow, and adds nothing of the page
+        item.add_marker("browser")

@@ -33,7 +33,7 @@ def says(page, selector, text):
 def photograph(page, plane=0):
     """RGB, as integers, without the captions."""
     page.evaluate(HIDE_CAPTIONS)
-    png = page.screenshot(clip=page.locator(".viewport").nth(plane).bounding_box())
+    png = page.screenshot(clip=page.locator(".viewport").nth(plane).bounding_box(), caret="initial")
     return cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR)[..., ::-1].astype(int)
 
 

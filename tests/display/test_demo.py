@@ -4,6 +4,8 @@ import subprocess
 import sys
 
 from benchmarks.service.processes import started
+from simulators.demo import OcclusionCase
+from tests.display.rig import frame_at
 from tests.display.screen import says
 
 DEMO = ["-m", "guidance", "demo"]
@@ -21,6 +23,11 @@ def test_demo_locks_on_says_that_it_is_simulated_and_stops_cleanly(page, tmp_pat
         assert "frames came" in demo.process.communicate()[0]
     assert demo.process.returncode == 0
     assert not list(tmp_path.iterdir())
+
+
+def test_the_narration_does_not_deny_a_tree_that_is_drawn():
+    script, first = OcclusionCase(), frame_at(0)
+    assert ["nothing" in script.narration(first, state) for state in ("searching", "coasting")] == [True, False]
 
 
 def test_demo_of_a_knee_ends_by_itself(tmp_path):

@@ -33,6 +33,10 @@ def freeze(page, *keys):
         page.keyboard.press(key)
 
 
+def has_touch(page):
+    return page.context.browser.browser_type.name == "chromium"
+
+
 def offsets_px(page, plane=0):
     """On the screen, from the vessel to the line that is drawn over it."""
     page.keyboard.press("h")
@@ -179,6 +183,8 @@ def test_freeze_steps_back_through_frames_and_window_changes_the_greys(page, the
 
 
 def test_two_fingers_zoom(page, theatre):
+    if not has_touch(page):
+        pytest.skip("Playwright has no fingers in Firefox")
     watch(page, theatre)
     touch = page.context.new_cdp_session(page)
     for kind, gap in (("touchStart", 50), ("touchMove", 75), ("touchMove", 100)):
@@ -214,7 +220,8 @@ def test_commands_reach_the_tracker_and_the_recorder(page, puppet, tmp_path):
         page.keyboard.press("p")
         page.click("#start-at")
         box = page.locator(".picture").bounding_box()
-        page.touchscreen.tap(box["x"] + box["width"] / 4, box["y"] + box["height"] / 2)
+        tap = page.touchscreen.tap if has_touch(page) else page.mouse.click
+        tap(box["x"] + box["width"] / 4, box["y"] + box["height"] / 2)
         page.get_by_role("button", name="Record").click()
         page.locator("#recording").wait_for()
     heard = {type(message): message for message in puppet.noticed}

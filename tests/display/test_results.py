@@ -2,9 +2,11 @@
 
 import csv
 import json
+import tracemalloc
 from dataclasses import replace
 
 import av
+import cv2
 import numpy as np
 import pydicom
 import pytest
@@ -141,6 +143,21 @@ def test_video_is_plain_h264_at_the_frames_own_times_through_a_change_of_size(tm
     assert ink(frames[1].to_ndarray(format="rgb24").astype(int))[row, column].all()
 
 
+def test_a_capture_takes_no_more_memory_for_a_longer_run(tmp_path):
+    run, peaks = write_run(tmp_path / "run.dcm", [frame_at(0)]), []
+    for count in (3, 3, 40):
+        frames = [frame_at(index) for index in range(count)]
+        solved = list(steps(Session(tracker=Puppet()), frames))
+        tracemalloc.start()
+        with open_results(capture=tmp_path / "r.dcm", runs=[run]) as results:
+            for step in solved:
+                results.add(step)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < (tmp_path / "r.dcm").stat().st_size / 10
+    assert len(pydicom.dcmread(tmp_path / "r.dcm").pixel_array) == 40
+
+
 @pytest.mark.parametrize("scale", [1, 1.5])
 def test_fused_line_is_centred_on_the_vessel_and_lets_it_show_through(scale):
     _, overlay = Session(tracker=Puppet()).handle(frame_at(0))
@@ -179,7 +196,7 @@ def test_report_needs_no_other_file_scrubs_and_keeps_names_as_text(page, tmp_pat
     says(page, "h1", "Tracking")
     assert page.inner_text(".title") == FORMULA + "$styles"
     assert page.locator(".plot h2").all_inner_texts() == [
-        "Reliability",
+        "Reliability (%)",
         "Cardiac phase",
         FORMULA,
         "Time per frame (ms)",
@@ -194,7 +211,33 @@ def test_report_needs_no_other_file_scrubs_and_keeps_names_as_text(page, tmp_pat
     says(page, ".corner.frame", "frame 0")
     page.get_by_role("button", name="Play").click()
     until(page, "scrub.value > 2")
-    assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "r.html").as_uri()]
+    assert [url for url in requests if not url.startswith("data:") and url != page.url] == []
+
+
+def test_report_opens_on_the_fullest_frame_says_what_it_shows_and_plots_only_what_is_known(page, tmp_path):
+    session, breaths_mm = Session(tracker=(puppet := Puppet())), [1, 2, 3, None, None, None, None, 1, 2, 3]
+    with open_results(report=tmp_path / "r.html") as results:
+        for index, breath_mm in enumerate(breaths_mm):
+            puppet.says = {"respiration_mm": breath_mm, "reliability": 0.17 if index == 9 else 0.97}
+            frame = frame_at(index, thickness=5 if index in (2, 9) else 1)
+            for step in steps(session, [NewRun(), frame] if index == 5 else [frame]):
+                results.add(step, {"left_tibia_flexion_deg": 10.0})
+    page.goto((tmp_path / "r.html").as_uri())
+    says(page, ".corner.frame", "frame 2")
+    assert "CT\nused" in page.inner_text("#facts") and "Shown by contrast" in page.inner_text(".legend")
+    assert "Left tibia: flexion (°)" in page.locator(".plot h2").all_inner_texts()
+    for width in (1180, 1360, 1420, 1480):
+        page.set_viewport_size({"width": width, "height": 820})
+        page.wait_for_timeout(100)
+        png = page.locator(".plot", has_text="Breathing").locator(".u-over").screenshot()
+        drawn = (cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_GRAYSCALE) > 190).any(axis=0)
+        start, gap = drawn[: len(drawn) // 10], drawn[len(drawn) // 5 : -len(drawn) // 5]
+        assert start.mean() > 0.8 and not gap.any()
+    page.locator("#scrub").fill("9")
+    says(page, ".plot output", "17%")
+    assert page.locator(".plot output span").first.evaluate("(value) => value.style.color") == "rgb(255, 180, 40)"
+    page.keyboard.press("?")
+    says(page, "dialog[open]", "step back")
 
 
 def test_views_lists_angles_for_a_named_branch(case):

@@ -4,7 +4,7 @@ import { Surface } from "./dom.js";
 import { watchGestures } from "./gestures.js";
 import { COLOURS } from "./look.js";
 
-const MARGIN = 25;
+const MARGIN = { across: 50, down: 18 }; // for the labels
 const BANDS = /** @type {const} */ ([
   [0.05, "#bfe9e0"],
   [0.1, "#6fbfba"],
@@ -13,10 +13,15 @@ const BANDS = /** @type {const} */ ([
   [1, "#1a2b3d"],
 ]);
 const OVERLAPPED = 0.1;
+const [BEAM, TAPPED, BEST] = /** @type {const} */ (["beam", "tapped", "best"]);
+const PINS = { beam: [COLOURS.coasting, "#0e1319"], tapped: ["white", "#0e1319"], best: ["#0e1319", "white"] };
 
 export class AngleMap {
   /** @type {(angles: Required<Geometry>) => void} */
   onPick = () => {};
+  onChange = () => {};
+  /** @type {Viewpoint | null} */
+  #tapped = null;
   /** @type {ViewMap | null} */
   #map = null;
   /** @type {Geometry[]} */
@@ -27,27 +32,64 @@ export class AngleMap {
     this.surface = new Surface(canvas, () => this.#draw());
     const tap = (/** @type {Point2} */ [x, y]) => {
       const [left, top] = this.#place(0, 0);
-      this.onPick({ primary_deg: (x - left) / this.#perDegree, secondary_deg: (top - y) / this.#perDegree });
+      const view = this.#rated({ primary_deg: (x - left) / this.#perDegree, secondary_deg: (top - y) / this.#perDegree });
+      if (!view) return;
+      this.onPick((this.#tapped = view));
+      this.#changed();
     };
     watchGestures(canvas, { tap, drag() {}, zoom() {} });
   }
 
   /** @param {ViewMap | null} map */
   setMap(map) {
-    this.#map = map;
-    this.#draw();
+    [this.#map, this.#tapped] = [map, null];
+    this.#changed();
   }
 
   /** @param {Geometry[]} beams */
   setBeams(beams) {
     if (JSON.stringify(beams) === JSON.stringify(this.#beams)) return;
     this.#beams = beams;
+    this.#changed();
+  }
+
+  /**
+   * The C-arm's present angles, the last tap, then the best views. The figures are missing beyond the arm's reach.
+   * @returns {(Geometry & Partial<Viewpoint> & {sign: string, kind: "beam" | "tapped" | "best"})[]}
+   */
+  get pins() {
+    if (!this.#map) return [];
+    const beams = this.#beams.filter((beam) => beam.primary_deg !== undefined && beam.secondary_deg !== undefined);
+    return [
+      ...beams.map((beam, at) => ({ ...this.#rated(beam), ...beam, sign: beams.length > 1 ? "AB"[at] : "C", kind: BEAM })),
+      ...(this.#tapped ? [{ ...this.#tapped, sign: "+", kind: TAPPED }] : []),
+      ...this.#map.best.map((view, rank) => ({ ...view, sign: String(rank + 1), kind: BEST })),
+    ];
+  }
+
+  /**
+   * @param {Geometry} angles
+   * @returns {Viewpoint | null} the nearest of the rated angles, if the arm reaches it
+   */
+  #rated({ primary_deg = NaN, secondary_deg = NaN }) {
+    const map = this.#map;
+    if (!map) return null;
+    const step = map.primary_deg[1] - map.primary_deg[0];
+    const column = Math.round((primary_deg - map.primary_deg[0]) / step);
+    const row = Math.round((secondary_deg - map.secondary_deg[0]) / step);
+    if (!map.reachable[row]?.[column]) return null;
+    const [foreshortening, overlap] = [map.foreshortening[row][column], map.overlap[row][column]];
+    return { primary_deg: map.primary_deg[column], secondary_deg: map.secondary_deg[row], foreshortening, overlap };
+  }
+
+  #changed() {
     this.#draw();
+    this.onChange();
   }
 
   get #perDegree() {
     const [across, down] = [this.#map?.primary_deg.at(-1) ?? 90, this.#map?.secondary_deg.at(-1) ?? 45];
-    return Math.min((this.surface.width / 2 - 1.6 * MARGIN) / across, (this.surface.height / 2 - MARGIN) / down);
+    return Math.min((this.surface.width / 2 - MARGIN.across) / across, (this.surface.height / 2 - MARGIN.down) / down);
   }
 
   /** @type {(primary_deg: number, secondary_deg: number) => Point2} */
@@ -97,23 +139,23 @@ export class AngleMap {
       textBaseline: "middle",
       fillStyle: COLOURS.quiet,
     });
-    const gap = 10 / this.#perDegree;
-    context.fillText("RAO", ...this.#place(-across - 2.3 * gap, 0));
-    context.fillText("LAO", ...this.#place(across + 2.3 * gap, 0));
-    context.fillText("Cranial", ...this.#place(0, down + 1.7 * gap));
-    context.fillText("Caudal", ...this.#place(0, -down - 1.7 * gap));
+    const [across_px, down_px] = [24 / this.#perDegree, 11 / this.#perDegree];
+    for (const primary of [-60, -30, 0, 30, 60]) {
+      context.fillText(`${Math.abs(primary)}°`, ...this.#place(primary, -down - down_px));
+    }
+    context.fillText("RAO", ...this.#place(-across, -down - down_px));
+    context.fillText("LAO", ...this.#place(across, -down - down_px));
+    for (const [secondary, text] of /** @type {const} */ ([[30, "CRA 30°"], [0, "0°"], [-30, "CAU 30°"]])) {
+      context.fillText(text, ...this.#place(-across - across_px, secondary));
+    }
 
-    /** @type {(at: Geometry, fill: string, ink: string, text: string) => void} */
-    const pin = ({ primary_deg, secondary_deg }, fill, ink, text) => {
-      if (primary_deg === undefined || secondary_deg === undefined) return;
-      const [x, y] = this.#place(primary_deg, secondary_deg);
+    for (const { primary_deg = 0, secondary_deg = 0, sign, kind } of this.pins.reverse()) {
+      const [[x, y], [fill, ink]] = [this.#place(primary_deg, secondary_deg), PINS[kind]];
       context.beginPath();
       context.arc(x, y, 10, 0, 2 * Math.PI);
       Object.assign(context, { fillStyle: fill, strokeStyle: ink, lineWidth: 1.5 }).fill();
       context.stroke();
-      Object.assign(context, { fillStyle: ink }).fillText(text, x, y + 0.5);
-    };
-    map.best.forEach((view, rank) => pin(view, "#0e1319", "white", String(rank + 1)));
-    for (const beam of this.#beams) pin(beam, COLOURS.coasting, "#0e1319", "C");
+      Object.assign(context, { fillStyle: ink }).fillText(sign, x, y + 0.5);
+    }
   }
 }

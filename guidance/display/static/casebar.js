@@ -2,11 +2,10 @@
 
 import { order } from "./commands.js";
 import { capitalised, find, make, press, write } from "./dom.js";
+import { keysTool } from "./keys.js";
 import { Loader } from "./loading.js";
 import { answer, ask, closeDialogs, dialog, stand, tell } from "./prompts.js";
 import { Recording } from "./recording.js";
-
-const SOURCES = { ct: "CT centrelines", angiogram: "Roadmap from the injection", bone: "Bone model", none: "No CT" };
 
 /** @param {Case} current */
 const inUse = ({ label, ct_loads, exposed }) => !!(label || ct_loads || exposed);
@@ -25,7 +24,10 @@ export class CaseBar {
     const [, recordButton] = toolbar.group(
       { icon: "patient", label: "Patient", key: "p", act: () => dialog("#patient").showModal() },
       { icon: "record", label: "Record", act: () => this.order(`${this.#recording.on ? "stop" : "start"}_recording`) },
-      { icon: "keys", label: "Keys", key: "?", act: () => dialog("#keys").showModal() },
+      keysTool([
+        ["Space ← → Esc", "Freeze, step back, step forward, return"],
+        ["P L V", "Patient, label, 3D views"],
+      ]),
     );
     this.#recording = new Recording(recordButton);
     toolbar.keys({ l: () => this.#askForLabel() });
@@ -66,7 +68,7 @@ export class CaseBar {
 
     write(find("#label"), label || "Label this case");
     find("#label").dataset.kind = !label ? "missing" : confirmed ? "confirmed" : "doubtful";
-    write(find("#ct"), ct_loads ? `CT${ct_name && ": "}${ct_name}` : "");
+    write(find("#ct"), ct_name && `CT: ${ct_name}`);
     write(find("#doubted"), label || "the same patient");
     find("#confirmation").hidden = confirmed;
     stand("#warning", warning && `${ct_name || "The CT"}: ${warning}.`);
@@ -78,13 +80,6 @@ export class CaseBar {
     if (JSON.stringify(current.offers) !== JSON.stringify(last.offers)) {
       find("#offer").replaceChildren(...current.offers.map((offer) => this.#offer(offer)));
     }
-  }
-
-  /** @param {Anatomy | null} anatomy */
-  setAnatomy(anatomy) {
-    write(find("#source"), SOURCES[anatomy?.source ?? "none"]);
-    find(".legend .bridged").hidden = !anatomy?.branches.some(({ inferred }) => inferred?.includes(true));
-    find(".legend .calcium").hidden = !anatomy?.branches.some(({ calcium }) => calcium);
   }
 
   /** @param {Status} status */

@@ -2,6 +2,7 @@
 
 import { CaseBar } from "./casebar.js";
 import { find, press } from "./dom.js";
+import { showKinematics } from "./kinematics.js";
 import { Link } from "./link.js";
 import { Monitor } from "./monitor.js";
 import { Planning } from "./planning.js";
@@ -31,6 +32,7 @@ function showPlanning(on) {
 
 monitor.onShow = (instant) => {
   planning.show(instant);
+  showKinematics(instant?.overlay);
   // Until someone chooses, the panel is open when it takes no room from the X-ray.
   const spare = innerWidth > 1.65 * innerHeight && instant?.pictures.length === 1 && instant.anatomy?.source === "ct";
   if (instant && !planningChosen && spare === find(".planning").hidden) showPlanning(spare);
@@ -44,7 +46,6 @@ function setAnatomy(anatomy) {
   stage.suit(anatomy);
   planningButton.disabled = anatomy?.source === "bone";
   planning.setAnatomy(anatomy);
-  caseBar.setAnatomy(anatomy);
 }
 
 // Nobody touches a display while they are scrubbed in, and it must not go to sleep.

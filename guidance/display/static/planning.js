@@ -8,6 +8,7 @@ import { tell } from "./prompts.js";
 import { Tree3D } from "./tree3d.js";
 
 const REDRAW_MS = 45; // the 3D view takes every other frame of a fast stream, and leaves the time to the X-ray
+const PIN_WORDS = { beam: "C-arm now", tapped: "tapped", best: "" };
 
 export class Planning {
   #tree = new Tree3D(find("#tree3d"));
@@ -38,6 +39,7 @@ export class Planning {
     this.#tree.onTurn = () => write(find("#eye"), `Seen from ${angles(this.#tree.eye)}`);
     this.#tree.onTurn();
     this.#map.onPick = (eye) => this.#tree.lookFrom(eye);
+    this.#map.onChange = () => this.#listViews();
     find("#as-carm").onclick = () => this.#tree.lookFrom({ ...this.#tree.eye, ...this.#beams[0] });
     this.#branchList.onchange = () => {
       const branch = this.#branchList.selectedIndex - 1;
@@ -104,12 +106,12 @@ export class Planning {
     if (this.#anatomy?.source === "bone") place = null;
     this.#request.abort();
     const range_mm = this.#highlight(place);
-    this.#list(null);
+    this.#map.setMap(null);
     if (!place || !range_mm || this.#anatomy?.source !== "ct") return;
     const { signal } = (this.#request = new AbortController());
     const query = `branch=${place.branch}&from_mm=${range_mm[0]}&to_mm=${range_mm[1]}`;
     try {
-      this.#list(await (await fetch(`viewpoints?${query}`, { signal })).json());
+      this.#map.setMap(await (await fetch(`viewpoints?${query}`, { signal })).json());
     } catch {
       if (!signal.aborted) tell("problem", "The server has not rated the views of this stretch");
     }
@@ -144,13 +146,13 @@ export class Planning {
     return place && [from_mm, to_mm];
   }
 
-  /** @param {ViewMap | null} map */
-  #list(map) {
-    this.#map.setMap(map);
-    const rows = (map?.best ?? []).map((view, rank) => {
-      const shares = [view.foreshortening, view.overlap].map((share) => `${(100 * share).toFixed(0)}%`);
-      const cells = [String(rank + 1), angles(view), ...shares].map((text) => make("span", {}, text));
-      return make("button", { onclick: () => this.#tree.lookFrom(view) }, ...cells);
+  #listViews() {
+    const rows = this.#map.pins.map(({ sign, kind, foreshortening, overlap, primary_deg = 0, secondary_deg = 0 }) => {
+      const eye = { primary_deg, secondary_deg };
+      const shares = [foreshortening, overlap].map((share) => (share === undefined ? "–" : `${(100 * share).toFixed(0)}%`));
+      const name = make("span", {}, angles(eye), make("small", {}, PIN_WORDS[kind]));
+      const cells = [make("b", {}, sign), name, ...shares.map((text) => make("span", {}, text))];
+      return make("button", { className: kind, onclick: () => this.#tree.lookFrom(eye) }, ...cells);
     });
     find("#best").replaceChildren(...rows);
   }

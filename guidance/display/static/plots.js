@@ -1,12 +1,14 @@
 // The report's plots, on one time axis. Pressing on any of them shows that frame.
 
-import { make } from "./dom.js";
+import { capitalised, make } from "./dom.js";
+import { measureOf } from "./kinematics.js";
 import { COLOURS, RELIABLE, percent } from "./look.js";
 
 /**
  * @typedef {object} Line
  * @property {(frame: ReportFrame) => number | null | undefined} of
  * @property {string} colour
+ * @property {number} [doubtfulUnder] lower values take the colour of doubt
  * @property {(value: number) => string} say
  */
 
@@ -26,31 +28,30 @@ export function plotAll(panel, frames, times_s, seek) {
   // A frame that also loads compiled code runs off the top, or it would flatten all the others.
   const solves_ms = frames.map(({ solve_ms }) => solve_ms).sort((a, b) => a - b);
   const ceiling_ms = 1.1 * Math.min(solves_ms[frames.length - 1], 6 * solves_ms[frames.length >> 1]);
-  const runStarts = frames.flatMap(({ run }, index) => (index && run !== frames[index - 1].run ? index : []));
-  /** @type {(plot: any, line: number, first: number, last: number, unknown: number[][]) => number[][]} */
-  const gaps = (plot, _line, _first, _last, unknown) => {
-    const pauses = runStarts.map((at) => [at - 1, at].map((index) => plot.valToPos(times_s[index], "x", true)));
-    return [...unknown, ...pauses].sort(([a], [b]) => a - b);
-  };
   const named = new Set(frames.flatMap(({ series }) => Object.keys(series)));
   /** @type {{title: string, lines: Line[], range?: Point2, ticks?: number[], dots?: boolean}[]} */
   const plots = [
     {
-      title: "Reliability",
-      range: [0, 1.02],
-      ticks: [0, 0.5, RELIABLE],
+      title: "Reliability (%)",
+      range: [0, 102],
+      ticks: [0, 50, 100],
       lines: [
         {
-          of: (frame) => frame.hidden_reliability,
+          of: ({ hidden_reliability: hidden }) => hidden && percent(hidden),
           colour: COLOURS.unseen,
-          say: (p) => `hidden stretch ${percent(p)}%`,
+          say: (p) => `hidden stretch ${p}%`,
         },
-        { of: (frame) => frame.reliability, colour: COLOURS.tracking, say: (p) => `${percent(p)}%` },
+        {
+          of: (frame) => percent(frame.reliability),
+          colour: COLOURS.tracking,
+          doubtfulUnder: 100 * RELIABLE,
+          say: (p) => `${p}%`,
+        },
       ],
     },
     { title: "Cardiac phase", range: [0, 1], ticks: [0, 0.5, 1], dots: true, lines: plain((f) => f.cardiac_phase, 2) },
     { title: "Breathing (mm)", lines: plain((frame) => frame.respiration_mm, 1) },
-    ...[...named].map((title) => ({ title, lines: plain((frame) => frame.series[title], 1) })),
+    ...[...named].map((name) => ({ title: titleOf(name), lines: plain((frame) => frame.series[name], 1) })),
     { title: "Time per frame (ms)", range: [0, ceiling_ms], lines: plain((frame) => frame.solve_ms, 1) },
   ];
 
@@ -81,14 +82,12 @@ export function plotAll(panel, frames, times_s, seek) {
       ],
       series: [
         {},
-        ...lines.map(({ colour }) => ({
-          stroke: colour,
-          gaps,
-          width: dots ? 0 : 2,
-          points: { show: !!dots, size: 4, fill: colour },
-        })),
+        ...lines.map(() => ({ paths: () => null, points: { show: false } })),
       ],
-      hooks: { drawClear: [(/** @type {any} */ plot) => shadeStates(plot, frames, times_s)] },
+      hooks: {
+        drawClear: [(/** @type {any} */ plot) => shadeStates(plot, frames, times_s)],
+        draw: lines.map((line, at) => (/** @type {any} */ plot) => trace(plot, line, columns[at], frames, dots)),
+      },
     };
     const plot = new uPlot(options, [times_s, ...columns], holder);
     new ResizeObserver(([{ contentRect }]) => plot.setSize(contentRect)).observe(holder);
@@ -99,13 +98,52 @@ export function plotAll(panel, frames, times_s, seek) {
     return (/** @type {number} */ index) => {
       playhead.style.left = `${(100 * times_s[index]) / (times_s.at(-1) || 1)}%`;
       values.replaceChildren();
-      lines.forEach(({ colour, say }, line) => {
-        const value = columns[line][index];
-        if (value !== null) values.appendChild(make("span", {}, say(value))).style.color = colour;
+      lines.forEach((line, at) => {
+        const value = columns[at][index];
+        if (value !== null) values.appendChild(make("span", {}, line.say(value))).style.color = colourOf(line, value);
       });
     };
   });
   return (index) => movers.forEach((move) => move(index));
+}
+
+/** @param {string} name of a series */
+function titleOf(name) {
+  const measure = measureOf(name);
+  return measure ? `${capitalised(measure.bone)}: ${measure.words.toLowerCase()} (${measure.unit})` : name;
+}
+
+/** @type {(line: Line, value: number) => string} */
+const colourOf = ({ colour, doubtfulUnder = -Infinity }, value) => (value < doubtfulUnder ? COLOURS.doubtful : colour);
+
+/**
+ * Joins only neighbours of one run that both have a value. uPlot would join them all and then mask the gaps, and its
+ * masks can cancel where they overlap.
+ * @param {any} plot
+ * @param {Line} line
+ * @param {(number | null)[]} values
+ * @param {ReportFrame[]} frames
+ * @param {boolean} [dots]
+ */
+function trace({ ctx, bbox, data, valToPos }, line, values, frames, dots) {
+  /** @type {Record<string, Path2D>} */
+  const paths = {};
+  const place = (/** @type {number} */ at) =>
+    /** @type {Point2} */ ([valToPos(data[0][at], "x", true), valToPos(values[at], "y", true)]);
+  values.forEach((value, at) => {
+    if (value === null) return;
+    const joined = !dots && at > 0 && values[at - 1] !== null && frames[at - 1].run === frames[at].run;
+    const [path, [x, y]] = [(paths[colourOf(line, value)] ??= new Path2D()), place(at)];
+    path.moveTo(...(joined ? place(at - 1) : /** @type {Point2} */ ([x - 0.1, y])));
+    path.lineTo(x, y);
+  });
+  ctx.save();
+  ctx.beginPath();
+  ctx.rect(bbox.left - 2, bbox.top - 2, bbox.width + 4, bbox.height + 4);
+  ctx.clip();
+  Object.assign(ctx, { lineWidth: (dots ? 4 : 2) * devicePixelRatio, lineCap: "round" });
+  for (const [strokeStyle, path] of Object.entries(paths)) Object.assign(ctx, { strokeStyle }).stroke(path);
+  ctx.restore();
 }
 
 /**

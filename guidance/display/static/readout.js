@@ -45,6 +45,7 @@ export class Readout {
 
   constructor() {
     this.#hidden.element.classList.add("hidden-stretch");
+    const meaning = make("p", { className: "meaning" }, "The chance that a bone is placed within 2 mm");
     this.#element.append(
       make(
         "div",
@@ -52,7 +53,7 @@ export class Readout {
         make("div", { className: "headline" }, this.#shape, this.#word),
         this.#reason,
       ),
-      make("div", { className: "gauges" }, this.#visible.element, this.#hidden.element, this.#bones),
+      make("div", { className: "gauges" }, this.#visible.element, this.#hidden.element, this.#bones, meaning),
     );
   }
 

@@ -1,6 +1,7 @@
 // The report: plays and scrubs the frames that guidance/display/report.py embedded.
 
 import { find, make, press, write } from "./dom.js";
+import { keysTool } from "./keys.js";
 import { decode, unpack } from "./packet.js";
 import { plotAll } from "./plots.js";
 import { Readout } from "./readout.js";
@@ -18,7 +19,7 @@ function inflate(element) {
 
 const packets = document.querySelectorAll(".frame-data");
 /** @type {StudyReport} */
-const { facts, anatomies, frames } = await inflate(find(".report-data")).json();
+const { facts, best, anatomies, frames } = await inflate(find(".report-data")).json();
 let elapsed_s = 0;
 const times_s = frames.map(({ run, time_s }, index) => {
   const before = frames[Math.max(index - 1, 0)];
@@ -35,6 +36,7 @@ const [, playButton] = toolbar.group(
   { icon: "play", label: "Play", key: " ", toggle: (on) => (on ? play() : stopAt(wanted)) },
   { icon: "forward", label: "Forward", key: "ArrowRight", act: () => stopAt(wanted + 1) },
 );
+toolbar.group(keysTool([["Space ← →", "Play, step back, step forward; or press on a plot"]]));
 let wanted = 0;
 let loading = false;
 let animation = 0;
@@ -77,6 +79,4 @@ function play() {
 find("#facts").append(...facts.flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]));
 slider.max = String(frames.length - 1);
 slider.oninput = () => stopAt(slider.valueAsNumber);
-// Open half-way through the tracking, where the vessels are fullest.
-const tracked = frames.flatMap(({ state }, index) => (state === "tracking" ? index : []));
-show(tracked[tracked.length >> 1] ?? 0);
+show(best);

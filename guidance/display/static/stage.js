@@ -1,6 +1,7 @@
 // The planes side by side, with the buttons and keys that change how they look. The report uses it too.
 
 import { find, press, write } from "./dom.js";
+import { showLegend } from "./legend.js";
 import { Viewport } from "./viewport.js";
 
 const PAN_PX = 60;
@@ -89,6 +90,7 @@ export class Stage {
    */
   suit(anatomy) {
     const branches = anatomy?.branches ?? [];
+    showLegend(anatomy);
     document.body.dataset.source = anatomy?.source ?? "none";
     write(find("span", this.layerButtons[0]), anatomy?.source === "bone" ? "Contour" : "Centreline");
     this.layerButtons[1].disabled = !branches.some(({ radius_mm }) => radius_mm);

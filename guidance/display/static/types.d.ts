@@ -55,6 +55,7 @@ interface Overlay {
   assumed_geometry?: string[];
   tree?: { branch: number; points_mm: Point3[] }[];
   bones?: { name: string; reliability: number }[];
+  kinematics?: Record<string, number | null>;
 }
 
 interface Picture {
@@ -158,6 +159,7 @@ interface ReportFrame extends Pick<Overlay, "run" | "time_s" | "reliability" | "
 
 interface StudyReport {
   facts: [string, string][];
+  best: number; // the frame to open on
   anatomies: Record<string, Anatomy>;
   frames: ReportFrame[];
 }

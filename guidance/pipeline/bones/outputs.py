@@ -4,26 +4,23 @@ import csv
 import json
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from guidance.arrays import Floats
-from guidance.bone.joints import joint_motion, joint_space
-from guidance.bone.measures import PLAINEST_FIRST, Measures, measure_together
+from guidance.bone.kinematics import facing_alike, kinematics
+from guidance.bone.measures import measure_together
 from guidance.bone.sequence import Track
 from guidance.errors import Refusal
 from guidance.formats.meshes import write_mesh
 from guidance.formats.models import StoredModel, write_model
 from guidance.formats.output import atomic_path, refuse_to_overwrite
 from guidance.geometry.mesh import Mesh
-from guidance.geometry.pose import invert
 from guidance.pipeline.bones.trial import Tracked, Trial
 
 FILES = ("surface.ply", "poses.csv", "measures.json", "shape.npz")
-TOP_DOWN = ("proximal femur", "distal femur", "other", "proximal tibia")
 
 
 class Outputs:
@@ -72,41 +69,6 @@ class Outputs:
         leading = {"frame": frames, "time_s": self._trial.runs[0].times_s, "reliability": reliability}
         _write_table(partial(self._out / "kinematics.csv"), leading | series)
         return series
-
-
-def facing_alike(measured: list[tuple[Track, Measures]]) -> list[tuple[Track, Measures]]:
-    """No joint twists by half a turn, so a mesh that would was saved in RAS. The plainest bone decides."""
-
-    def leftwards(track: Track, measures: Measures) -> Floats:
-        return track.poses[:, :3, :3] @ measures.bone_from_anatomy[:3, 0]
-
-    surest = min(measured, key=lambda pair: PLAINEST_FIRST.index(pair[1].part))
-    alike = []
-    for track, measures in measured:
-        both = sorted(set(track.placed) & set(surest[0].placed))
-        agreement = (leftwards(track, measures) * leftwards(*surest)).sum(axis=1)[both]
-        if measures.side is None and both and np.median(agreement) < -0.5:
-            measures = replace(measures, bone_from_anatomy=measures.bone_from_anatomy * [-1, -1, 1, 1])
-        alike.append((track, measures))
-    return alike
-
-
-def kinematics(measured: list[tuple[Track, Measures]]) -> dict[str, Floats]:
-    """Each bone on the one above it; a lone bone against where it was first seen. Not a number where one is lost."""
-    ordered = sorted(measured, key=lambda pair: TOP_DOWN.index(pair[1].part))
-    upper, above = ordered[0]
-    series: dict[str, Floats] = {}
-    side = above.side or ("left" if upper.bone.is_mirrored else None)
-    for lower, below in ordered[1:] or ordered:
-        alone = lower is upper
-        references = upper.poses[[(upper.placed or [0])[0]] * len(upper.poses)] if alone else upper.poses
-        upper_from_lower = np.linalg.inv(references) @ lower.poses
-        values = joint_motion(invert(above.bone_from_anatomy) @ upper_from_lower @ below.bone_from_anatomy, side)
-        if not alone:
-            values |= joint_space(upper.bone.mesh, lower.bone.mesh, below, upper_from_lower, side)
-        lost = [a.lost or b.lost for a, b in zip(upper.verdicts, lower.verdicts, strict=True)]
-        series |= {f"{lower.bone.name}_{name}": np.where(lost, np.nan, value) for name, value in values.items()}
-    return series
 
 
 def _known_surface(track: Track, given: Mesh) -> tuple[Mesh, dict[str, Floats]]:

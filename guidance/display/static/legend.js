@@ -1,0 +1,18 @@
+// What the lines are drawn from, and what each kind of line means.
+
+import { find, make } from "./dom.js";
+
+const SOURCES = { ct: "CT centrelines", angiogram: "No CT: roadmap from the injection", bone: "Bone outlines", none: "No CT" };
+
+/** @param {Anatomy | null} anatomy */
+export function showLegend(anatomy) {
+  const [source, branches] = [anatomy?.source ?? "none", anatomy?.branches ?? []];
+  const kinds = {
+    seen: source === "bone" ? "On an edge" : "Shown by contrast",
+    unseen: source === "bone" ? "With no edge to support it" : "Not reached by contrast",
+    bridged: branches.some(({ inferred }) => inferred?.includes(true)) && "Inferred across a gap in the CT",
+    calcium: branches.some(({ calcium }) => calcium) && "Calcium",
+  };
+  const lines = Object.entries(kinds).flatMap(([className, text]) => (text ? make("span", { className }, text) : []));
+  find(".legend").replaceChildren(make("h2", { id: "source" }, SOURCES[source]), ...lines);
+}

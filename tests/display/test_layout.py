@@ -1,0 +1,85 @@
+"""Nothing that must be read is clipped or squeezed away, on the screens that rooms have."""
+
+from tests.display.rig import Puppet, Theatre
+from tests.display.screen import says, until
+
+SCREENS = ((1024, 690), (1024, 768), (1180, 740), (1366, 650), (1366, 768), (1920, 1080), (768, 1024), (820, 1180))
+CLIPPED = """[...document.querySelectorAll(".corner.angles, .tool, .timing, .legend, #angle-map, #best, header > *")]
+    .filter((each) => {
+        const own = each.getBoundingClientRect();
+        const room = each.closest(".viewport, .status, .planning, body").getBoundingClientRect();
+        return own.width && (own.left < room.left - 1 || own.right > room.right + 1 || own.bottom > room.bottom + 1);
+    }).map((each) => each.className || each.id)"""
+
+
+def test_biplane_fits_every_screen_with_and_without_the_3d_views(page):
+    with Theatre(Puppet(), views=2) as theatre:
+        page.goto(theatre.url)
+        says(page, "h1", "Tracking")
+        page.keyboard.press("Space")
+        theatre.filming = False
+        page.keyboard.press("v")
+        page.select_option("#branch", index=1)
+        says(page, "#best button", "°")
+        for part, least_px in (("#tree3d", 200), ("#heartbeat", 30)):
+            for width, height in SCREENS:
+                page.set_viewport_size({"width": width, "height": height})
+                assert page.evaluate(CLIPPED) == [], (width, height)
+                assert page.evaluate("document.body.scrollWidth") <= width
+                assert page.locator(part).bounding_box()["height"] >= least_px, (width, height)
+                assert page.locator(".legend").is_visible()
+            page.keyboard.press("v")
+
+
+def test_the_angle_map_gives_figures_for_the_c_arm_and_for_a_tap_within_its_reach(page):
+    with Theatre(Puppet()) as theatre:
+        page.goto(theatre.url)
+        says(page, "h1", "Tracking")
+        page.keyboard.press("v")
+        page.select_option("#branch", index=1)
+        says(page, "#best .beam", "RAO 30°")
+        assert page.inner_text("#best .beam").count("%") == 2
+        eye = page.inner_text("#eye")
+        page.click("#angle-map", position={"x": 55, "y": 20})
+        assert (page.inner_text("#eye"), page.locator("#best .tapped").count()) == (eye, 0)
+        page.click("#angle-map")
+        says(page, "#best .tapped", "%")
+        says(page, "#eye", "0°")
+
+        page.add_init_script("window.fetch = () => Promise.reject(new TypeError())")
+        page.reload()
+        says(page, "h1", "Tracking")
+        page.keyboard.press("v")
+        page.select_option("#branch", index=1)
+        says(page, "#toast", "has not rated the views")
+
+
+def test_keys_belong_to_an_open_box_and_pointing_waits_for_its_tap(page):
+    with Theatre(Puppet()) as theatre:
+        page.add_init_script("{ const wait = setTimeout; setTimeout = (act, ms) => wait(act, ms > 5000 ? 0 : ms) }")
+        page.goto(theatre.url)
+        says(page, "h1", "Tracking")
+        page.keyboard.press("p")
+        page.click("#tree [value=left]")
+        page.keyboard.press("Space")
+        page.keyboard.press("Escape")
+        until(page, "!document.querySelector('dialog[open]')")
+        assert page.locator("[title^=Freeze]").get_attribute("aria-pressed") == "false"
+        page.keyboard.press("p")
+        page.click("#start-at")
+        page.wait_for_timeout(100)
+        assert page.locator("#pointing").is_visible()
+
+
+def test_a_room_of_bones_shows_their_motion_and_offers_nothing_coronary(page):
+    puppet = Puppet("tibia")
+    puppet.anatomy["source"] = "bone"
+    puppet.says = {"kinematics": {"tibia_flexion_deg": 31.24, "tibia_medial_space_mm": 4.0}}
+    with Theatre(puppet, filming=False) as theatre:
+        page.goto(theatre.url)
+        says(page, "#source", "Bone")
+        page.keyboard.press("p")
+        assert page.locator("#patient .row:visible button").all_inner_texts() == ["Reset", "End case…"]
+        theatre.filming = True
+        says(page, ".kinematics", "Flexion31.2°Medial joint space4.0mm")
+        assert page.locator(".meaning").is_visible()
