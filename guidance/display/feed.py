@@ -75,7 +75,7 @@ class Feed:
 
     def __init__(self) -> None:
         self._pages: set[Page] = set()
-        self._case: dict[str, Any] = {"type": "case", **asdict(Details()), "simulated": False, "narration": ""}
+        self._case: dict[str, Any] = {}  # until the room has opened one
         self._anatomy: Anatomy | None = None
         self._status: Mapping[str, Any] | None = None
         self._instant: Instant | None = None
@@ -120,9 +120,9 @@ class Feed:
         self.publish(overlay | {"state": "unsolved"}, views, latency_s)
 
     def describe(self, details: Details) -> None:
-        if details.id != self._case["id"]:
+        if details.id != self._case.get("id"):
             self._anatomy = self._status = self._instant = None
-        self._case = self._case | asdict(details)
+        self._case = {"type": "case", "simulated": False, "narration": ""} | self._case | asdict(details)
         self._wake()
 
     def narrate(self, narration: str) -> None:

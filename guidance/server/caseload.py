@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from guidance.display.case import Details, Target
+from guidance.display.case import Details, Offer, Target
 from guidance.errors import Refusal
 from guidance.formats.recording import topic_of
 from guidance.messages import ChooseTree, Command, LoadPatient, NewRun, Reset, StartAt
@@ -62,11 +62,9 @@ class Caseload:
         """Take up the case that has just been interrupted, or else begin with these."""
         self.case.to_be_recorded = self._config.record is not None
         if saved := self._checkpoint and self._checkpoint.recover():
-            self.case.to_be_recorded &= saved.to_be_recorded is not False
             self._resume(saved)
         else:
-            if self._config.record:
-                self._record()
+            self._succeed(Details(), [])
             if ct:
                 self.case.take_ct(ct, self._config.patient.name if self._config.patient else "")
             for command in opening:
@@ -141,17 +139,17 @@ class Caseload:
     def review(self) -> None:
         self.case.review()
         self._inbox.keeps_skipped = bool(self.case.recorder and self.case.recorder.open)
-        if self._checkpoint:
-            self.case.describe(offers=tuple(saved.offer for saved in self._checkpoint.offers()))
+        self.case.describe(offers=self._offers())
 
-    def prepare_checkpoint(self) -> Callable[[], None]:
-        assert self._checkpoint
+    def prepare_checkpoint(self) -> Callable[[], None] | None:
+        if not self._checkpoint:
+            return None
         case = self.case
         saved = Saved(
             commands=tuple(case.rebuilding()),
             details=case.details,
             remedied=case.remedied,
-            to_be_recorded=case.to_be_recorded,
+            to_be_recorded=case.to_be_recorded or (False if self._config.record else None),
             attended_s=case.attended_s,
             left_over=case.exposures.left_over,
             used=self._used or case.details.exposed,
@@ -159,7 +157,6 @@ class Caseload:
         return self._checkpoint.prepare(saved)
 
     def _new_case(self, exposures: Exposures, details: Details) -> Case:
-        self._listener.described(details)
         return Case(Session(self._config.settings, self._tracker), self._nobody, exposures, details, self._listener)
 
     def _next_patient(self, commands: Sequence[Command]) -> None:
@@ -173,7 +170,9 @@ class Caseload:
         recorded = last.to_be_recorded and self._config.record is not None
         last.stop_recording()
         self._late_before += last.session.late_frames
-        self.case = self._new_case(last.exposures.for_next_case(), replace(details, skipped_before=self._skipped()))
+        details = replace(details, skipped_before=self._skipped(), offers=self._offers())
+        self.case = self._new_case(last.exposures.for_next_case(), details)
+        self._listener.described(details)
         if recorded:
             self._record()
         for command in commands:
@@ -219,6 +218,8 @@ class Caseload:
             self.case.describe(confirmed=True)
 
     def _resume(self, saved: Saved) -> None:
+        if saved.to_be_recorded is False:
+            self.case.stop_recording()
         self._succeed(saved.details, saved.commands)
         case, self._used = self.case, saved.used
         case.remedied, case.attended_s = saved.remedied, saved.attended_s
@@ -226,6 +227,9 @@ class Caseload:
         if saved.to_be_recorded and not case.to_be_recorded:
             self._record_from_mid_case()
         log.info("resumed the case that was interrupted %.0f s ago", saved.age_s)
+
+    def _offers(self) -> tuple[Offer, ...]:
+        return tuple(saved.offer for saved in self._checkpoint.offers()) if self._checkpoint else ()
 
     def _drop_offers(self) -> None:
         if self._checkpoint:

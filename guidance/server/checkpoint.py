@@ -20,7 +20,7 @@ from guidance.pipeline.repeats import Fingerprint
 from guidance.server.readings import Reading
 
 FORMAT = 2  # 1 had only version, commands, label and start
-LAYOUT = "0.1.0"  # the release that last changed how what is learnt is laid out
+LAYOUT = "0.1.0"  # the release that last changed how what is learnt, or a fingerprint, is laid out
 KEPT_DETAILS = ("id", "confirmed", "exposed", "ct_name", "ct_loads", "warning", "remedy", "target")
 SAME_CASE_S = 120.0  # no patient leaves the table and another takes their place in less
 OFFERED_S = 12 * 3600.0
@@ -33,7 +33,7 @@ class Saved:
     commands: tuple[Command, ...]  # they rebuild the case in a new session
     details: Details
     remedied: Reading | None = None
-    to_be_recorded: bool | None = None  # None leaves it to the room's settings
+    to_be_recorded: bool | None = None  # False if it was stopped in spite of --record; None leaves it to the room
     attended_s: float = field(default_factory=time.time)
     left_over: dict[int, Fingerprint] = field(default_factory=dict)
     used: bool = True  # False while it holds only what the room was started with
@@ -145,11 +145,12 @@ def _read(path: Path) -> tuple[Saved, bytes] | None:
         saved_s, stored = path.stat().st_mtime, unpack(path.read_bytes())
         if stored.get("format", 1) > FORMAT:
             raise ValueError("it is of a later release")
-        commands = tuple(c for c in stored["commands"] if stored["version"] == LAYOUT or not isinstance(c, Restore))
+        same_layout = stored["version"] == LAYOUT
+        commands = tuple(each for each in stored["commands"] if same_layout or not isinstance(each, Restore))
         tree = next((command.side for command in commands if isinstance(command, ChooseTree)), None)
         details = Details(label=stored["label"], tree=tree, **stored.get("details", {}))
         saved = Saved(commands, details, saved_s=saved_s, **stored.get("case", {}))
-        left_over = {view: Fingerprint(**image) for view, image in stored.get("left_over", ())}
+        left_over = {view: Fingerprint(**image) for view, image in stored.get("left_over", ()) if same_layout}
         return replace(saved, left_over=left_over), stored["start"]
     except FileNotFoundError:
         return None

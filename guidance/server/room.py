@@ -12,8 +12,7 @@ from typing import Any, Self, TypeVar
 
 from guidance.display.case import Details
 from guidance.errors import Refusal
-from guidance.formats.reading import Report
-from guidance.messages import Command, Frame, LoadPatient, Message, NewRun, SetGeometry, Signal
+from guidance.messages import Command, Frame, Message, NewRun, SetGeometry, Signal
 from guidance.pipeline.threads import one_thread
 from guidance.pipeline.tracker import Tracker
 from guidance.pipeline.warmup import warm_up
@@ -29,15 +28,14 @@ from guidance.server.endpoint import Endpoint
 from guidance.server.geometries import Geometries
 from guidance.server.inbox import Inbox
 from guidance.server.intake import Intake, Sender
-from guidance.server.readings import Options, Reading, examine
+from guidance.server.readings import read_chosen
+from guidance.server.saving import DISK_WAIT_S, Saver
 from guidance.server.solver import Solver
 from guidance.wire.commands import GeometryChoice, Request
 from guidance.wire.records import Encoded, Status
 from guidance.wire.urls import Url
 
 STATUS_EVERY_S = 1.0
-CHECKPOINT_EVERY_S = 2.0
-DISK_WAIT_S = 2.0  # the longest that the answer to a command waits for the disk
 STUCK_S = 20.0
 STOP_WITHIN_S = 2.0
 
@@ -62,7 +60,7 @@ class Room:
         self.sources: list[Url] = []  # as bound
         self.published: list[Url] = []
         self.endpoints: list[Endpoint] = []
-        self._ct = _opening_ct(config)
+        self._ct = read_chosen(config)
         self._opening = [*config.hints(), *opening]
         self._tracker, self._restarted = tracker, restarted
         self._inbox = Inbox()
@@ -74,7 +72,6 @@ class Room:
         self._report_rate = limits.Rate(limits.LOGGED_REFUSALS_PER_S)
         self._refused = self._commands = 0
         self._logged = ""
-        self._saving = asyncio.Lock()
         self._warm = tracker is not None
 
     async def __aenter__(self) -> Self:
@@ -83,6 +80,7 @@ class Room:
         self._caseload = Caseload(self.config, self._tracker, self._checkpoint, self._inbox, self, self._count_skipped)
         self._solver = Solver(self._caseload, self._inbox, self)
         self._dispatch = Dispatch(self._solver, self._caseload, self._release)
+        self._saver = Saver(self._solver, self._caseload, self.complain)
         self._tasks: set[asyncio.Future[Any]] = set()
         try:
             await self._open()
@@ -240,8 +238,8 @@ class Room:
                 await done
                 if self.details.id != case_id and name in ("load_patient", "clear_patient", "resume"):
                     self._geometries.forget_overrides(before_s=asked_s)
-                fault = await self._recording_fault()
-                await asyncio.wait([self._spawn(self._save())], timeout=DISK_WAIT_S)
+                fault = await self._saver.recording_fault()
+                await asyncio.wait([self._spawn(self._saver.save())], timeout=DISK_WAIT_S)
                 if fault and name == "start_recording":
                     raise Refusal(f"the recording cannot start: {fault}")
             except Exception as error:
@@ -260,14 +258,6 @@ class Room:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _recording_fault(self) -> str | None:
-        """Waits for a recording that has just been asked for to reach the disk."""
-        if not (recorder := self._caseload.case.recorder):
-            return None
-        if not (recorder.began.is_set() or await asyncio.to_thread(recorder.began.wait, DISK_WAIT_S)):
-            return "the disk does not answer"
-        return recorder.fault
-
     async def _open(self) -> None:
         await self._solver.call(self.warm_up)
         # The case opens ahead of the first frame, but only once every port is ours: a failed start leaves no file.
@@ -278,14 +268,12 @@ class Room:
         except BaseException:
             bound.set_result(False)
             raise
-        for publisher in self._broadcast.publishers:
-            publisher.describe(self.details)
         bound.set_result(True)
         await opened
-        if (fault := await self._recording_fault()) and self.config.record and not self._restarted:
+        if (fault := await self._saver.recording_fault()) and self.config.record and not self._restarted:
             raise Refusal(f"{self.config.record}: the recording cannot start: {fault}")
         self._spawn(self._announce_regularly())
-        self._spawn(self._save_regularly())
+        self._spawn(self._saver.save_regularly())
 
     async def _bind_all(self) -> None:
         publishers = [await self._bind(publisher_at(url, self.config, self)) for url in self.config.publish]
@@ -318,30 +306,3 @@ class Room:
         while True:
             self._announce()
             await asyncio.sleep(STATUS_EVERY_S)
-
-    async def _save_regularly(self) -> None:
-        while True:
-            await self._save()
-            await asyncio.sleep(CHECKPOINT_EVERY_S)
-
-    async def _save(self) -> None:
-        try:
-            await self._solver.call(self._caseload.review)
-            if self._checkpoint:
-                async with self._saving:
-                    await asyncio.to_thread(await self._solver.call(self._caseload.prepare_checkpoint))
-        except (OSError, Refusal) as error:
-            self.complain(f"the case cannot be kept for a restart: {error}")
-
-
-def _opening_ct(config: RoomConfig) -> Reading | None:
-    def read(options: Options, note: Report) -> LoadPatient:
-        def report(text: str) -> None:
-            note(text)
-            if not options:  # the file's name may be the patient's
-                log.info("%s", text.replace(str(config.patient), "the patient's file"))
-
-        return config.model_copy(update=options).load_patient(report)
-
-    reading = examine(read, config.patient)
-    return reading if reading["patient"].tree else None

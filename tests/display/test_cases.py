@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from guidance.display.case import Details
 from guidance.formats.recording import Recording
 from guidance.geometry.carm import Geometry
-from guidance.messages import Frame, LoadPatient
+from guidance.messages import Frame, LoadPatient, Reset
+from guidance.server.checkpoint import Checkpoint, Saved
 from tests.display.rig import Puppet, Theatre, frame_at
 from tests.display.screen import INKED, says, until
 from tests.formats.making import coronaries
@@ -161,6 +163,16 @@ def test_a_server_that_dies_is_noticed_while_frozen_and_what_was_lost_is_said(pa
     with Theatre(Puppet(), port=theatre.port):
         says(page, "#lost", "Its pictures and target are gone")
         says(page, "#unrecorded", f"What was recorded is in {tmp_path}")
+
+
+def test_an_interrupted_case_is_offered_by_name_and_comes_back_with_its_label(page, tmp_path):
+    Checkpoint(tmp_path, "room", [Reset()]).prepare(Saved((Reset(),), Details(label=MARKUP)))()
+    with Theatre(Puppet(), filming=False, state=tmp_path) as theatre:
+        attend(theatre, page)
+        says(page, "#offer", MARKUP)
+        click(page, "Resume it")
+        says(page, "#label", MARKUP)
+        page.locator("#offer").wait_for(state="hidden")
 
 
 def test_the_label_is_confirmed_after_a_pause_and_the_traces_stop_with_the_x_rays(page, monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 from aiohttp import WSMsgType, web
 from aiohttp.test_utils import TestClient, TestServer
 
+from guidance.display.case import Details
 from guidance.display.feed import Feed
 from guidance.pipeline.session import Session
 from tests.display.rig import Puppet, frame_at, vessel_px
@@ -20,6 +21,7 @@ READY = {"type": "ready", "page_ms": 0}
 async def room():
     feed, app, session = Feed(), web.Application(), Session(tracker=Puppet())
     feed.mount(app)
+    feed.describe(Details())
 
     def film(index, **changes):
         for record in session.handle(frame_at(index)):

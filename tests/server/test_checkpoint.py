@@ -73,6 +73,15 @@ async def test_the_whole_case_survives_one_crash_after_another(tmp_path):
     assert len(list((tmp_path / "recordings").iterdir())) == 4
 
 
+async def test_a_room_that_records_every_case_does_so_after_a_crash_unless_it_was_told_to_stop(tmp_path):
+    async with crashing(room_with(Spy(), state=tmp_path)):
+        pass
+    for expected in (True, False):
+        async with crashing(room_with(Spy(), state=tmp_path, record=tmp_path)) as room:
+            assert room.status()["recording"] == expected
+            await obey(room, "stop_recording")
+
+
 async def test_an_old_case_stays_on_offer_through_any_restarts_until_it_is_taken_up(tmp_path):
     async with crashing(room_with(Learner(), state=tmp_path), age_s=600) as room:
         await obey(room, "label", text="Roe")

@@ -32,7 +32,10 @@ export class AngleMap {
     this.surface = new Surface(canvas, () => this.#draw());
     const tap = (/** @type {Point2} */ [x, y]) => {
       const [left, top] = this.#place(0, 0);
-      const view = this.#rated({ primary_deg: (x - left) / this.#perDegree, secondary_deg: (top - y) / this.#perDegree });
+      const view = this.#rated({
+        primary_deg: (x - left) / this.#perDegree,
+        secondary_deg: (top - y) / this.#perDegree,
+      });
       if (!view) return;
       this.onPick((this.#tapped = view));
       this.#changed();
@@ -61,7 +64,12 @@ export class AngleMap {
     if (!this.#map) return [];
     const beams = this.#beams.filter((beam) => beam.primary_deg !== undefined && beam.secondary_deg !== undefined);
     return [
-      ...beams.map((beam, at) => ({ ...this.#rated(beam), ...beam, sign: beams.length > 1 ? "AB"[at] : "C", kind: BEAM })),
+      ...beams.map((beam, at) => ({
+        ...this.#rated(beam),
+        ...beam,
+        sign: beams.length > 1 ? "AB"[at] : "C",
+        kind: BEAM,
+      })),
       ...(this.#tapped ? [{ ...this.#tapped, sign: "+", kind: TAPPED }] : []),
       ...this.#map.best.map((view, rank) => ({ ...view, sign: String(rank + 1), kind: BEST })),
     ];
@@ -145,7 +153,11 @@ export class AngleMap {
     }
     context.fillText("RAO", ...this.#place(-across, -down - down_px));
     context.fillText("LAO", ...this.#place(across, -down - down_px));
-    for (const [secondary, text] of /** @type {const} */ ([[30, "CRA 30°"], [0, "0°"], [-30, "CAU 30°"]])) {
+    for (const [secondary, text] of /** @type {const} */ ([
+      [30, "CRA 30°"],
+      [0, "0°"],
+      [-30, "CAU 30°"],
+    ])) {
       context.fillText(text, ...this.#place(-across - across_px, secondary));
     }
 

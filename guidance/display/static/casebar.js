@@ -110,8 +110,9 @@ export class CaseBar {
     tell("ct", "");
     if (closeDialogs()) tell("problem", "The case has changed, so the box that was open has been closed");
     else if (ended) tell("problem", "");
-    const lost = ended && this.#wasOffline && inUse(last);
-    if (ended) stand("#lost", lost ? "The last case ended while the server was away. Its pictures and target are gone." : "");
+    const lost = this.#wasOffline && inUse(last) && !this.#case.offers.some(({ id }) => id === last.id);
+    if (ended)
+      stand("#lost", lost ? "The last case ended while the server was away. Its pictures and target are gone." : "");
   }
 
   async #askForLabel() {

@@ -16,7 +16,9 @@ const WORDS = {
 /** @param {string} column a bone's name and then one of its measures, as in kinematics.csv */
 export function measureOf(column) {
   const [key, words] = Object.entries(WORDS).find(([key]) => column.endsWith(`_${key}`)) ?? ["", ""];
-  return key ? { bone: column.slice(0, -key.length - 1).replaceAll("_", " "), words, unit: key.endsWith("_deg") ? "°" : "mm" } : null;
+  return key
+    ? { bone: column.slice(0, -key.length - 1).replaceAll("_", " "), words, unit: key.endsWith("_deg") ? "°" : "mm" }
+    : null;
 }
 
 let columns = "";
@@ -31,7 +33,12 @@ export function showKinematics(overlay) {
       const measure = measureOf(column);
       if (!measure) return [];
       const heading = measure.bone === bone ? [] : [make("h2", {}, `Motion of the ${(bone = measure.bone)}`)];
-      const figure = make("span", { className: "figure" }, make("output", { name: column }), make("i", {}, measure.unit));
+      const figure = make(
+        "span",
+        { className: "figure" },
+        make("output", { name: column }),
+        make("i", {}, measure.unit),
+      );
       return [...heading, make("p", {}, make("span", {}, measure.words), figure)];
     });
     panel.replaceChildren(...rows);

@@ -2,7 +2,12 @@
 
 import { find, make } from "./dom.js";
 
-const SOURCES = { ct: "CT centrelines", angiogram: "No CT: roadmap from the injection", bone: "Bone outlines", none: "No CT" };
+const SOURCES = {
+  ct: "CT centrelines",
+  angiogram: "No CT: roadmap from the injection",
+  bone: "Bone outlines",
+  none: "No CT",
+};
 
 /** @param {Anatomy | null} anatomy */
 export function showLegend(anatomy) {

@@ -169,7 +169,8 @@ export class Monitor {
       this.#readout.hold("Not live", this.#shown.overlay);
     } else {
       this.#readout.show(this.#shown);
-      if (this.#shown.overlay.state === "unsolved") [kind, text] = ["unsolved", `No overlay: ${this.#shown.overlay.reason}`];
+      if (this.#shown.overlay.state === "unsolved")
+        [kind, text] = ["unsolved", `No overlay: ${this.#shown.overlay.reason}`];
     }
     if (!this.#connected) this.#readout.say("offline", "Offline", "The server does not answer. Reconnecting…");
     find(".stage").dataset.notice = kind;

@@ -51,8 +51,11 @@ export class Planning {
     find("#mark").onclick = async () => {
       const picked = this.#picked;
       if (!(await order("mark_target", { anatomy: this.#anatomy?.id, ...picked }))) return;
-      const drawn = this.#shown?.overlay.views.some(({ branches }) => branches.some((b) => b.branch === picked?.branch));
-      if (!drawn) tell("problem", "The target is marked, but its vessel is not being tracked, so the X-ray has no ring yet");
+      const drawn = this.#shown?.overlay.views.some(({ branches }) =>
+        branches.some((b) => b.branch === picked?.branch),
+      );
+      if (!drawn)
+        tell("problem", "The target is marked, but its vessel is not being tracked, so the X-ray has no ring yet");
     };
     find("#unmark").onclick = () => order("clear_target");
     this.setAnatomy(null);
@@ -149,7 +152,9 @@ export class Planning {
   #listViews() {
     const rows = this.#map.pins.map(({ sign, kind, foreshortening, overlap, primary_deg = 0, secondary_deg = 0 }) => {
       const eye = { primary_deg, secondary_deg };
-      const shares = [foreshortening, overlap].map((share) => (share === undefined ? "–" : `${(100 * share).toFixed(0)}%`));
+      const shares = [foreshortening, overlap].map((share) =>
+        share === undefined ? "–" : `${(100 * share).toFixed(0)}%`,
+      );
       const name = make("span", {}, angles(eye), make("small", {}, PIN_WORDS[kind]));
       const cells = [make("b", {}, sign), name, ...shares.map((text) => make("span", {}, text))];
       return make("button", { className: kind, onclick: () => this.#tree.lookFrom(eye) }, ...cells);

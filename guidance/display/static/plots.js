@@ -80,10 +80,7 @@ export function plotAll(panel, frames, times_s, seek) {
         },
         { ...axis, size: 42, space: 24, ...(ticks && { splits: () => ticks }) },
       ],
-      series: [
-        {},
-        ...lines.map(() => ({ paths: () => null, points: { show: false } })),
-      ],
+      series: [{}, ...lines.map(() => ({ paths: () => null, points: { show: false } }))],
       hooks: {
         drawClear: [(/** @type {any} */ plot) => shadeStates(plot, frames, times_s)],
         draw: lines.map((line, at) => (/** @type {any} */ plot) => trace(plot, line, columns[at], frames, dots)),

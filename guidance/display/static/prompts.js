@@ -51,7 +51,9 @@ export function answer(box) {
  * @param {Record<string, string>} choices the words on each button, by its value
  */
 export function ask(question, explanation, choices) {
-  const buttons = Object.entries(choices).map(([value, words]) => make("button", { className: "primary", value }, words));
+  const buttons = Object.entries(choices).map(([value, words]) =>
+    make("button", { className: "primary", value }, words),
+  );
   find("#question .body").replaceChildren(make("h2", {}, question), make("p", {}, explanation));
   find("#question .buttons").replaceChildren(...buttons, make("button", { autofocus: true }, "Cancel"));
   return answer(dialog("#question"));

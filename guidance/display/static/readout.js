@@ -4,7 +4,13 @@ import { capitalised, find, make, write } from "./dom.js";
 import { icon } from "./icons.js";
 import { RELIABLE, percent, toneOf } from "./look.js";
 
-const WORDS = { searching: "Searching", tracking: "Tracking", coasting: "Coasting", lost: "Lost", unsolved: "X-ray only" };
+const WORDS = {
+  searching: "Searching",
+  tracking: "Tracking",
+  coasting: "Coasting",
+  lost: "Lost",
+  unsolved: "X-ray only",
+};
 const MEANINGS = {
   searching: "Looking for the anatomy",
   tracking: "On the vessels in view",

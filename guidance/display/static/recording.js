@@ -37,7 +37,8 @@ export class Recording {
   }
 
   loseConnection() {
-    if (this.on && !this.#unheard) stand("#unrecorded", "The server does not answer, so it may have stopped recording.");
+    if (this.on && !this.#unheard)
+      stand("#unrecorded", "The server does not answer, so it may have stopped recording.");
     this.#unheard = this.on;
     this.#light(false);
   }

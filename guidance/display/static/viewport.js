@@ -63,7 +63,10 @@ export class Viewport {
     const plane = pictures.length > 1 ? `${"ABCD"[this.index]}\u2002·\u2002` : "";
     write(find(".angles", this.element), plane + angles(geometry));
     if (this.index) return;
-    write(find(".frame", this.element), `${overlay.run === null ? "Frame" : `Run ${overlay.run} · frame`} ${overlay.frame}`);
+    write(
+      find(".frame", this.element),
+      `${overlay.run === null ? "Frame" : `Run ${overlay.run} · frame`} ${overlay.frame}`,
+    );
   }
 
   /** @param {import("./vessels.js").Scene | null} scene */
