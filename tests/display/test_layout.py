@@ -54,6 +54,20 @@ def test_the_angle_map_gives_figures_for_the_c_arm_and_for_a_tap_within_its_reac
         says(page, "#toast", "has not rated the views")
 
 
+def test_the_buttons_that_a_first_pick_brings_up_ignore_the_second_tap_of_a_double_tap(page):
+    with Theatre(Puppet()) as theatre:
+        page.add_init_script("{ const wait = setTimeout; setTimeout = (act, ms) => wait(act, ms === 500 ? 1e6 : ms) }")
+        page.goto(theatre.url)
+        says(page, "h1", "Tracking")
+        page.keyboard.press("v")
+        page.click("#tree3d")
+        says(page, "#best", "°")
+        mark = page.locator("#mark").bounding_box()
+        page.mouse.click(mark["x"] + 9, mark["y"] + 9)
+        page.wait_for_timeout(300)
+        assert theatre.room.status()["commands"] == 0
+
+
 def test_keys_belong_to_an_open_box_and_pointing_waits_for_its_tap(page):
     with Theatre(Puppet()) as theatre:
         page.add_init_script("{ const wait = setTimeout; setTimeout = (act, ms) => wait(act, ms > 5000 ? 0 : ms) }")

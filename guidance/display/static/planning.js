@@ -8,6 +8,7 @@ import { tell } from "./prompts.js";
 import { Tree3D } from "./tree3d.js";
 
 const REDRAW_MS = 45; // the 3D view takes every other frame of a fast stream, and leaves the time to the X-ray
+const DOUBLE_TAP_MS = 500;
 const PIN_WORDS = { beam: "C-arm now", tapped: "tapped", best: "" };
 
 export class Planning {
@@ -35,7 +36,14 @@ export class Planning {
    */
   constructor(stage, order) {
     this.stage = stage;
-    this.#tree.onPick = (place) => this.pick(place);
+    this.#tree.onPick = (place) => {
+      if (!this.#picked) {
+        // The first pick brings up buttons, perhaps under the second tap of a double tap.
+        find(".planning").inert = true;
+        setTimeout(() => (find(".planning").inert = false), DOUBLE_TAP_MS);
+      }
+      this.pick(place);
+    };
     this.#tree.onTurn = () => write(find("#eye"), `Seen from ${angles(this.#tree.eye)}`);
     this.#tree.onTurn();
     this.#map.onPick = (eye) => this.#tree.lookFrom(eye);
