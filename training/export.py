@@ -1,0 +1,75 @@
+"""Writes the network as ONNX in 8-bit integers, which one core runs in under half the time of floats."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnxruntime import quantization
+from torch import Tensor, nn
+
+from guidance.arrays import Floats
+from guidance.vessels.channels import CHANNELS, FLOW, LOG_RADIUS, LOGIT_STEP, REGRESSION_GAIN, SIDE_PX
+from training.network import UNet
+
+
+class _Deployed(nn.Module):
+    """Channels last, as the integer kernels leave them. Flow and radius are stretched to use the logits' range."""
+
+    def __init__(self, network: UNet) -> None:
+        super().__init__()
+        self.network, self.head = network, nn.Conv2d(network.head.in_channels, CHANNELS, 1)
+        gain = torch.ones(CHANNELS)
+        gain[FLOW : LOG_RADIUS + 1] = REGRESSION_GAIN
+        self.head.load_state_dict(
+            {"weight": network.head.weight * gain[:, None, None, None], "bias": network.head.bias * gain}
+        )
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.head(self.network.features(image)).permute(0, 2, 3, 1)
+
+
+class _Calibration(quantization.CalibrationDataReader):
+    def __init__(self, images: Iterable[Floats]) -> None:
+        self._inputs = ({"image": image[None]} for image in images)
+
+    def get_next(self) -> dict[str, Floats] | None:
+        return next(self._inputs, None)
+
+
+def export(network: UNet, images: Iterable[Floats], out: Path) -> None:
+    """`images` are standardised examples, from which the activations' ranges are taken."""
+    with tempfile.TemporaryDirectory() as folder:
+        floats, integers = Path(folder, "floats.onnx"), Path(folder, "integers.onnx")
+        torch.onnx.export(
+            _Deployed(network).eval(),
+            (torch.zeros(1, 4, SIDE_PX // 2, SIDE_PX // 2),),
+            floats,
+            dynamo=False,
+            opset_version=17,
+            input_names=["image"],
+            output_names=["logits"],
+            dynamic_axes={"image": {2: "rows", 3: "columns"}},
+        )
+        head = onnx.load(floats).graph.node[-1].input[0]
+        fixed = [{"scale": np.array(LOGIT_STEP, np.float32), "zero_point": np.array(128, np.uint8)}]
+        quantization.quantize_static(
+            floats,
+            integers,
+            _Calibration(images),
+            per_channel=True,
+            reduce_range=True,  # or sums overflow on processors without VNNI
+            activation_type=quantization.QuantType.QUInt8,
+            extra_options={"CalibMovingAverage": True, "TensorQuantOverrides": {head: fixed}},
+        )
+        model = onnx.load(integers)
+    # The caller reads the integers through a table, so they are not turned back into floats.
+    last = next(node for node in model.graph.node if "logits" in node.output)
+    model.graph.node.remove(last)
+    model.graph.output.pop()
+    model.graph.output.append(
+        onnx.helper.make_tensor_value_info(last.input[0], onnx.TensorProto.UINT8, [1, None, None, CHANNELS])
+    )
+    onnx.save(model, out)
