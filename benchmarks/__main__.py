@@ -11,7 +11,7 @@ from benchmarks.common import main
 def run(shared: Path | None) -> None:
     failed = []
     for path in sorted(Path(__file__).parent.glob("[a-z]*.py")):
-        if "\ndef run(shared" in path.read_text():
+        if "\ndef run(shared" in path.read_text() or (path.stem == "gate" and shared):
             print(f"\n## {path.stem}", flush=True)
             arguments, start_s = [str(shared)] if shared else [], time.monotonic()
             if subprocess.run([sys.executable, "-m", f"benchmarks.{path.stem}", *arguments], check=False).returncode:

@@ -1,201 +1,266 @@
-"""Checks the reliabilities and corridors on widely randomised phantoms, or with --fit fits them there.
+"""Fits the identity classifier, the corridor and the reliability laws on the phantom, or checks them on other seeds.
 
-The check uses other seeds than the fit. Neither reads any real data.
+python -m benchmarks.calibration [--fit] [--diagram FILE.png]
 """
 
 import argparse
+import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from multiprocessing import Pool
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import logit
+from sklearn.linear_model import LogisticRegression
 
 from benchmarks.common import table
-from benchmarks.scoring import scored
-from guidance.archive.workers import executor
 from guidance.arrays import Floats
-from guidance.coronary.overlay import spreads
-from guidance.coronary.tracker import CoronaryTracker
+from guidance.coronary.overlay import contested, lay, spreads_mm
 from guidance.coronary.trust import calibration
-from guidance.coronary.trust.reliability import SIGNS_FAVOUR, Signs, terms
+from guidance.coronary.trust.corridor import Doubts, doubts
+from guidance.coronary.trust.identity import Signs
 from guidance.geometry.tree import Tree
+from guidance.messages import Frame, LoadPatient
 from guidance.pipeline.session import Session
-from simulators.coronary import Pan, Scenario, scenario
+from guidance.pipeline.threads import one_thread
+from simulators.coronary import Scenario, Truth, scenario
+from simulators.coronary.scoring import score_frame
+from simulators.coronary.shapes import random_field
 
-KINDS = (
-    "plain", "stranger", "occlusion", "fade", "rough", "stranger", "occlusion", "irregular",
-    "mirrored", "dual", "fade", "stranger", "occlusion", "pan", "rough", "biplane", "brief", "brief",
-)  # fmt: skip
-FIT_SEEDS, CHECK_SEEDS = range(1000, 1384), range(5000, 5096)
-COVERED = {"tracking": 0.96, "coasting": 0.975}  # over 0.95, since real hearts are less steady than the phantom's
-BINS = (0, 0.1, 0.5, 0.8, 0.9, 0.97, 1.001)
-Samples = dict[str, Floats]
+KINDS = ("plain", "occlusion", "fade", "rough", "occlusion", "irregular", "fade", "pan", "plain", "dual", "biplane")
+FIT_SEEDS, CHECK_SEEDS = range(1000, 1066), range(2000, 2044)
+COVERED = 0.95
+# No corridor is under a pixel of the front end. A rival is seldom right, but then by much, which the fit passes over.
+LEAST_SHARES = Doubts(0.35**2, 0, 0, 0, 0, 0, 0, 0.25)
+DEGREES = 3
+OWN_SHARE = 0.93  # of tracks that are right, before anything is seen
+OWN_BEND_MM, STRANGER_BEND_MM = (0, 1.2), (4, 9)  # the phantom's trees are more alike than people's
+BINS = (0.15, 0.35, 0.6, 0.8, 0.9, 0.97, 1.0)
 
-
-def _scenario(seed: int) -> Scenario:
-    kind = KINDS[seed % len(KINDS)]
-    staged = {"mirrored": "plain", "brief": "fade"}.get(kind, kind)
-    made = scenario(seed, staged, wide=True, fps=15 if staged == "fade" else None)
-    if kind == "brief":  # too little is learnt, and a later run has no contrast at all
-        rng, (run,) = np.random.default_rng(seed), made.runs
-        run = replace(run, seconds=5.5, injections=(replace(run.injections[0], seconds=rng.uniform(0.7, 2)),))
-        pan = Pan(1.0, 1.0, (rng.normal(0, 10), 0, rng.normal(0, 10)))
-        return replace(made, runs=(run, replace(run, start_s=20, injections=(), fluoroscopy_from_s=0, pans=(pan,))))
-    if kind == "mirrored":
-        mirrored = (replace(branch, points_mm=branch.points_mm * [-1, 1, 1]) for branch in made.ct.branches)
-        return replace(made, ct=Tree(tuple(mirrored)))
-    return made
+Rows = dict[str, list[Floats]]
 
 
-def _warped(tree: Tree, seed: int) -> Tree:
-    """Real hearts bend much more than the phantom's, so half of the CTs are bent further, by up to 2.5 mm RMS."""
-    rng = np.random.default_rng(seed)
-    size_mm = max(rng.uniform(-2.5, 2.5), 0) / np.sqrt(3 * 12 / 2)
-    waves, phases, heights = (
-        rng.normal(0, 1 / 22, (3, 12)),
-        rng.uniform(0, 2 * np.pi, 12),
-        rng.normal(0, size_mm, (12, 3)),
-    )
-    return Tree(
-        tuple(replace(b, points_mm=b.points_mm + np.sin(b.points_mm @ waves + phases) @ heights) for b in tree.branches)
-    )
-
-
-def observe(seed: int) -> Samples:
-    """Rows of (what the tracker knew..., what was true), by the law that they bear on."""
-    made, rows = _scenario(seed), defaultdict(list)
-    tracker = CoronaryTracker(_warped(made.ct, seed), None, 0, False)
-    for overlay, truth, score in scored(made, Session(tracker=tracker)):
-        lock = tracker.registration and tracker.registration.lock
-        if not lock or not overlay["views"]:
-            continue
-        rows["published"].append([overlay["reliability"], score.centreline_mm < 2])
-        if overlay["hidden_reliability"] is not None and np.isfinite(score.hidden_mm):
-            rows["published hidden"].append([overlay["hidden_reliability"], score.hidden_mm < 2])
-        filled = truth.in_view & truth.reachable & (truth.contrast > 0.5)
-        if lock.tracking:
-            right = filled.any() and np.sqrt(np.mean(np.minimum(score.across_mm[filled], 8) ** 2)) < 2
-            rows["identity"].append([*lock.identity.features, right])
-        if made.stranger or lock.identity.chance < 0.8:
-            continue
-        state, (spread_mm, hidden_mm) = overlay["state"], spreads(lock, [view.placement for view in lock.views])
-        if spread_mm and lock.tracking:
-            rows[state].append([np.log(spread_mm), score.centreline_mm < 2])
-        if hidden_mm and np.isfinite(score.hidden_mm):
-            rows["hidden"].append([np.log(hidden_mm), score.hidden_mm < 2])
-        judged = (
-            truth.in_view
-            & np.isfinite(score.error95_mm)
-            & (truth.reachable | (abs(truth.past_occlusion_mm - 15) <= 15))
+def as_scanned(ct: Tree, rng: np.random.Generator, bend_mm: float) -> tuple[Tree, list[int]]:
+    """A CT that is bent or rough, has other radii and may lack branches; and the number that each branch had."""
+    gain = rng.uniform(0.75, 1.25)
+    moved = ct.points_mm + bend_mm * (random_field(rng, ct.points_mm, 70) + 0.3 * random_field(rng, ct.points_mm, 22))
+    moved += rng.choice([0, 0.2, 0.45]) * random_field(rng, ct.points_mm, 7)
+    lines = np.split(moved, np.cumsum([len(branch.points_mm) for branch in ct.branches])[:-1])
+    parents, lost = {branch.parent for branch in ct.branches}, rng.choice([0, 0, 0.3, 0.6])
+    kept = [
+        k
+        for k, branch in enumerate(ct.branches)
+        if k in parents or branch.name in ("LAD", "LCX", "PDA") or rng.random() > lost
+    ]
+    radii = rng.random() > 0.1
+    branches = [
+        replace(
+            b,
+            points_mm=lines[k],
+            radius_mm=gain * b.radius_mm if radii else None,
+            parent=[*kept, -1].index(b.parent) if b.parent >= 0 else -1,
         )
-        rows[f"{state} corridor"] += np.c_[score.error95_mm[judged], score.across_mm[judged]][::10].tolist()
-    if np.mean([row[-1] for row in rows["identity"]] or [0]) < 0.8:  # the other laws are for a lock that is right
-        rows = defaultdict(list, {name: rows[name] for name in ("published", "published hidden", "identity")})
-    return {name: np.array(values, float) for name, values in rows.items() if values}
+        for k, b in enumerate(ct.branches)
+        if k in kept
+    ]
+    return Tree(tuple(branches)), kept
 
 
-def gather(seeds: range) -> dict[str, list[Floats]]:
-    by_name = defaultdict(list)
-    with executor() as pool:
-        for samples in pool.map(observe, seeds):
-            for name, rows in samples.items():
-                by_name[name].append(rows)
-    return by_name
-
-
-def logistic(cases: list[Floats], favour: Floats, shrinkage: float) -> Floats:
-    """Each weight is held to the sign that its feature should have, which keeps the law sane on unlike images."""
-    rows = np.vstack(cases)
-    # One vote for each case. A third of them have the wrong tree, for the sake of examples, and get half a vote.
-    votes = [1 if case[:, -1].any() else 0.5 for case in cases]
-    weight = np.concatenate(
-        [np.full(len(case), vote / max(len(case), 30)) for case, vote in zip(cases, votes, strict=True)]
+def gather(seed: int) -> Rows:
+    """One scenario with its own CT, and with other people's."""
+    rng, rows = np.random.default_rng(seed), defaultdict(list)
+    kind = KINDS[seed % len(KINDS)]
+    made = scenario(
+        seed,
+        kind,
+        wide=seed % 2 == 0,
+        size_px=512,
+        fps=rng.choice([7.5, 15, 15]),
+        seconds=7.0 if kind == "fade" else None,
     )
-    design, truth = np.c_[np.ones(len(rows)), rows[:, :-1]], rows[:, -1]
-    penalty = shrinkage * np.r_[0, design[:, 1:].var(axis=0)]
-
-    def loss(law: Floats) -> tuple[float, Floats]:
-        odds = design @ law
-        value = weight @ (np.logaddexp(0, odds) - truth * odds) + penalty @ law**2 / 2
-        return value, design.T @ (weight * (expit(odds) - truth)) + penalty * law
-
-    bounds = [(None, None), *((0, None) if sign > 0 else (None, 0) for sign in favour)]
-    return minimize(loss, np.zeros(design.shape[1]), jac=True, bounds=bounds).x
-
-
-def unlike_images(rows: Floats, rng: np.random.Generator) -> Floats:
-    """One case's signs as a real run might give them: the phantom's images are too tidy to cover real ones.
-
-    Right and wrong locks alike get up to twice the unexplained vessel, a heart that bends more, and rough radii.
-    """
-    rows, count = rows.copy(), len(Signs._fields)
-    column = {name: [index, count + index] for index, name in enumerate(Signs._fields)}
-    rows[:, column["explained"]] *= rng.uniform(0.5, 1)
-    for columns, most in (
-        (column["kink"], 2.5),
-        ([2 * count + 1], 0.7),
-        (column["misfit"], 0.8),
-        (column["patchiness"], 1.5),
-    ):
-        rows[:, columns] = 0.5 * np.log(np.exp(2 * rows[:, columns]) + rng.uniform(0, most))
+    played = list(made.play())
+    played = played[int(rng.integers(len(played) // 2)) * (rng.random() < 0.25) :]  # some start filled
+    with one_thread():
+        tree, kept = as_scanned(made.ct, rng, rng.uniform(*OWN_BEND_MM))
+        for name, row in _own(made, tree, kept, played):
+            rows[name].append(row)
+        for other in range(2):
+            tree = as_scanned(scenario(seed + 500 * (other + 1), wide=True).ct, rng, rng.uniform(*STRANGER_BEND_MM))[0]
+            for overlay, _, _, step, _ in _tracked(tree, played[: len(played) // (2 if kind == "fade" else 1)][:45]):
+                rows["strangers"].append(np.array([overlay["reliability"]]))
+                if step.tracking:
+                    rows["identity"].append(np.r_[step.identity.signs, 0])
     return rows
 
 
-def fit(samples: dict[str, list[Floats]]) -> None:
-    """Rewrites the tracker's calibration. The laws steer lock-on too, so a large change deserves a second round."""
-    rng = np.random.default_rng(0)
-    cases = samples["identity"] + [unlike_images(case, rng) for case in samples["identity"] for _ in range(2)]
-    cases = [np.c_[terms(case[:, :-1]), case[:, -1]] for case in cases]
-    arrays = {"IDENTITY": logistic(cases, np.r_[SIGNS_FAVOUR, SIGNS_FAVOUR, 1, -1, -1, -1], 1.0)}
-    arrays |= {f"{name.upper()}_LAW": logistic(samples[name], -np.ones(1), 0.01) for name in ("tracking", "hidden")}
-    laws = {name: f"np.array({law.round(2).tolist()})" for name, law in arrays.items()}
-    laws["IDENTITY"] += "  # fmt: skip  # noqa: E501"
-    for name in ("tracking", "coasting"):
-        constant, (corridor_mm, error_mm) = f"{name.upper()}_CORRIDOR", np.vstack(samples[f"{name} corridor"]).T
-        laws[constant] = f"{getattr(calibration, constant) * np.quantile(error_mm / corridor_mm, COVERED[name]):.2f}"
+def _tracked(tree: Tree, played: list[tuple]) -> Iterator[tuple]:
+    session = Session()
+    session.handle(LoadPatient(tree))
+    for message, truth in played:
+        records = session.handle(message)
+        hypotheses = session._tracker.hypotheses
+        if records and isinstance(message, Frame) and hypotheses.reading:
+            yield records[-1], truth, hypotheses.leader, hypotheses.reading, hypotheses
+
+
+def _own(made: Scenario, tree: Tree, kept: list[int], played: list[tuple]) -> Iterator[tuple[str, Floats]]:
+    starts = np.cumsum([0] + [len(branch.points_mm) for branch in made.ct.branches])
+    points = np.concatenate([np.arange(starts[k], starts[k + 1]) for k in kept])
+    scanned = SimpleNamespace(ct=tree, stranger=False)
+    for overlay, truth, track, step, hypotheses in _tracked(tree, played):
+        vessels, groups = track.model.vessels, track.groups | hypotheses.found
+        truth = _of_points(truth, points)
+        lines = [lay(track, step, placement, groups) for placement in step.placements]
+        score = score_frame(hypotheses.drawing(step), truth, scanned)
+        filled = truth.in_view & (truth.contrast > 0.5)
+        off_mm = np.sqrt(np.mean(np.minimum(score.across_mm[filled], 10) ** 2)) if filled.any() else 0
+        right = off_mm < 3  # a smaller error is a branch's, which the corridor answers for
+        yield "frames", np.array([overlay["reliability"], score.centreline_mm])
+        if overlay["hidden_reliability"] is not None and np.isfinite(score.hidden_mm):
+            yield "hidden frames", np.array([overlay["hidden_reliability"], score.hidden_mm])
+        if overlay["views"]:
+            yield "covered", np.array([score.covered, step.tracking])
+        if step.tracking:
+            yield "identity", np.r_[step.identity.signs, right]
+        if step.identity.chance < 0.5 or (step.tracking and not right):
+            continue
+        reachable_mm, hidden_mm = spreads_mm(track, step, lines)
+        if reachable_mm:
+            yield "tracking" if step.tracking else "coasting", np.array([reachable_mm, score.centreline_mm])
+        if hidden_mm and step.tracking and np.isfinite(score.hidden_mm):
+            yield "hidden", np.array([hidden_mm, score.hidden_mm])
+        shape, placement = lines[0].shape, step.placements[0]
+        first = np.cumsum([0] + [len(branch.points_mm) for branch in tree.branches])
+        shares = [
+            np.linspace(first[k], first[k + 1] - 1, span.stop - span.start) for k, span in enumerate(vessels.spans)
+        ]
+        true = np.concatenate(shares).round().astype(int)[vessels.nodes[shape.part.nodes]]
+        counted = truth.in_view[0, true] & (truth.reachable[true] | (truth.past_occlusion_mm[true] >= 0))
+        errors_mm = np.minimum(score.across_mm[0, true], 10)
+        if placement.fit and step.identity.chance > 0.9:
+            yield from (
+                ("nodes", row)
+                for row in np.c_[
+                    doubts(placement.view, placement.fit, shape, contested(track, step, placement, shape.part)),
+                    errors_mm,
+                ][counted][::4]
+            )
+        elif not placement.fit:
+            yield from (
+                ("dry nodes", row)
+                for row in np.c_[lines[0].corridor_mm / calibration.COASTING_CORRIDOR, errors_mm][counted][::8]
+            )
+
+
+def _of_points(truth: Truth, points: Floats) -> Truth:
+    by_view = {name: getattr(truth, name)[:, points] for name in ("points_px", "pixel_mm", "in_view")}
+    return replace(
+        truth,
+        **by_view,
+        **{name: getattr(truth, name)[points] for name in ("contrast", "reachable", "past_occlusion_mm")},
+    )
+
+
+def logistic(feature: Floats, labels: Floats) -> Floats:
+    """Constant and slope."""
+    model = LogisticRegression(C=100).fit(feature[:, None], labels)
+    return np.r_[model.intercept_, model.coef_[0]]
+
+
+def identity(signs: Floats, right: Floats) -> Floats:
+    """Each sign counts alike, in units of its spread. Weights fitted one by one suit the phantom and nothing else."""
+    filled = signs[:, Signs._fields.index("length")] > np.log(1.5)  # 150 mm; with less, right and wrong look alike
+    weights = 1 / signs[filled].std(axis=0)
+    weights[[Signs._fields.index(name) for name in ("length", "branches")]] /= 2  # an occlusion takes these away
+    constant, slope = logistic(signs[filled] @ weights, right[filled])
+    return np.r_[constant + logit(OWN_SHARE) - logit(right[filled].mean()), slope * weights]
+
+
+def corridor(causes: Floats, errors_mm: Floats) -> Floats:
+    """The weights of the causes of error: by the likelihood of a Student's t, then scaled to cover enough."""
+
+    def cost(shares: Floats) -> tuple[float, Floats]:
+        variance = causes @ shares
+        excess = errors_mm**2 / (DEGREES * variance)
+        slope = (1 - (DEGREES + 1) * excess / (1 + excess)) / variance
+        return np.mean(np.log(variance) + (DEGREES + 1) * np.log1p(excess)), slope @ causes / len(causes)
+
+    bounds = [(1e-4, None)] * causes.shape[1]
+    shares = minimize(cost, np.full(len(bounds), 0.1), jac=True, bounds=bounds).x
+    shares *= np.quantile(errors_mm**2 / (causes @ shares), COVERED)
+    return np.maximum(shares, LEAST_SHARES)
+
+
+def fit(rows: dict[str, Floats]) -> None:
+    """The laws depend on the corridors, so run it twice after a large change."""
+    signs, right = rows["identity"][:, :-1], rows["identity"][:, -1] > 0
+    values = {
+        "IDENTITY": identity(signs, right),
+        "TRACKING_CORRIDOR": corridor(rows["nodes"][:, :-1], rows["nodes"][:, -1]),
+        "COASTING_CORRIDOR": np.quantile(rows["dry nodes"][:, 1] / rows["dry nodes"][:, 0], COVERED),
+        "USUAL_EASE": np.median(signs[right, Signs._fields.index("ease")]),
+        "USUAL_SMOOTHNESS": np.median(signs[right, Signs._fields.index("smoothness")]),
+    }
+    # The occlusions alone are too few to give a slope.
+    laws = {"TRACKING_LAW": ["tracking"], "COASTING_LAW": ["coasting"], "HIDDEN_LAW": ["hidden", "coasting"]}
+    for name, cases in laws.items():
+        spread_mm, error_mm = np.vstack([rows[case] for case in cases]).T
+        values[name] = logistic(np.log(spread_mm), error_mm < 2)
     path = Path(calibration.__file__)
     lines = path.read_text().splitlines()
-    for index, line in enumerate(lines):
-        if (name := line.split(" = ")[0]) in laws:
-            lines[index] = f"{name} = {laws[name]}"
+    for name, value in values.items():
+        text = f"np.array({value.round(3).tolist()})" if value.ndim else f"{value:.2f}"
+        lines = [f"{name} = {text}" if line.startswith(f"{name} =") else line for line in lines]
     path.write_text("\n".join(lines) + "\n")
 
 
-def _binned(cases: list[Floats]) -> list[tuple[float, float, int]]:
-    rows = np.vstack(cases)
-    groups = [rows[np.digitize(rows[:, 0], BINS) == index] for index in range(1, len(BINS))]
-    return [(float(group[:, 0].mean()), float(group[:, 1].mean()), len(group)) for group in groups if len(group)]
+def check(rows: dict[str, Floats], diagram: Path | None) -> None:
+    curves = {}
+    for name, label in (("frames", "reliability"), ("hidden frames", "hidden_reliability")):
+        promised, error_mm = rows[name].T
+        bins = [own for low, high in itertools.pairwise(BINS) if (own := (promised > low) & (promised <= high)).any()]
+        curves[label] = [
+            (float(promised[own].mean()), float(np.mean(error_mm[own] < 2)), int(own.sum())) for own in bins
+        ]
+        table(label, ("published", "share within 2 mm", "frames"), curves[label])
+    covered, tracking = rows["covered"].T
+    figures = [float(np.nanmean(covered[tracking == each])) for each in (1, 0)]
+    figures += [float(np.mean(rows["strangers"] >= 0.9)), float(rows["strangers"].max())]
+    table(
+        "Corridors, and other people's trees",
+        ("covered, tracking", "coasting", "strangers: confident", "highest"),
+        [figures],
+    )
+    if diagram:
+        import matplotlib.pyplot as plt
+
+        _, axes = plt.subplots(figsize=(4, 4), layout="constrained")
+        axes.plot([0, 1], [0, 1], ":", color="grey")
+        for label, curve in curves.items():
+            axes.plot(*np.array(curve).T[:2], "o-", label=label)
+        axes.set(xlabel="published", ylabel="share of frames within 2 mm")
+        axes.legend()
+        plt.savefig(diagram, dpi=110)
+
+
+def gathered(seeds: range) -> dict[str, Floats]:
+    with Pool(2) as pool:
+        parts = pool.map(gather, seeds, 1)
+    return {name: np.array([row for part in parts for row in part[name]]) for name in set().union(*parts)}
 
 
 def run(shared: Path | None, diagram: Path | None = None) -> None:
-    samples = gather(CHECK_SEEDS)
-    curves = {"reliability": _binned(samples["published"]), "hidden_reliability": _binned(samples["published hidden"])}
-    for name, rows in curves.items():
-        table(f"{name}, on {len(CHECK_SEEDS)} phantoms", ("mean published", "share within 2 mm", "frames"), rows)
-    corridors = {state: np.vstack(samples[f"{state} corridor"]) for state in ("tracking", "coasting")}
-    rows = [(state, float(np.mean(c[:, 1] <= c[:, 0])), float(np.median(c[:, 0]))) for state, c in corridors.items()]
-    table("error95_mm", ("state", "covered", "median corridor, mm"), rows)
-    if diagram:
-        from matplotlib.figure import Figure
-
-        figure = Figure((4.6, 4.2), layout="constrained")
-        axes = figure.add_subplot(xlabel="published", ylabel="share of frames within 2 mm", aspect=1)
-        axes.plot((0, 1), (0, 1), color="0.75")
-        for name, curve in curves.items():
-            axes.plot(*np.array(curve)[:, :2].T, "o-", label=name)
-        axes.legend()
-        figure.savefig(diagram, dpi=100)
+    check(gathered(CHECK_SEEDS), diagram)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", nargs="?", help="accepted like any benchmark, and never read")
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("shared", nargs="?", type=Path)
     parser.add_argument("--fit", action="store_true")
-    parser.add_argument("--diagram", type=Path, help="a picture to write")
-    arguments = parser.parse_args()
-    if arguments.fit:
-        fit(gather(FIT_SEEDS))
-    else:
-        run(None, arguments.diagram)
+    parser.add_argument("--diagram", type=Path)
+    given = parser.parse_args()
+    fit(gathered(FIT_SEEDS)) if given.fit else run(given.shared, given.diagram)

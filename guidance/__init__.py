@@ -13,6 +13,8 @@ _HOMES = {
     "Session": "guidance.pipeline.session",
     "Settings": "guidance.pipeline.settings",
     "ShapeModel": "guidance.models.shape",
+    "find_features": "guidance.vessels.features",
+    "trace_vessels": "guidance.vessels.tracing",
     "track": "guidance.pipeline.offline",
 }
 __all__ = list(_HOMES)

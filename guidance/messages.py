@@ -28,6 +28,7 @@ class Frame:
     live: bool = True  # False for a repeated, held or replayed image, which adds no evidence
     geometry_carried: bool = False  # the geometry was stated earlier, or in a file, and not with this frame
     skipped_s: float = 0.0  # the time covered by frames passed over just before this one, which is no jump in time
+    vessel_probability: Floats | None = None  # the caller's own map, of the pixels' shape, in the network's place
 
     def check(self) -> None:
         """Refuses a frame that no tracker can take."""

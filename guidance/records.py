@@ -11,7 +11,7 @@ VALID_FOR_S = 0.5
 class AnatomyBranch(TypedDict):
     name: str
     points_mm: Floats
-    parent: NotRequired[int]
+    parent: NotRequired[int | None]
     side: NotRequired[str | None]  # "left" or "right"
     radius_mm: NotRequired[Floats]
     inferred: NotRequired[Mask]

@@ -97,6 +97,7 @@ def _start_in_cm(path):
 
 
 MAKERS = {
+    r"frame\.png": lambda path: cv2.imwrite(str(path), list(_case().frames())[-1].pixels),
     r"run(-\d)?\.dcm": lambda path: path.write_bytes(_cine()),
     r"(ct|coronaries)\.vtp": lambda path: write_centrelines(_case().ct, path),
     r"mask\.nii\.gz": lambda path: volume_file(path, label_mask(_case().ct, (0.7, 0.7, 0.7))),

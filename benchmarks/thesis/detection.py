@@ -1,19 +1,15 @@
-"""The centrelines that the thesis registers to: vesselness, hysteresis and thinning, on the product's ridges."""
+"""The centrelines that the thesis's method registers to. It is given the product's, which are better than its own."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from guidance.arrays import Floats, Ints, Pixels
-from guidance.imaging.attenuation import attenuation
-from guidance.imaging.ridges import find_ridges, scale_space
+from guidance.vessels.features import find_features
 
-HIGH, LOW = 0.45, 0.1
+LEAST_VESSELNESS = 0.3
 SPACING_MM = 1.5
-JOINED_MM = 1.4
 PAINT_FROM_MM = 4.0
 
 
@@ -32,17 +28,7 @@ class Centrelines:
 
 
 def detect(pixels: Pixels, pixel_mm: float) -> Centrelines:
-    image = attenuation(pixels, pixel_mm)
-    ridges = find_ridges(scale_space(image))
-    # Frangi's term for structure, whose constant is half the strongest response.
-    vesselness = -np.expm1(-0.5 * (ridges.height / (0.5 * np.quantile(ridges.height, 0.98))) ** 2)
-    weak = np.flatnonzero(vesselness > LOW)
-    weak = weak[np.argsort(-vesselness[weak])]
-    pairs = KDTree(ridges.position_mm[weak]).query_pairs(JOINED_MM, output_type="ndarray")
-    line = connected_components(coo_array((np.ones(len(pairs)), pairs.T), (len(weak),) * 2), directed=False)[1]
-    found = Centrelines(
-        image.px_from_mm(ridges.position_mm[weak]), ridges.normal[weak, ::-1] * [1, -1], vesselness[weak]
-    )
-    strong = np.flatnonzero(np.isin(line, line[found.vesselness > HIGH]) & (np.bincount(line)[line] > 1))
-    cells = np.floor(ridges.position_mm[weak[strong]] / SPACING_MM)
-    return found.only(strong[np.unique(cells, axis=0, return_index=True)[1]])
+    centres = find_features(pixels, pixel_mm).centres
+    found = Centrelines(centres.points_px, centres.tangents, centres.probability)
+    found = found.only(np.flatnonzero(found.vesselness > LEAST_VESSELNESS))
+    return found.only(np.unique(np.floor(found.points_px * pixel_mm / SPACING_MM), axis=0, return_index=True)[1])

@@ -7,7 +7,20 @@ import typer
 
 from guidance.errors import Refusal, one_line
 
-COMMANDS = ("demo", "serve", "replay", "watch", "track", "batch", "inspect", "prepare", "views", "model", "bone")
+COMMANDS = (
+    "demo",
+    "serve",
+    "replay",
+    "watch",
+    "track",
+    "batch",
+    "inspect",
+    "vessels",
+    "prepare",
+    "views",
+    "model",
+    "bone",
+)
 
 
 def build() -> typer.Typer:

@@ -21,7 +21,7 @@ def _option(metavar: str, description: str) -> Any:
 
 
 @app.command()
-@tracking_options(without=("fps", "biplane", "ignore_patient_ids", "geometry"))
+@tracking_options(without=("fps", "smooth", "biplane", "ignore_patient_ids", "geometry"))
 @bone_options()
 def serve(
     choices: "Choices",

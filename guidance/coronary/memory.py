@@ -1,65 +1,82 @@
-"""What has been learnt of the patient, kept apart from any lock that may yet turn out to be wrong."""
+"""What has been learnt of the patient, kept apart from any track that may yet turn out to be wrong."""
 
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.model.motion import MotionModel
-from guidance.coronary.smoother import new_window
+from guidance.coronary.model import state
+from guidance.coronary.model.motion import FIELD_MODES, MotionModel
+from guidance.coronary.model.rhythm import Rhythm
+from guidance.coronary.smoother import Smoother
 from guidance.errors import Refusal
+from guidance.estimation.gaussian import Gaussian, inverse
 from guidance.estimation.window import Window
 
-FORMAT = 1
-TRUST_EVERY_S = 0.5
+FORMAT = 2
+MODES_BY_FORMAT = {1: (46, 22, 7, 7, 4, 4, 4), FORMAT: FIELD_MODES}
+TRUST_AFTER_S = 0.5
 FORGETTING = 0.05  # the share of the prior's variance that returns between runs: patients shift, and hearts change
 
 
 class Memory:
     def __init__(self, model: MotionModel) -> None:
         self._model = model
-        self.innocent = self._learnt = new_window(model.mean, model.information)
-        self._trusted: Window | None = None
-        self._sure_s = 0.0
+        self._prior = self._learnt = Gaussian(model.mean, model.covariance)
+        self._learnt_s = 0.0  # of vessels seen
+        self._trusted: Smoother | None = None
+        self._windows: dict[tuple[Gaussian, int], Window] = {}
 
-    def trust(self, window: Window, step_s: float) -> None:
-        """Call for each frame of a sure lock."""
-        self._sure_s += step_s
-        if self._sure_s >= TRUST_EVERY_S:
-            self._trusted, self._sure_s = window.past(), 0.0
+    def trust(self, smoother: Smoother) -> None:
+        """Call for each frame in which its track is sure."""
+        if smoother.seen_s > TRUST_AFTER_S:
+            self._trusted = smoother.copy()
 
-    def distrust(self) -> None:
-        """Call for a new lock, which has yet to prove itself."""
-        self._sure_s = 0.0
+    def consolidate(self) -> None:
+        """Call between runs. Until then, a search does not hear what the track that it challenges has concluded."""
+        if smoother := self._trusted:
+            drift = np.diag(FORGETTING * np.minimum(self._model.covariance.diagonal(), 1.0))
+            learnt = Gaussian(smoother.window.shared, inverse(smoother.window.shared_information()) + drift)
+            self.assume(learnt, smoother.seen_s)
 
-    def learnt(self) -> Window:
-        """A solved, empty window for a search to start from."""
-        if self._trusted:
-            self._learnt, self._trusted = self._trusted, None
-            drifting = np.flatnonzero(self._model.drift_variance > 0.05)
-            self._learnt.loosen(drifting, FORGETTING * self._model.drift_variance[drifting])
-            self._learnt.solve()
-        return self._learnt
+    def smoother(self, views: int, rhythm: Rhythm, forgetful: bool = False) -> Smoother:
+        """For a new track."""
+        known = self._prior if forgetful else self._learnt
+        if (known, views) not in self._windows:
+            self._windows[known, views] = Window(known.mean, known.information, state.size(views), 1)
+            self._windows[known, views].solve()
+        return Smoother(self._windows[known, views].copy(), 0.0 if forgetful else self._learnt_s, rhythm)
 
     def arrays(self) -> dict[str, Floats]:
-        window = (self._trusted or self._learnt).past()
-        window.solve()
-        information = window.shared_information()
+        smoother = self._trusted
+        mean = smoother.window.shared if smoother else self._learnt.mean
+        information = smoother.window.shared_information() if smoother else self._learnt.information
         return {
             "format": np.array([float(FORMAT)]),
             "tree": self._model.signature,
-            "mean": window.shared,
+            "mean": mean,
             "information": information,
         }
 
     def restore(self, arrays: dict[str, Floats]) -> None:
-        size, signature = len(self._model.mean), self._model.signature
+        model, signature = self._model, self._model.signature
+        stored = MODES_BY_FORMAT.get(np.sum(arrays.get("format", 0)), FIELD_MODES)
+        own = np.concatenate(
+            [start + np.arange(3 * min(modes, model.modes)) for start, modes in zip(model.starts, stored, strict=False)]
+        )
         shapes = {name: np.shape(values) for name, values in arrays.items()}
-        if shapes != {"format": (1,), "tree": signature.shape, "mean": (size,), "information": (size, size)} or (
-            arrays["format"][0] != FORMAT or not np.allclose(arrays["tree"], signature, atol=1e-3)
+        if shapes != {"format": (1,), "tree": signature.shape, "mean": own.shape, "information": 2 * own.shape} or (
+            arrays["format"][0] not in MODES_BY_FORMAT or not np.allclose(arrays["tree"], signature, atol=1e-3)
         ):
             raise Refusal("what was learnt belongs to another patient or another version")
         if not all(np.isfinite(values).all() for values in arrays.values()):
             raise Refusal("what was learnt is damaged: it is not finite")
         try:
-            self._learnt, self._trusted = new_window(arrays["mean"], arrays["information"]), None
+            covariance = inverse(arrays["information"])
         except np.linalg.LinAlgError as error:
             raise Refusal(f"what was learnt is damaged: {error}") from None
+        # Modes that an older format lacks keep their prior, given those that it has.
+        self.assume(
+            self._prior.with_marginal(np.eye(len(model.mean))[own], Gaussian(arrays["mean"], covariance)), TRUST_AFTER_S
+        )
+
+    def assume(self, learnt: Gaussian, learnt_s: float) -> None:
+        self._learnt, self._learnt_s, self._trusted, self._windows = learnt, learnt_s, None, {}

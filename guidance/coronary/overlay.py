@@ -1,137 +1,131 @@
-"""Turns a registration into what is published: lines, corridors, reliabilities and reasons."""
+"""Turns a track's reading of a frame into what is published: lines, corridors and reliabilities. It changes nothing."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from guidance.arrays import Floats, Mask
 from guidance.coronary.fitting.filling import HIDDEN_MM, past_occlusions
-from guidance.coronary.fitting.placement import Placement, place
-from guidance.coronary.lock import Lock, View
+from guidance.coronary.fitting.fit import DETAIL_MM
+from guidance.coronary.fitting.shape import Shape
 from guidance.coronary.model import state
-from guidance.coronary.registration import DIAGNOSE_AFTER_S, Registration
-from guidance.coronary.sensing.scene import Sight
-from guidance.coronary.smoother import Prediction
+from guidance.coronary.model.vessels import Part
 from guidance.coronary.spatial import moving_tree
+from guidance.coronary.step import Placement, Step
+from guidance.coronary.track import REST_MEMORY_S, Track
 from guidance.coronary.trust import calibration
-from guidance.coronary.trust.diagnosis import ANGLES
-from guidance.coronary.trust.reliability import foreseen_within_2mm, within_2mm
-from guidance.records import DrawnBranch, DrawnView, Estimate, nothing_to_draw
+from guidance.coronary.trust.corridor import doubts, tracking_corridor_mm, within_2mm
+from guidance.records import DrawnBranch, DrawnView, Estimate
 
-BELIEVED = 0.9
-WITHDRAWN = 0.15  # an overlay that coasts with less reliability than this is not drawn
-RECALLED = 0.35  # and one that is taken up without contrast needs this much
-UNSUPPORTED_S = 2.5
-OCCLUSION_DOUBT = ((0.5, 0.7), (1.0, 0.0))  # by the share of the contrast that the tree explains
+OCCLUSION_DOUBT = ((0.5, 0.7), (1.0, 0.0))  # by the share of the image's arteries that the tree explains
 
 
-def estimate(registration: Registration, sights: Sequence[Sight], ahead_s: float, in_space: bool) -> Estimate:
-    lock = registration.lock
-    if not lock:
-        return nothing_to_draw("lost" if registration.was_found else "searching", _why_not_found(registration, sights))
-    if ahead_s or in_space:
-        lock.learn()
-    placements = _foreseen(registration, lock, sights, ahead_s) if ahead_s else [view.placement for view in lock.views]
-    identity = min(lock.identity.chance, 0.2 if registration.diagnosis.cause else 1.0)
-    spread_mm, hidden_mm = spreads(lock, placements)
-    if not spread_mm:
-        reliability = 0.0
-    elif lock.tracking and not ahead_s:
-        reliability = identity * within_2mm(spread_mm, calibration.TRACKING_LAW)
-    else:
-        reliability = identity * foreseen_within_2mm(spread_mm)
+class Lines(NamedTuple):
+    """One view's tree, by node."""
 
-    if not lock.tracking:
-        if registration.recalled and not registration.was_found and (reliability < RECALLED or lock.unsupported_s):
-            return nothing_to_draw("searching", "waiting for the heartbeat and breathing to show, or for contrast")
-        registration.was_found = True
-        if reliability < WITHDRAWN or lock.unsupported_s > UNSUPPORTED_S:
-            return nothing_to_draw("lost", "nothing in view supports the overlay: give a puff of contrast")
-    registration.was_found = True
-    frame, rate_bpm = lock.state, registration.rhythm.rate_bpm
+    shape: Shape
+    detail_mm: Floats  # on top of the shape
+    corridor_mm: Floats
+
+
+def render(track: Track, step: Step, groups: frozenset[int], ahead_s: float, in_space: bool) -> Estimate:
+    """`groups` are the trees to draw, and `ahead_s` is how far past the frame."""
+    lines = [lay(track, step, placement, groups, ahead_s) for placement in step.placements]
+    reachable_mm, hidden_mm = spreads_mm(track, step, lines)
+    chance = step.identity.chance
+    law = calibration.TRACKING_LAW if step.tracking and not ahead_s else calibration.COASTING_LAW
+    hidden_law = calibration.HIDDEN_LAW if step.tracking else law
+    phase, rate_bpm = step.rhythm.phase, step.rhythm.rate_bpm
     result = Estimate(
-        state="tracking" if lock.tracking else "coasting",
-        reliability=round(reliability, 4),
-        hidden_reliability=hidden_mm and round(identity * within_2mm(hidden_mm, calibration.HIDDEN_LAW), 4),
-        cardiac_phase=round(frame[state.PHASE] % 1, 3) % 1 if lock.beat.certainty[0] > 0.7 else None,
-        views=[_draw(lock, *each) for each in zip(lock.views, placements, sights, strict=True)],
-        reason=ANGLES if registration.askew else None if reliability >= BELIEVED else _why_doubted(registration, lock),
+        state="tracking" if step.tracking else "coasting",
+        reliability=round(chance * within_2mm(reachable_mm, law), 4) if reachable_mm else 0.0,
+        hidden_reliability=hidden_mm and round(chance * within_2mm(hidden_mm, hidden_law), 4),
+        cardiac_phase=None if phase is None else round(phase, 3) % 1,
+        views=[_drawn(*each, chance) for each in zip(step.placements, lines, strict=True)],
         heart_rate_bpm=rate_bpm and round(rate_bpm, 1),
-        respiration_mm=round(float(frame[state.BREATH]), 2),
+        respiration_mm=round(float(step.placements[0].state[state.BREATH]), 2),
     )
     if ahead_s:
         result["ahead_ms"] = 1000 * ahead_s
     if in_space:
-        result["tree"] = moving_tree(lock, result["views"])
+        result["tree"] = moving_tree(track, step, result["views"])
     return result
 
 
-def _foreseen(registration: Registration, lock: Lock, sights: Sequence[Sight], ahead_s: float) -> list[Placement]:
-    beat, pans_mm = registration.rhythm.expect(ahead_s), np.array([sight.pan_mm_s * ahead_s for sight in sights])
-    transition = state.advance(ahead_s, registration.rhythm.expect(), beat, pans_mm, 0.4 * np.hypot(*pans_mm.T))
-    prediction, drawn = (
-        Prediction(lock.window, transition, beat, lock.model, lock.liveliness),
-        lock.vessels.part(lock.drawn),
-    )
-    placements = []
-    for view, sight in zip(lock.views, sights, strict=True):
-        expected = prediction.expect(view.projection, sight.delay_s)
-        placements.append(place(view.projection, drawn, expected.mean, expected.covariance))
-    return placements
+def lay(track: Track, step: Step, placement: Placement, groups: frozenset[int], ahead_s: float = 0) -> Lines:
+    part, fit, size = track.model.vessels.part(groups), placement.fit, placement.state_size
+    shape = fit.shape if fit and fit.shape.part is part else Shape(placement.projection, part, placement.coefficients)
+    detail_mm = np.zeros_like(shape.at_mm)
+    foreseen = placement.expected.covariance[size:, size:]
+    contested_mm2 = contested(track, step, placement, part)
+    if fit:
+        detail_mm[np.searchsorted(part.nodes, fit.shape.part.nodes)] = fit.detail[0]
+        corridor_mm = tracking_corridor_mm(doubts(placement.view, fit, shape, contested_mm2))
+    else:
+        lasting = [np.linalg.inv(each.lasting) for each in placement.landmarks if len(each.observed) == 2]
+        shift_mm2 = np.linalg.inv(np.mean(lasting, axis=0)) if lasting else np.zeros((2, 2))
+        variance_mm2 = shape.across_variance(foreseen) + ((shape.normal @ shift_mm2) * shape.normal).sum(axis=1)
+        corridor_mm = calibration.COASTING_CORRIDOR * np.sqrt(
+            variance_mm2 + contested_mm2 / 4 + DETAIL_MM**2 + track.unseen_mm**2
+        )
+    if ahead_s:
+        shape = shape.moved_to(shape.coefficients + _motion(track, step, placement, ahead_s))
+        unforeseen = (1 - np.exp(-2 * ahead_s / REST_MEMORY_S)) * max(ahead_s / max(step.instant.step_s, 0.05), 1)
+        corridor_mm = np.sqrt(
+            corridor_mm**2 + calibration.COASTING_CORRIDOR**2 * unforeseen * shape.across_variance(foreseen)
+        )
+    return Lines(shape, detail_mm, corridor_mm * (1 + 0.5 * part.inferred))
 
 
-def spreads(lock: Lock, placements: Sequence[Placement]) -> tuple[float | None, float | None]:
-    """The predicted RMS error where contrast can reach, and just past an occlusion; None where no node is in view."""
-    vessels = lock.vessels
-    seen = np.any([view.filling.seen for view in lock.views], axis=0)
-    starved = np.max([view.filling.starved for view in lock.views], axis=0)
-    past_mm = past_occlusions(vessels, seen, starved)
-    reachable = np.zeros(len(seen), bool)
-    reachable[vessels.part(lock.lit).nodes] = True
+def contested(track: Track, step: Step, placement: Placement, part: Part) -> Floats:
+    whole = track.views[step.placements.index(placement)].contested_mm2
+    return np.broadcast_to(whole, len(track.model.vessels.nodes))[part.nodes]
 
-    def spread_mm(say: Floats | Mask) -> float | None:
-        weights = np.concatenate([say[each.shape.part.nodes] * each.in_view for each in placements])
-        variances = np.concatenate([each.variance_mm2 for each in placements])
-        return float(np.sqrt(weights @ variances / weights.sum())) if weights.any() else None
+
+def _motion(track: Track, step: Step, placement: Placement, ahead_s: float) -> Floats:
+    """How the coefficients will change."""
+    now, projection = placement.state, placement.projection
+    later, table = now.copy(), slice(projection.table.start, projection.table.start + 2)
+    later[state.BEAT] += step.rhythm.advanced(ahead_s).beat.mean - step.rhythm.beat.mean
+    later[state.BREATH] += ahead_s * now[state.BREATH_RATE]
+    later[table] += step.instant.pans_mm[step.placements.index(placement)] * ahead_s / step.instant.step_s
+    at = [
+        projection.predict(track.smoother.window.shared, frame, np.zeros(state.BEAT.stop))[0] for frame in (now, later)
+    ]
+    return at[1] - at[0]
+
+
+def spreads_mm(track: Track, step: Step, lines: Sequence[Lines]) -> tuple[float | None, float | None]:
+    """The corridor's RMS where contrast can reach, and just past an occlusion; None where no node is in view."""
+    vessels = track.model.vessels
+    seen = np.any([placement.filling.seen for placement in step.placements], axis=0)
+    starved = np.max([placement.filling.starved for placement in step.placements], axis=0)
+    past_mm = past_occlusions(vessels, seen, starved) if vessels.source == "ct" else np.full(len(seen), np.inf)
+    reachable = np.isin(vessels.group, list(track.groups))
+
+    def spread_mm(weight: Floats | Mask) -> float | None:
+        weights = np.concatenate([weight[each.shape.part.nodes] * (each.shape.clear > 0) for each in lines])
+        squares = np.concatenate([each.corridor_mm for each in lines]) ** 2
+        return float(np.sqrt(weights @ squares / weights.sum())) if weights.any() else None
 
     # A stretch that seems blocked may be filled after all, in lines that the tree has failed to find.
-    doubted = np.interp(lock.identity.explained, *OCCLUSION_DOUBT)
-    hidden = (past_mm <= HIDDEN_MM) & (vessels.source == "ct")
-    return spread_mm(reachable * np.where(np.isinf(past_mm), 1, doubted)), spread_mm(hidden)
+    doubted = np.interp(step.identity.explained, *OCCLUSION_DOUBT)
+    return spread_mm(reachable * np.where(np.isinf(past_mm), 1, doubted)), spread_mm(past_mm <= HIDDEN_MM)
 
 
-def _draw(lock: Lock, view: View, placement: Placement, sight: Sight) -> DrawnView:
-    vessels, image, part = lock.vessels, sight.evidence.image, placement.shape.part
-    detail_mm = np.column_stack([part.to_points(axis) for axis in placement.detail_mm.T])
-    points_px = image.px_from_mm(placement.shape.points_mm + detail_mm).round(2)
-    width = calibration.TRACKING_CORRIDOR if view.fit else calibration.COASTING_CORRIDOR
-    corridor_mm = width * np.sqrt(placement.variance_mm2) * (1 + 0.5 * part.inferred)
+def _drawn(placement: Placement, lines: Lines, chance: float) -> DrawnView:
+    shape, view, part = lines.shape, placement.view, lines.shape.part
+    vessels = shape.projection.model.vessels
+    detail_mm = np.column_stack([part.to_points(axis) for axis in lines.detail_mm.T])
+    points_px = ((shape.points_mm + detail_mm) / view.pixel_mm).round(2)
     # A tree that may be on the wrong vessels can be anywhere near.
-    corridor_mm += 3 * max(0.7 - lock.identity.chance, 0)
-    corridor_mm = (part.to_points(corridor_mm) / view.projection.gain[part.points]).round(2)
-    seen, branches, start = part.to_points(view.filling.seen[part.nodes]) > 0.5, [], 0
-    for index, span in enumerate(vessels.spans):
-        if vessels.branch_group[index] in lock.drawn:
-            own = slice(start, start := start + span.stop - span.start)
-            branches.append(
-                DrawnBranch(branch=index, points_px=points_px[own], error95_mm=corridor_mm[own], seen=seen[own])
-            )
-    return DrawnView(geometry=sight.frame.geometry.as_map(), pixel_mm=image.pixel_mm / image.binning, branches=branches)
-
-
-def _why_not_found(registration: Registration, sights: Sequence[Sight]) -> str:
-    if registration.diagnosis.cause:
-        return registration.diagnosis.cause
-    if registration.unsure_s > 2 * DIAGNOSE_AFTER_S:
-        return "the tree does not fit these vessels: check the patient and the C-arm's angles"
-    return "looking for the tree" if any(sight.contrast for sight in sights) else "no contrast yet"
-
-
-def _why_doubted(registration: Registration, lock: Lock) -> str:
-    if registration.diagnosis.cause:
-        return registration.diagnosis.cause
-    if lock.identity.chance < BELIEVED and registration.unsure_s > 2 * DIAGNOSE_AFTER_S:
-        return "the tree fits these vessels poorly: check the patient and the C-arm's angles"
-    if lock.tracking:
-        return "too little of the tree is filled"
-    return "no contrast, and little in view moves with the heart"
+    corridor_mm = part.to_points(lines.corridor_mm + 3 * max(0.7 - chance, 0))
+    corridor_mm = (corridor_mm / shape.projection.gain[part.points]).round(2)
+    seen, branches, start = part.to_points(placement.filling.seen[part.nodes]) > 0.5, [], 0
+    for index in np.unique(part.branch).tolist():
+        own = slice(start, start := start + vessels.spans[index].stop - vessels.spans[index].start)
+        branches.append(
+            DrawnBranch(branch=index, points_px=points_px[own], error95_mm=corridor_mm[own], seen=seen[own])
+        )
+    return DrawnView(geometry=view.geometry.as_map(), pixel_mm=view.pixel_mm, branches=branches)

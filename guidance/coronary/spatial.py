@@ -4,38 +4,38 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from guidance.coronary.lock import Lock
 from guidance.coronary.model import state
-from guidance.coronary.model.projection import field_weights
+from guidance.coronary.step import Step
+from guidance.coronary.track import Track
 from guidance.records import DrawnView, MovingBranch
 
 ISOCENTRE_OFFSET_MM = 3.0  # between the planes of a biplane room
 
 
-def moving_tree(lock: Lock, drawn: Sequence[DrawnView]) -> list[MovingBranch]:
+def moving_tree(track: Track, step: Step, drawn: Sequence[DrawnView]) -> list[MovingBranch]:
     """Each point lies on the ray through its pixel in the first view, at the depth that the model gives it."""
-    model, window, projection = lock.model, lock.window, lock.views[0].projection
-    camera, frame = projection.camera, window.newest
-    weights = field_weights(frame, lock.beat, 0.0)[0]
+    model, window, placement = track.model, track.smoother.window, step.placements[0]
+    projection, frame = placement.projection, placement.state
+    camera, weights = projection.camera, np.r_[1, frame[: state.BREATH + 1]]
     displacement_mm = model.basis @ np.tensordot(weights, model.fields(window.shared), 1)
     depth_mm = camera.depth_mm(projection.placed_mm + displacement_mm)
-    spans = [lock.vessels.spans[branch["branch"]] for branch in drawn[0]["branches"]]
+    spans = [model.vessels.spans[branch["branch"]] for branch in drawn[0]["branches"]]
     kept, pixels = np.r_[tuple(spans)], np.vstack([branch["points_px"] for branch in drawn[0]["branches"]])
 
     by_depth = np.kron(np.eye(model.modes), camera.beam)
     by_shared = np.hstack([weight * by_depth[:, :size] for weight, size in zip(weights, model.sizes, strict=True)])
-    by_frame, zoom, shared_mm2 = np.zeros((model.modes, state.SIZE)), projection.table.stop - 1, 0.0
     if len(drawn) > 1:
         # The second view says how far along the beam the whole tree lies.
-        other, points_mm = lock.views[1].projection.camera, camera.unproject(pixels, depth_mm[kept])
+        other, points_mm = step.placements[1].projection.camera, camera.unproject(pixels, depth_mm[kept])
         slope = other.jacobian(points_mm) @ camera.beam
         miss = np.vstack([branch["points_px"] for branch in drawn[1]["branches"]]) - other.project(points_mm)
         depth_mm += (slope * miss).sum() / (np.square(slope).sum() + 1e-6)
         by_shared[0], shared_mm2 = 0, ISOCENTRE_OFFSET_MM**2
     else:
-        by_frame[0, zoom] = -depth_mm.mean()
-        depth_mm += by_frame[0, zoom] * frame[zoom]
-    root = window.root(by_shared, by_frame)
+        zoom = projection.table.stop - 1
+        shared_mm2 = depth_mm.mean() ** 2 * placement.expected.covariance[zoom, zoom]
+        depth_mm -= depth_mm.mean() * frame[zoom]
+    root = window.root(by_shared, np.zeros((model.modes, len(frame))))
     covariance = root.T @ root + np.diag(model.rest_variance[::2])
     depth95_mm = 1.96 * np.sqrt(np.einsum("ik,ik->i", model.basis @ covariance, model.basis) + shared_mm2)
     return [

@@ -1,115 +1,94 @@
 """Follows one patient's coronary arteries through a whole procedure: runs, angles, signals and commands."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from guidance.arrays import Floats
+from guidance.coronary.hindsight import Hindsight
+from guidance.coronary.hypotheses import Hypotheses
 from guidance.coronary.model import state
 from guidance.coronary.model.motion import MotionModel
 from guidance.coronary.model.vessels import Vessels
-from guidance.coronary.overlay import estimate
-from guidance.coronary.recall import Bearing
-from guidance.coronary.registration import Registration
-from guidance.coronary.roadmap.assumed import usual_geometry
 from guidance.coronary.roadmap.mapper import Mapper
-from guidance.coronary.sensing.scene import SAME_ANGLE_DEG, Scene, Sight, turn_deg
+from guidance.coronary.saved import SavedTrack
+from guidance.coronary.sensing.assumed import usual_geometry
+from guidance.coronary.sensing.observation import Instant
+from guidance.coronary.sensing.scene import observe
 from guidance.coronary.sensing.signals import Signals
+from guidance.coronary.stations import Stations
+from guidance.coronary.verdict import verdict
 from guidance.errors import Refusal
 from guidance.geometry.tree import Tree, TreeMotion
 from guidance.messages import ChooseTree, Frame, NewRun, Reset, Restore, Signal, StartAt
 from guidance.records import Anatomy, DrawnView, Estimate, nothing_to_draw
 
-MOST_STATIONS = 12
-FOLLOWED_TURN_DEG = 6.0  # from one frame to the next; a rotational run turns by about 2°
 USUAL_STEP_S = 1 / 15
-
-
-@dataclass(eq=False)
-class Station:
-    """One position of the C-arm, and what would resume guidance there."""
-
-    scenes: list[Scene]
-    bearing: Bearing | None = None
-    mapper: Mapper = field(default_factory=Mapper)  # used only without a CT
-
-    def turn_deg(self, views: Sequence[Frame]) -> float:
-        if [scene.shape for scene in self.scenes] != [view.pixels.shape for view in views]:
-            return np.inf
-        return max(turn_deg(scene.geometry, view.geometry) for scene, view in zip(self.scenes, views, strict=True))
+SAME_VIEW_DEG = {"ct": 1.5, "angiogram": 5.0}  # a CT can be carried to any other angle; a roadmap has only its own
 
 
 class CoronaryTracker:
     """With no tree, a roadmap is learnt at each angle from the injection itself."""
 
-    def __init__(self, tree: Tree | None, motion: TreeMotion | None, ahead_ms: float, moving_tree: bool) -> None:
-        vessels = tree and Vessels(tree, "ct")
-        self._ct = vessels and Registration(vessels, MotionModel(vessels, motion))
-        self._ahead_s, self._moving_tree = ahead_ms / 1000, moving_tree
+    def __init__(
+        self,
+        tree: Tree | None,
+        motion: TreeMotion | None,
+        ahead_ms: float,
+        moving_tree: bool,
+        hindsight: list[Hindsight] | None = None,
+    ) -> None:
+        self._ct = Hypotheses(MotionModel(Vessels(tree, "ct"), motion)) if tree else None
+        self._mapper = Mapper()
+        self._stations = Stations(SAME_VIEW_DEG["ct" if tree else "angiogram"])
         self._signals = Signals()
-        self._stations: list[Station] = []  # the present one last
+        self._ahead_s, self._moving_tree = ahead_ms / 1000, moving_tree
+        self._hindsight = hindsight
         self._time_s: float | None = None  # of the last frame of this run
-        self._unsettled: tuple[list[Sight], float, tuple[float, float] | None] | None = None
+        self._unsettled: Instant | None = None
+        self._last_saved: SavedTrack | None = None
         self._start: StartAt | None = None
+        # Of the last overlay. It changes only with the next, so that a repeated image can be given the same one.
+        self.anatomy: Anatomy | None = self._ct.vessels.anatomy if self._ct else None
 
     @property
-    def registration(self) -> Registration | None:
-        return self._ct or (self._stations[-1].mapper.registration if self._stations else None)
-
-    @property
-    def anatomy(self) -> Anatomy | None:
-        if self._ct:
-            return self._ct.vessels.anatomy
-        return self._stations[-1].mapper.anatomy if self._stations else None
+    def hypotheses(self) -> Hypotheses | None:
+        return self._ct or self._mapper.hypotheses
 
     def track(self, views: Sequence[Frame]) -> Estimate:
-        given, views = views, self._usable(views)
-        step_s = None if self._time_s is None else views[0].time_s - self._time_s
-        self._time_s = time_s = views[0].time_s
-        arrived = self._go_to_station(views, after_gap=step_s is None)
-        station, breath, elapsed_s = self._stations[-1], self._signals.breath(time_s), step_s or USUAL_STEP_S
-        sights = [
-            scene.see(view, view.time_s - time_s, None if arrived else step_s, breath)
-            for scene, view in zip(station.scenes, views, strict=True)
-        ]
-        r_wave = self._signals.r_wave(views[0], elapsed_s)
-        if registration := self.registration:
-            if self._start:
-                registration.ostium, self._start = (self._start.view, np.array(self._start.point_px)), None
-            registration.track(sights, elapsed_s, r_wave)
-        self._unsettled = sights, elapsed_s, r_wave
-
-        if registration:
-            result = estimate(registration, sights, self._ahead_s, self._moving_tree)
+        frames = self._usable(views)
+        instant, arrived = self._observed(frames)
+        self._unsettled = instant
+        if self._start:
+            start_px, view = np.array(self._start.point_px), self._start.view
+            if self._ct:
+                self._ct.ostium = view, start_px
+            else:
+                self._mapper.start_px = start_px
+            self._start = None
+        step = self._ct.step(instant) if self._ct else self._mapper.step(instant)
+        if hypotheses := self.hypotheses:
+            self.anatomy, result = (
+                hypotheses.vessels.anatomy,
+                verdict(hypotheses, step, instant, self._ahead_s, self._moving_tree),
+            )
         else:
-            result = nothing_to_draw("searching", "learning the roadmap" if sights[0].contrast else "no contrast yet")
-        if not self._ct:
-            result = station.mapper.trimmed(result)
-            if given[0].geometry.missing:
-                result["assumed_geometry"] = given[0].geometry.missing
-            result["views"] = [
-                DrawnView(
-                    geometry=frame.geometry.as_map(),
-                    pixel_mm=drawn["pixel_mm"],
-                    branches=[] if frame.view else drawn["branches"],
-                )
-                for drawn in result["views"]
-                for frame in given
-            ]
-        return result
+            self.anatomy, result = (
+                None,
+                nothing_to_draw("searching", "learning the roadmap" if instant.contrast else "no contrast yet"),
+            )
+        if self._hindsight is not None:
+            if arrived or self._hindsight[-1].full:
+                self._hindsight.append(Hindsight(self._moving_tree))
+            self._hindsight[-1].keep(frames, instant, lambda result: self._as_given(result, views))
+        return self._as_given(result, views)
 
     def settle(self) -> None:
-        if not self._unsettled:
-            return
-        (sights, step_s, r_wave), self._unsettled, station = self._unsettled, None, self._stations[-1]
-        if self.registration:
-            self.registration.settle()
-        if not self._ct:
-            station.mapper.watch(sights[0], step_s, r_wave)
-        lock = self.registration and self.registration.lock
-        for scene, sight in zip(station.scenes, sights, strict=True):
-            scene.settle(sight, bool(lock and lock.tracking), step_s)
+        instant, self._unsettled = self._unsettled, None
+        if instant:
+            (self._ct or self._mapper).update(instant)
+            if self._hindsight:
+                self._hindsight[-1].note(self.hypotheses)
 
     def notice(self, message: NewRun | Signal | Reset | ChooseTree | StartAt | Restore) -> None:
         match message:
@@ -118,11 +97,15 @@ class CoronaryTracker:
             case Signal():
                 self._signals.take(message)
             case Reset():
-                self._stations = [Station(station.scenes) for station in self._stations[-1:]]
+                self._stations.forget()
+                self._last_saved = None
+                self._mapper.begin([])
                 if self._ct:
-                    self._ct.reset()
-            case ChooseTree() if self._ct:
-                self._ct.chosen = _groups(self._ct.vessels, message.side)
+                    self._ct = Hypotheses(self._ct.model, chosen=self._ct.chosen)
+            case ChooseTree():
+                if self._ct:
+                    self._ct.chosen = _groups(self._ct.vessels, message.side)
+                self._mapper.side = message.side
                 self._search_again()
             case StartAt():
                 if not np.isfinite(message.point_px).all():
@@ -136,8 +119,10 @@ class CoronaryTracker:
         return self._ct.memory.arrays() if self._ct else {}
 
     def _search_again(self) -> None:
-        if self.registration:
-            self.registration.begin(None, after_gap=False)
+        if self._ct:
+            self._ct.begin()
+        else:
+            self._mapper.start_again()
 
     def _usable(self, views: Sequence[Frame]) -> Sequence[Frame]:
         """Refuses before anything has changed. A roadmap needs no geometry, and belongs to one view."""
@@ -145,31 +130,60 @@ class CoronaryTracker:
             raise Refusal(
                 f"frame {views[0].index}: {len(views)} views, but coronary arteries are tracked in one or two"
             )
-        if not self._ct:
-            views = [replace(views[0], geometry=usual_geometry(views[0]))]
-        for view in views:
+        for view in views if self._ct else views[:1]:
             try:
-                view.geometry.check()
+                (view.geometry if self._ct else usual_geometry(view)).check()
             except Refusal as refusal:
                 raise Refusal(f"frame {view.index}: {refusal}") from None
-        return views
+        return views if self._ct else views[:1]
 
-    def _go_to_station(self, views: Sequence[Frame], after_gap: bool) -> bool:
-        """Make the station for these views the present one. Returns whether guidance starts anew there."""
-        if self._stations:
-            here = self._stations[-1]
-            if not after_gap and here.turn_deg(views) <= FOLLOWED_TURN_DEG:
-                return False
-            if self.registration:
-                here.bearing = self.registration.put_by()
-            here.mapper.begin()
-        known = [station for station in self._stations if station.turn_deg(views) <= SAME_ANGLE_DEG]
-        station = known[-1] if known else Station([Scene(view) for view in views])
-        self._stations = [other for other in self._stations[1 - MOST_STATIONS :] if other is not station] + [station]
-        station.mapper.begin()
-        if self.registration:
-            self.registration.begin(station.bearing, after_gap or not self._ct)
-        return True
+    def _observed(self, frames: Sequence[Frame]) -> tuple[Instant, bool]:
+        """Reads the frames, and takes up guidance anew if they begin a run or a new angle, which it also returns."""
+        time_s, views = frames[0].time_s, observe(frames)
+        step_s, self._time_s = None if self._time_s is None else time_s - self._time_s, time_s
+        arrived = step_s is None or not self._stations.follows(views)
+        if arrived:
+            self._leave()
+        pans_mm, slack_mm = self._stations.arrive(views) if arrived else self._stations.pan(views, step_s)
+        elapsed_s = step_s or USUAL_STEP_S
+        r_wave, breath = self._signals.r_wave(frames[0], elapsed_s), self._signals.breath(time_s)
+        instant = Instant(views, elapsed_s, pans_mm, slack_mm, r_wave, breath)
+        if arrived:
+            self._resume(instant, after_gap=step_s is None)
+        return instant, arrived
+
+    def _leave(self) -> None:
+        if self._ct and (station := self._stations.present):
+            saved = SavedTrack.of(self._ct.leader)
+            station.saved, self._last_saved = saved or station.saved, saved or self._last_saved
+        self._mapper.put_by()
+
+    def _resume(self, instant: Instant, after_gap: bool) -> None:
+        station = self._stations.present
+        assert station
+        if not self._ct:
+            self._mapper.begin(station.roadmaps, instant)
+        elif saved := station.saved or self._last_saved:
+            saved.resume(self._ct, instant, after_gap, same_place=saved is station.saved)
+        else:
+            self._ct.begin(after_gap)
+
+    def _as_given(self, result: Estimate, views: Sequence[Frame]) -> Estimate:
+        """A roadmap's overlay states the frames' own geometry, and draws nothing in a second view."""
+        if self._ct:
+            return result
+        if views[0].geometry.missing:
+            result["assumed_geometry"] = views[0].geometry.missing
+        result["views"] = [
+            DrawnView(
+                geometry=frame.geometry.as_map(),
+                pixel_mm=drawn["pixel_mm"],
+                branches=[] if frame.view else drawn["branches"],
+            )
+            for drawn in result["views"]
+            for frame in views
+        ]
+        return result
 
 
 def _groups(vessels: Vessels, side: str | None) -> frozenset[int] | None:

@@ -19,6 +19,7 @@ STATE_COLOURS: dict[str, Colour] = {
     "lost": (255, 105, 100),
 }
 RELIABLE = 0.9
+DOUBTFUL_MM = 1.5  # a stretch with a wider corridor may be on the wrong vessel
 OPACITY = 0.6  # a wire under a line keeps 40% of its contrast
 SUBPIXEL_BITS = 4
 
@@ -43,15 +44,19 @@ def fuse(
 
 def _draw(picture: Pixels, overlay: Overlay, view: DrawnView, scale: float, is_bone: bool) -> None:
     solid: list[Pixels] = []
+    doubtful: list[Pixels] = []
     dashed: list[Pixels] = []
     for branch in view["branches"]:
         points_px, seen = (branch["points_px"] + 0.5) * scale - 0.5, branch["seen"]
         both_ends_seen = seen[:-1] & seen[1:]
-        solid += _stretches(points_px, both_ends_seen)
+        doubted = (branch["error95_mm"][:-1] > DOUBTFUL_MM) & (overlay["state"] == "tracking" and not is_bone)
+        solid += _stretches(points_px, both_ends_seen & ~doubted)
+        doubtful += _stretches(points_px, both_ends_seen & doubted)
         dashed += _stretches(points_px, ~both_ends_seen & (np.arange(len(both_ends_seen)) % 4 < 2))
     colour = _colour(overlay)
     thickness = 1 if max(picture.shape[:2]) < 700 else 2
     cv2.polylines(picture, dashed, False, colour if is_bone else UNSEEN, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
+    cv2.polylines(picture, doubtful, False, DOUBTFUL, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
     cv2.polylines(picture, solid, False, colour, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
 
 

@@ -14,7 +14,12 @@ def view_map_response(anatomy: Anatomy | None, query: dict[str, str]) -> web.Res
     if anatomy is None or anatomy["source"] != "ct":
         return web.Response(status=409, text="choosing views needs the patient's CT")
     branches = tuple(
-        Branch(branch["name"], branch["points_mm"], branch.get("parent", -1), branch.get("radius_mm"))
+        Branch(
+            branch["name"],
+            branch["points_mm"],
+            -1 if (parent := branch.get("parent")) is None else parent,
+            branch.get("radius_mm"),
+        )
         for branch in anatomy["branches"]
     )
     try:

@@ -5,13 +5,15 @@ into the prior exactly once, so the cost per frame is constant, and a linear pro
 """
 
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
-from guidance.arrays import Floats, Ints
+from guidance.arrays import Floats
+from guidance.estimation.gaussian import cholesky
 
 
 class Normal(NamedTuple):
@@ -42,6 +44,10 @@ class Transition:
     offset: Floats
     noise: Floats  # covariance, positive definite
 
+    @cached_property
+    def stiffness(self) -> Floats:
+        return np.linalg.inv(self.noise)
+
 
 @dataclass(eq=False)
 class Slot:
@@ -50,9 +56,6 @@ class Slot:
     state: Floats
     transition: Transition
     measurements: list[Measurement] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.stiffness = np.linalg.inv(self.transition.noise)
 
 
 class Window:
@@ -121,14 +124,8 @@ class Window:
 
     def frame_covariance(self) -> Floats:
         """The covariance of the newest state alone, as of the last solve."""
-        inverse = _solve(self._factor.frames[-self._m :, -self._m :], np.eye(self._m))
-        return inverse.T @ inverse
-
-    def with_newest(self) -> Floats:
-        """(shared, state): the covariance of the shared block with the newest state, as of the last solve."""
-        shared, tie, frames = self._factor
-        on_frames = _solve(frames, _solve(frames, np.eye(len(frames))[:, -self._m :]), transposed=True)
-        return _solve(shared, -tie.T @ on_frames, transposed=True)
+        root = _solve(self._factor.frames[-self._m :, -self._m :], np.eye(self._m))
+        return root.T @ root
 
     def retire(self) -> None:
         """Fold the oldest frame into the prior, at its present linearisation."""
@@ -138,20 +135,12 @@ class Window:
         self._departed = slot.state
         self._prior_at = self.shared.copy(), self._departed.copy()
 
-    def loosen(self, indices: Ints, variances: Floats) -> None:
-        """Let some shared unknowns take an independent random step, so that old evidence does not rule for ever."""
-        shared, cross, frame, shared_gradient, frame_gradient = self._prior
-        rows = np.where(indices[:, None] < np.arange(self._n), shared[:, indices].T, shared[indices])
-        # The steps are one more block of unknowns, which is then integrated out.
-        steps = np.block([[rows[:, indices] + np.diag(1 / variances), cross[:, indices].T], [cross[:, indices], frame]])
-        gradient = np.r_[shared_gradient[indices], frame_gradient]
-        self._prior = _without_first(Normal(shared, np.r_[rows, cross], steps, shared_gradient, gradient), len(indices))
-
-    def past(self) -> "Window":
-        """An independent, empty window that knows only the frames that have left this one."""
-        past = copy(self)
-        past.slots, past._prior = [], self._prior._replace(shared=self._prior.shared.copy(order="F"))
-        return past
+    def copy(self) -> "Window":
+        """An independent window with the same frames."""
+        twin = copy(self)
+        twin.slots = [replace(slot, measurements=list(slot.measurements)) for slot in self.slots]
+        twin._prior = self._prior._replace(shared=self._prior.shared.copy(order="F"))
+        return twin
 
     def shared_information(self) -> Floats:
         """What all frames so far say of the shared block, with the frames' own states integrated out."""
@@ -169,10 +158,10 @@ class Window:
         for place, slot in enumerate(slots):
             before, own = slice(place * m, place * m + m), slice(place * m + m, place * m + 2 * m)
             matrix = slot.transition.matrix
-            pull = slot.stiffness @ (matrix @ previous + slot.transition.offset - slot.state)
-            coupling = slot.stiffness @ matrix
+            pull = slot.transition.stiffness @ (matrix @ previous + slot.transition.offset - slot.state)
+            coupling = slot.transition.stiffness @ matrix
             frames[before, before] += matrix.T @ coupling
-            frames[own, before], frames[own, own] = -coupling, slot.stiffness
+            frames[own, before], frames[own, own] = -coupling, slot.transition.stiffness
             gradient[before] -= matrix.T @ pull
             gradient[own] = pull
             normal = Normal(shared, cross[own], frames[own, own], shared_gradient, gradient[own])
@@ -203,14 +192,14 @@ class _Factor(NamedTuple):
 
 
 def _factorise(normal: Normal) -> _Factor:
-    shared = _cholesky(normal.shared)
+    shared = cholesky(normal.shared, overwrite=True)
     tie = _solve(shared, normal.cross.T).T
-    return _Factor(shared, tie, _cholesky(normal.frame - tie @ tie.T))
+    return _Factor(shared, tie, cholesky(normal.frame - tie @ tie.T))
 
 
 def _without_first(normal: Normal, count: int) -> Normal:
     """Integrates out the first `count` of the frames' unknowns. The shared block is updated in place."""
-    factor = _cholesky(normal.frame[:count, :count].copy(order="F"))
+    factor = cholesky(normal.frame[:count, :count])
     on_shared, on_frame = _solve(factor, normal.cross[:count]), _solve(factor, normal.frame[count:, :count].T)
     pull = _solve(factor, normal.frame_gradient[:count])
     return Normal(
@@ -229,10 +218,3 @@ def _solve(lower: Floats, right: Floats, transposed: bool = False) -> Floats:
     if right.ndim == 1:
         return blas.dtrsv(lower, right, lower=1, trans=transposed)
     return (blas.strsm if lower.dtype == np.float32 else blas.dtrsm)(1.0, lower, right, lower=1, trans_a=transposed)
-
-
-def _cholesky(information: Floats) -> Floats:
-    factor, failure = lapack.dpotrf(information, lower=1, overwrite_a=1, clean=0)
-    if failure:
-        raise np.linalg.LinAlgError("the window's information matrix is not positive definite")
-    return factor

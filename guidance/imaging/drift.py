@@ -47,7 +47,7 @@ class Drift:
             leap = _refine(before, after, clearance, self._unrest, _best_whole_shift(before, after, reach_px // 2 + 1))
             if leap[1] > max(likeness, LEAP_LIKENESS):
                 by_px, likeness, unrest = leap
-        self._unrest += UNREST_MEMORY * (unrest - self._unrest)
+        self._unrest = self._unrest + UNREST_MEMORY * (unrest - self._unrest)
         return Shift(2 * by_px, likeness)
 
 

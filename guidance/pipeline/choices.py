@@ -37,6 +37,7 @@ class Choices(Settings):
     geometry: Annotated[tuple[Path, ...], ONE_OR_MORE] = ()  # live, one for each view; of files, for all or for each
     fps: Annotated[float, Field(ge=1, le=MAX_FPS)] | None = None
     biplane: bool = False
+    smooth: bool = False
     tree: Annotated[Literal["left", "right", "both"] | None, ANY_CASE] = None
     start_at: Annotated[tuple[float, float] | None, BeforeValidator(_pixel)] = None
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from guidance.coronary.hindsight import Hindsight
 from guidance.errors import Refusal
 from guidance.formats.reading import Report, log_note
 from guidance.formats.recording import Recording, is_recording
@@ -15,6 +16,7 @@ from guidance.messages import MAX_VIEWS, Frame, LoadPatient, Message, NewRun, Re
 from guidance.pipeline.choices import Choices
 from guidance.pipeline.session import Session
 from guidance.pipeline.settings import Settings
+from guidance.pipeline.smoothing import smoothed
 from guidance.pipeline.threads import one_thread
 from guidance.records import Record
 
@@ -49,6 +51,8 @@ class Study:
 
     def __init__(self, runs: Sequence[Path | str], choices: Choices | None = None, note: Report = log_note) -> None:
         self._choices, self._note = choices or Choices(), note
+        if self._choices.smooth and self._choices.ahead_ms:
+            raise Refusal("--smooth places each frame by the later ones, so there is nothing for --ahead-ms to predict")
         self._patient = self._choices.load_patient(note)
         self._geometries = self._choices.read_geometries()
         recordings = [path for path in map(Path, runs) if is_recording(path)]
@@ -79,10 +83,13 @@ class Study:
 
     def __iter__(self) -> Iterator[Step]:
         with one_thread():
-            yield from self._replay(self._source) if isinstance(self._source, Recording) else self._track(self._source)
+            source = self._source
+            runs: list[Hindsight] | None = [] if self._choices.smooth else None
+            steps = self._replay(source, runs) if isinstance(source, Recording) else self._track(source, runs)
+            yield from steps if runs is None else smoothed(steps, runs)
 
-    def _track(self, runs: Runs) -> Iterator[Step]:
-        session = Session(self._choices.settings)
+    def _track(self, runs: Runs, hindsight: list[Hindsight] | None) -> Iterator[Step]:
+        session = Session(self._choices.settings, hindsight=hindsight)
         for command in (self._patient, *self._choices.hints()):
             yield from _handle(session, command)
         first_views = (group[0].path for group in runs.groups if isinstance(group, tuple))
@@ -94,10 +101,10 @@ class Study:
             except Refusal as refusal:
                 raise Refusal(f"{path}: {refusal}") from None
 
-    def _replay(self, recording: Recording) -> Iterator[Step]:
+    def _replay(self, recording: Recording, hindsight: list[Hindsight] | None) -> Iterator[Step]:
         """As it happened live, apart from what the user chooses now."""
         chosen = self._choices.model_dump(include=set(Settings.model_fields), exclude_unset=True)
-        session = Session(Settings(**recording.settings | chosen))
+        session = Session(Settings(**recording.settings | chosen), hindsight=hindsight)
         for message in self._overruled(recording.messages()):
             try:
                 yield from _handle(session, message)

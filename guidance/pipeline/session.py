@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from guidance.arrays import Floats
+from guidance.coronary.hindsight import Hindsight
 from guidance.coronary.tracker import CoronaryTracker
 from guidance.geometry.carm import Geometry
 from guidance.messages import (
@@ -32,8 +33,11 @@ class Session:
     It starts as a coronary session with no CT; send `LoadPatient` for one, or pass another `tracker`.
     """
 
-    def __init__(self, settings: Settings | None = None, tracker: Tracker | None = None) -> None:
-        self.settings = settings or Settings()
+    def __init__(
+        self, settings: Settings | None = None, tracker: Tracker | None = None, hindsight: list[Hindsight] | None = None
+    ) -> None:
+        """A list given as `hindsight` is added to for each run, with what smoothing it will need."""
+        self.settings, self._hindsight = settings or Settings(), hindsight
         self.late_frames = 0
         self.shown: tuple[Frame, ...] = ()  # the views that the last overlay belongs to
         self._tracker = tracker or self._coronary(LoadPatient(None))
@@ -74,7 +78,9 @@ class Session:
             self._tracker.settle()
 
     def _coronary(self, patient: LoadPatient) -> Tracker:
-        return CoronaryTracker(patient.tree, patient.motion, self.settings.ahead_ms, self.settings.moving_tree)
+        return CoronaryTracker(
+            patient.tree, patient.motion, self.settings.ahead_ms, self.settings.moving_tree, self._hindsight
+        )
 
     def _notice(self, message: Notice) -> None:
         self._screening.notice(message)

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from guidance.coronary.fitting.association import filled_chance
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Branch, Tree
+from guidance.imaging.correlation import correlations, summit
 from guidance.messages import Frame, LoadPatient, Signal
 from guidance.pipeline.session import Session
+from guidance.vessels.features import find_features
 
 SIDE_PX = 192
 GEOMETRY = Geometry(
@@ -26,6 +29,10 @@ def warm_up() -> None:
         session.handle(Signal("ecg", np.arange(-100, 0) / 500, np.zeros(100)))
         for frame in frames:
             session.handle(frame)
+    # The drawn run has no catheter or wire, and its vessels are given, since the network would not take them for any.
+    image = find_features(frames[0].pixels).attenuation.copy()
+    summit(correlations(image[:9, :9].copy(), image[:5, :5].copy()), 2, 2)
+    filled_chance(np.zeros(1), np.array([-1]), np.full(1, 0.5))
 
 
 def _tree() -> Tree:
@@ -45,4 +52,6 @@ def _frames(tree: Tree) -> Iterator[Frame]:
     for index in range(12):
         vessels = cv2.polylines(np.zeros_like(chest), lines, False, (40.0 * (2 <= index < 10),), 4)
         pixels = chest - cv2.GaussianBlur(vessels, (0, 0), 1) + rng.normal(0, 2, chest.shape)
-        yield Frame(index, index / 7.5, pixels.astype(np.uint8), GEOMETRY, r_wave=index == 4)
+        yield Frame(
+            index, index / 7.5, pixels.astype(np.uint8), GEOMETRY, r_wave=index == 4, vessel_probability=vessels / 40
+        )

@@ -75,6 +75,8 @@ class RoomConfig(Choices):
             raise ValueError("a room tracks bones or a patient's coronaries, not both")
         if self.fps or self.biplane:
             raise ValueError("fps and biplane are for files; live frames state their own time and view")
+        if self.smooth:
+            raise ValueError("smooth is for files; a live room has no later frames")
         for url in (*self.source, *self.publish):
             if lack := self._lack(url):
                 raise ValueError(f"{url} needs {lack} in a --config file; see docs/operations.md")

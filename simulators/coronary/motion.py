@@ -42,10 +42,14 @@ class Motion:
             self._courses = CubicSpline(np.linspace(0, 1, count + 1), closed, axis=1, bc_type="periodic")(PHASES)
             ct_beat_mm: Floats = np.zeros_like(points_mm)
         else:
-            fields_mm = _regular_fields(rng, heart, points_mm) + _own_fields(rng, points_mm)
+            fields_mm = (
+                _regular_fields(rng, heart, points_mm)
+                + _own_fields(rng, points_mm)
+                + [_right_swing(rng, heart, points_mm)]
+            )
             self._fields_mm = rng.uniform(0.7, 1.25) * np.array(fields_mm)
             # Each field keeps its own time, so a point goes out and comes back by different ways.
-            self._courses = np.array([*(_contraction(rng) for _ in fields_mm[:-2]), _loop(rng), _loop(rng)])
+            self._courses = np.array([*(_contraction(rng) for _ in fields_mm[:-3]), *(_loop(rng) for _ in range(3))])
             ct_beat_mm = self._beat_mm(rng.uniform(0.68, 1.0))  # the CT caught some moment of late diastole
         mismatch = 0.92 * random_field(rng, points_mm, 130) + 0.38 * random_field(rng, points_mm, 45)
         self._relaxed_mm = points_mm + mismatch_mm * mismatch - ct_beat_mm - heart.centre_mm
@@ -56,8 +60,8 @@ class Motion:
         turn = np.radians(rng.normal([-1.5, 0.8, 0], [0.9, 1, 0.6]))
         self._breath_field_mm = np.cross(turn, self._relaxed_mm) + 0.35 * random_field(rng, points_mm, 150)
         self._breath_loop_mm = rng.normal(0, 0.5, 3)  # per unit of airflow: in and out differ too
-        self._unrest_mm = 0.15 * np.array([random_field(rng, points_mm, 80) for _ in range(3)])
-        self._unrest_hz = rng.uniform(0.07, 0.9, 3)
+        self._unrest_mm = rng.uniform(0.15, 0.4) * np.array([random_field(rng, points_mm, 80) for _ in range(3)])
+        self._unrest_hz = rng.uniform(0.07, 1.6, 3)
 
     def shape_mm(self, time_s: float, phase: float, vigour: float, breath: float, airflow: float) -> Floats:
         """The points in the chest, about the heart's centre at rest."""
@@ -89,9 +93,16 @@ def _regular_fields(rng: Generator, heart: Heart, points_mm: Floats) -> list[Flo
 
 def _own_fields(rng: Generator, points_mm: Floats) -> list[Floats]:
     """What is particular to the patient. The last two run out of step with the contraction."""
-    sizes_mm = rng.uniform(0.7, 1.3, 5) * [2.0, 0.8, 0.25, 1.2, 0.5]
+    sizes_mm = rng.uniform(0.7, 1.7, 5) * [2.0, 1.0, 0.35, 1.3, 0.6]
     wavelengths_mm = [160, 65, 28, 170, 70]
     return [size * random_field(rng, points_mm, length) for size, length in zip(sizes_mm, wavelengths_mm, strict=True)]
+
+
+def _right_swing(rng: Generator, heart: Heart, points_mm: Floats) -> Floats:
+    """The right coronary lies in its groove like a skipping rope, and swings out of step with the ventricles."""
+    lateral, _, along = (points_mm @ heart.axes.T).T
+    in_groove = smoothstep(-lateral / 45 + 0.1) * np.exp(-((along / 35) ** 2))
+    return in_groove[:, None] * (rng.normal(0, 1.8, 3) + rng.uniform(0.5, 2) * random_field(rng, points_mm, 90))
 
 
 def _contraction(rng: Generator) -> Floats:

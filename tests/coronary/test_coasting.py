@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from benchmarks.scoring import scored
-from guidance.coronary.sensing.scene import Scene
 from guidance.messages import LoadPatient
 from guidance.pipeline.session import Session
-from simulators.coronary import Pan, scenario
+from simulators.coronary import Pan, Turn, scenario
 from simulators.coronary.scoring import score_frame, summarise
 
 
@@ -36,14 +35,9 @@ def test_a_pan_without_contrast_is_followed_behind_deep_shutters(seconds, report
 @pytest.mark.parametrize("seed", [13, 15])
 def test_a_lower_dose_is_not_taken_for_contrast(seed):
     made = scenario(seed, "fade", wide=True, size_px=512, fps=15)
-    frames = list(made.frames())
-    scene, wet = Scene(frames[0]), []
-    for frame in frames:
-        sight = scene.see(frame, 0.0, 1 / 15 if frame.index else None, None)
-        fluoroscopy = frame.time_s > made.runs[0].fluoroscopy_from_s
-        scene.settle(sight, sight.contrast and not fluoroscopy, 1 / 15)
-        wet += [sight.contrast] * fluoroscopy
-    assert np.mean(wet) < 0.2
+    scores = [score for _, _, score in scored(made)]
+    assert "tracking" in [score.state for score in scores if score.filled > 0.6]
+    assert "tracking" not in [score.state for score in scores if score.time_s > made.runs[0].fluoroscopy_from_s + 1]
 
 
 def test_a_brief_injection_is_trusted_less_than_a_long_one():
@@ -77,34 +71,36 @@ def test_with_nothing_in_view_the_overlay_is_lost():
     assert (overlays[-1]["state"], overlays[-1]["views"], overlays[-1]["reliability"]) == ("lost", [], 0)
 
 
-def test_a_run_without_contrast_regains_the_overlay_at_a_known_angle_only():
+def test_a_run_without_contrast_regains_the_overlay_at_a_known_angle():
     made = scenario(2, "fade", seconds=6)
     cine = made.runs[0]
     fluoroscopy = replace(cine, injections=(), fluoroscopy_from_s=0, seconds=3)
     elsewhere = cine.views[0].model_copy(update={"primary_deg": cine.views[0].primary_deg + 40})
     runs = (cine, replace(fluoroscopy, start_s=20, seconds=1, views=(elsewhere,)), replace(fluoroscopy, start_s=33))
     scores = [score for _, _, score in scored(replace(made, runs=runs))]
-    assert {score.state for score in scores if 20 <= score.time_s < 30} == {"searching"}
+    assert max(score.reliability for score in scores if 20 <= score.time_s < 30) < 0.7
     back = [score for score in scores if score.time_s > 35]
     assert {score.state for score in back} == {"coasting"}
     assert np.mean([score.centreline_mm for score in back]) < 2
 
 
 @pytest.mark.parametrize(("seed", "by_mm", "reported"), [(3, (10, 0, 55), False), (3, (21, 0, 21), True)])
-def test_a_long_pan_without_contrast_lowers_the_reliability(seed, by_mm, reported):
+def test_a_long_pan_without_contrast_is_followed_or_lowers_the_reliability(seed, by_mm, reported):
     made = scenario(seed, "fade", size_px=256, seconds=7.5, side="right")
     run = replace(made.runs[0], pans=(Pan(4.8, 1.8, by_mm),), reports_table=reported)
-    assert max(overlay["reliability"] for overlay, _, _ in list(scored(replace(made, runs=(run,))))[-10:]) < 0.7
+    late = [score for _, _, score in scored(replace(made, runs=(run,)))][-10:]
+    assert all(score.reliability < 0.7 or score.centreline_mm < 2 for score in late)
+    assert not reported or {score.state for score in late} == {"coasting"}
 
 
 @pytest.mark.parametrize("reported", [False, True])
-def test_after_the_table_has_moved_between_runs_the_overlay_is_right_or_absent(reported):
+def test_after_the_table_has_moved_between_runs_the_overlay_comes_back_in_the_right_place(reported):
     made = scenario(5, "fade", size_px=256, seconds=5, side="left")
     cine = replace(made.runs[0], reports_table=reported)
     moved = np.add(cine.off_centre_mm, (0, 0, 35))
     dry = replace(cine, start_s=8, seconds=2, injections=(), fluoroscopy_from_s=0, off_centre_mm=tuple(moved))
     scores = [score for _, truth, score in scored(replace(made, runs=(cine, dry))) if truth.run]
-    assert all(score.state == "searching" or score.centreline_mm < 4 for score in scores)
+    assert all(not score.reliability or score.centreline_mm < 4 for score in scores) and scores[-1].state == "coasting"
 
 
 @pytest.mark.parametrize(("index", "grey"), [(0, 0), (25, 0), (25, 255)])
@@ -119,12 +115,8 @@ def test_a_blank_frame_gets_no_overlay_and_does_no_harm(index, grey):
     assert overlays[-1]["reliability"] > 0.7
 
 
-def test_a_scene_keeps_its_working_pixels_when_the_detector_is_raised():
-    frame = next(scenario(2).frames())
-    scene = Scene(frame)
-    raised = replace(frame, geometry=frame.geometry.model_copy(update={"source_detector_mm": 1400}))
-    sizes = [
-        scene.see(each, 0.0, step_s, None).evidence.image.values.shape
-        for each, step_s in ((frame, None), (raised, 0.1))
-    ]
-    assert sizes[0] == sizes[1] != Scene(raised).see(raised, 0.0, None, None).evidence.image.values.shape
+def test_raising_the_detector_does_not_spoil_coasting():
+    made = scenario(2, "fade", size_px=256, seconds=8)
+    raised = made.runs[0].views[0].model_copy(update={"source_detector_mm": 1110})
+    run = replace(made.runs[0], turns=(Turn(5.0, 1.0, (raised,)),))
+    assert np.mean([score.centreline_mm for _, _, score in scored(replace(made, runs=(run,)))][-15:]) < 1.5

@@ -5,19 +5,18 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from guidance.coronary.roadmap.trimming import _most_prize
 from guidance.geometry.carm import Geometry
 from guidance.geometry.curves import even_positions, sample
-from guidance.messages import Frame
+from guidance.messages import ChooseTree, Frame, StartAt
 from guidance.pipeline.session import Session
 from guidance.pipeline.settings import Settings
 from simulators.coronary import Injection, Pan, scenario
 
 
-def follow(case, change=lambda frame: frame):
+def follow(case, change=lambda frame: frame, first=()):
     """Each frame's overlay, the anatomy that it names, and the truth."""
     session, anatomy, frames = Session(), None, []
-    for message, truth in case.play():
+    for message, truth in [*((command, None) for command in first), *case.play()]:
         for record in session.handle(change(message) if isinstance(message, Frame) else message):
             if record["type"] == "anatomy":
                 anatomy = record
@@ -37,15 +36,23 @@ def gaps_mm(overlay, truth):
 
 
 @pytest.fixture(scope="module")
-def two_angles():
+def two_runs_and_back():
     """An injection that fades, another from elsewhere, and then the first angle again with a late injection."""
     case = scenario(2, "fade", size_px=256, seconds=6.5, side="left")
     first = case.runs[0]
     other = first.views[0].model_copy(update={"primary_deg": first.views[0].primary_deg + 40})
     second = replace(first, start_s=10, seconds=2, views=(other,))
     third = replace(first, start_s=15, seconds=2.6, injections=(Injection(1.5, 0.6, "left"),))
-    frames = follow(replace(case, runs=(first, second, third)))
+    return replace(case, runs=(first, second, third))
+
+
+def runs_of(frames):
     return [[frame for frame in frames if frame[0]["run"] == run] for run in range(3)]
+
+
+@pytest.fixture(scope="module")
+def two_angles(two_runs_and_back):
+    return runs_of(follow(two_runs_and_back))
 
 
 def test_a_roadmap_appears_within_a_second_of_contrast_and_stays_on_the_vessels(two_angles):
@@ -61,7 +68,7 @@ def test_overlays_match_their_anatomy_point_for_point(two_angles):
     for overlay, anatomy, _ in (frame for run in two_angles for frame in run if frame[0]["views"]):
         assert (overlay["anatomy"], anatomy["source"]) == (anatomy["id"], "angiogram")
         for index, (line, branch) in enumerate(zip(overlay["views"][0]["branches"], anatomy["branches"], strict=True)):
-            assert line["branch"] == index > branch["parent"]
+            assert line["branch"] == index > (-1 if branch["parent"] is None else branch["parent"])
             assert len(line["points_px"]) == len(line["error95_mm"]) == len(line["seen"]) == len(branch["points_mm"])
 
 
@@ -79,19 +86,20 @@ def test_it_coasts_closer_than_a_frozen_roadmap(two_angles):
 def test_each_angle_has_its_own_roadmap_which_a_short_puff_does_not_replace(two_angles):
     first, second, third = two_angles
     assert not second[0][0]["views"] and second[-1][0]["state"] == "tracking"
-    assert first[-1][1]["id"] == third[0][1]["id"] == third[-1][1]["id"] != second[-1][1]["id"]
+    assert first[-1][1]["id"] == third[0][1]["id"] != second[-1][1]["id"]
+    assert len(drawn_px(third[-1][0])) > 0.8 * len(drawn_px(first[-1][0]))
     assert third[-1][0]["state"] == "tracking" and np.median(gaps_mm(third[-1][0], third[-1][2])) < 0.5
 
 
-def test_a_fuller_roadmap_inherits_the_beat_and_the_landmarks_lessons():
+def test_a_fuller_roadmap_inherits_the_beat_and_the_catheters_samples():
     session, seen = Session(), []
     for frame in scenario(2, "fade", size_px=256, seconds=3.2, side="left").frames():
         session.handle(frame)
         session.settle()
-        if (registration := session._tracker.registration) and registration.lock:
-            seen.append((registration, len(registration.lock.views[0].guide.reread())))
-    handed = [(before, after) for (old, before), (new, after) in pairwise(seen) if new is not old]
-    assert len(handed) > 1 and all(after == before + 1 for before, after in handed[1:])
+        if (hypotheses := session._tracker.hypotheses) and (track := hypotheses.leader):
+            seen.append((hypotheses, track.smoother.seen_s, len(track.views[0].catheter.landmarks[-1].samples)))
+    handed = [(before, after) for before, after in pairwise(seen) if after[0] is not before[0]]
+    assert len(handed) > 1 and all(after[1] > before[1] for before, after in handed) and handed[-1][1][2] > 5
 
 
 def test_a_wire_that_was_there_before_does_not_hide_its_vessel():
@@ -112,12 +120,32 @@ def test_no_roadmap_is_made_of_wires_and_bones():
     assert {overlay["state"] for overlay, _, _ in frames} == {"searching"}
 
 
-def test_trimming_drops_spurs_and_long_false_links_but_not_short_gaps():
-    trunk = [0.4] * 20 + [-0.5] * 3 + [0.4] * 20 + [-0.5] * 12 + [0.4] * 15 + [-0.1] * 4
-    spur, branch = [0.3, 0.3, -0.4, 0.2], [0.3] * 10
-    upstream = [*range(-1, 73), 5, *range(74, 77), 10, *range(78, 87)]
-    kept = _most_prize(np.array(trunk + spur + branch), upstream)
-    assert kept.tolist() == [True] * 43 + [False] * 12 + [True] * 15 + [False] * 8 + [True] * 10
+def test_runs_without_angles_are_told_apart_by_their_pictures(two_runs_and_back):
+    first, second, third = runs_of(follow(two_runs_and_back, lambda frame: replace(frame, geometry=Geometry())))
+    assert not second[0][0]["views"] and np.median(gaps_mm(second[-1][0], second[-1][2])) < 0.5
+    assert first[-1][1]["id"] == third[0][1]["id"] != second[-1][1]["id"]
+
+
+def test_the_left_and_the_right_tree_at_one_angle_are_both_kept():
+    case = scenario(2, size_px=256, seconds=2.6, side="left")
+    left = case.runs[0]
+    right = replace(left, start_s=10, injections=(Injection(0.4, 3, "right"),), catheters=("right",))
+    puff = replace(left, start_s=20, seconds=1.8, injections=(Injection(0.3, 0.9, "left"),))
+    first, second, third = runs_of(follow(replace(case, runs=(left, right, puff))))
+    assert [run[-1][1]["branches"][0]["side"] for run in (first, second)] == ["left", "right"]
+    assert first[-1][1]["id"] in [anatomy["id"] for overlay, anatomy, _ in third if overlay["state"] == "tracking"]
+    confident = [frame for frame in second if frame[0]["reliability"] >= 0.9]
+    assert confident and all(anatomy["branches"][0]["side"] == "right" for _, anatomy, _ in confident)
+
+
+def test_the_operator_can_choose_the_tree_and_the_start():
+    case = scenario(3, "dual", size_px=256, seconds=2.4)
+    for side in ("left", "right"):
+        _, anatomy, truth = follow(case, first=[ChooseTree(side)])[-1]
+        assert {branch["side"] for branch in anatomy["branches"]} == {side}
+    start_px = truth.points_px[0, case.patient.arteries.main_path("right")[20]]
+    overlay = follow(case, first=[StartAt(tuple(start_px))])[-1][0]
+    assert np.linalg.norm(overlay["views"][0]["branches"][0]["points_px"][0] - start_px) < 25
 
 
 @pytest.mark.parametrize("by_mm", [(0, 0, 60), (-45, 0, 0)])

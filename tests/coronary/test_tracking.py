@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.scoring import scored
 from benchmarks.tracking import overgrown
+from guidance.coronary.model.motion import FIELD_MODES
 from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Tree
@@ -73,8 +74,9 @@ def test_past_an_occlusion_the_vessel_is_drawn_unseen_with_its_own_reliability()
 
 def test_a_dual_injection_draws_both_trees():
     made = scenario(6, "dual")
-    overlays, _, figures = play(made)
+    overlays, _, figures = play(made, session_for(made.ct, moving_tree=True))
     assert sides_drawn(made, overlays[-1]) == {"left", "right"}
+    assert len(overlays[-1]["tree"]) == len(made.ct.branches)
     assert figures["centreline"] < 0.5 and figures["hidden"] < 1.5
 
 
@@ -97,7 +99,7 @@ def test_with_no_injection_a_catheter_and_wires_are_never_taken_for_the_tree():
 def test_another_persons_tree_is_never_believed(seed):
     overlays = play(scenario(seed, "stranger"))[0]
     assert max(overlay["reliability"] for overlay in overlays) < 0.9
-    assert overlays[-1]["reason"]
+    assert "patient" in overlays[-1]["reason"] or "another person" in overlays[-1]["reason"]
 
 
 def misdescribed(made, change):
@@ -167,6 +169,21 @@ def test_what_is_learnt_carries_to_the_next_run_and_to_a_new_session():
     assert corridor_at_lock_mm(session) < 0.85 * first
     with pytest.raises(Refusal, match="another patient"):
         session_for(scenario(3).ct, Restore(session.learnt()))
+
+
+def test_what_release_0_2_learnt_is_restored_in_the_modes_that_it_had():
+    made = scenario(2, size_px=256, seconds=2.5)
+    play(made, session := session_for(made.ct))
+    learnt = session.learnt()
+    starts = np.cumsum([0, *(3 * modes for modes in FIELD_MODES)])
+    old = np.concatenate(
+        [start + np.arange(3 * modes) for start, modes in zip(starts, (46, 22, 7, 7, 4, 4, 4), strict=False)]
+    )
+    covariance = np.linalg.inv(learnt["information"])[np.ix_(old, old)]
+    stored = learnt | {"format": np.ones(1), "mean": learnt["mean"][old], "information": np.linalg.inv(covariance)}
+    restored = session_for(made.ct, Restore(stored)).learnt()
+    np.testing.assert_allclose(restored["mean"][old], stored["mean"], atol=1e-5)
+    np.testing.assert_allclose(np.linalg.inv(restored["information"])[np.ix_(old, old)], covariance, atol=1e-4)
 
 
 def test_predicting_ahead_beats_showing_the_last_overlay_late():

@@ -59,7 +59,7 @@ class Puppet:
 
     def _drawn(self, frame):
         points_px = vessel_px(frame.index, frame.view)
-        branch = {"branch": 0, "points_px": points_px, "error95_mm": np.full(120, 3.0), "seen": self.seen}
+        branch = {"branch": 0, "points_px": points_px, "error95_mm": np.full(120, 1.4), "seen": self.seen}
         return {"geometry": GEOMETRY.as_map(), "pixel_mm": PIXEL_MM, "branches": [branch]}
 
     def notice(self, message):

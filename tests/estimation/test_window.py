@@ -73,23 +73,25 @@ def test_a_linear_problem_equals_the_batch_solution_after_every_frame(seed, leng
         assert len(window.slots) == min(count, length)
         assert_allclose(np.r_[window.shared, window.newest], expected_mean, atol=1e-8)
         assert_allclose(window.covariance(), expected_covariance, atol=1e-8)
-        assert_allclose(window.with_newest(), expected_covariance[:SHARED, SHARED:], atol=1e-8)
         assert_allclose(window.frame_covariance(), expected_covariance[SHARED:, SHARED:], atol=1e-8)
         assert_allclose(np.linalg.inv(window.shared_information()), expected_covariance[:SHARED, :SHARED], atol=1e-8)
 
 
-def test_loosening_adds_variance_and_keeps_the_mean():
+def test_a_copy_goes_on_without_the_original():
     rng = np.random.default_rng(0)
-    window = Window(rng.normal(size=SHARED), np.eye(SHARED), FRAME, 1)
-    for transition, measured in linear_steps(rng, 3):
-        window.push(transition).measurements.append(measured)
-        window.solve()
-    mean, covariance = window.shared, window.covariance()[:SHARED, :SHARED]
-    window.retire()
-    window.loosen(np.array([1, 3]), np.array([0.5, 2.0]))
-    window.solve()
-    assert_allclose(window.shared, mean, atol=1e-9)
-    assert_allclose(np.linalg.inv(window.shared_information()), covariance + np.diag([0, 0.5, 0, 2, 0]), atol=1e-9)
+    window, steps = Window(rng.normal(size=SHARED), np.eye(SHARED), FRAME, 2), list(linear_steps(rng, 6))
+
+    def take(window, some):
+        for transition, measured in some:
+            window.push(transition).measurements.append(measured)
+            window.solve()
+
+    take(window, steps[:3])
+    twin = window.copy()
+    take(twin, steps[3:])
+    take(window, steps[3:])
+    assert_allclose(window.covariance(), twin.covariance())
+    assert_allclose(window.shared, twin.shared)
 
 
 def test_frames_in_the_window_are_relinearised():

@@ -1,14 +1,12 @@
-"""The background as a whole and in patches, seen through a collimator that never moves."""
+"""The background, seen through a collimator that never moves."""
 
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter, shift
 
-from guidance.coronary.sensing.landmarks import Landmarks
 from guidance.coronary.sensing.scene import LEAST_LIKENESS
 from guidance.imaging.drift import Drift
 from guidance.imaging.field import Field
-from guidance.imaging.patches import Patches
 
 
 def chest(seed, by_px=(0, 0)):
@@ -41,23 +39,3 @@ def test_another_picture_is_not_taken_for_a_pan():
     drift = Drift()
     drift.follow(FIELD.band_pass(chest(0)), FIELD, 25, np.zeros(2))
     assert drift.follow(FIELD.band_pass(chest(1)), FIELD, 25, np.zeros(2)).likeness < LEAST_LIKENESS
-
-
-def test_patches_follow_their_pictures_and_say_when_they_are_gone():
-    patches = Patches(20, 10, pixel_mm=1.0)
-    patches.renew(FIELD.band_pass(chest(1)), FIELD, np.ones(20, bool))
-    readings = patches.read(FIELD.band_pass(chest(1, (-3.3, 1.5))), 1 / 15)
-    assert np.abs(np.median(readings.position_mm - patches.home_mm, axis=0) - (-3.3, 1.5)).max() < 0.15
-    noise = np.random.default_rng(0).normal(size=(128, 128)).astype(np.float32)
-    assert not patches.read(FIELD.band_pass(noise), 1 / 15).found.any()
-
-
-def test_the_table_follows_the_bones_and_neither_the_breath_nor_the_drifts_errors():
-    landmarks, panned_mm = Landmarks(pixel_mm=1.0), np.zeros(2)
-    for step in range(60):
-        image = chest(0)
-        image[:, :40] = chest(0, (0, 3 * np.sin(step / 6)))[:, :40]
-        band = FIELD.band_pass(image)
-        drift_mm = np.array([0.1, -0.1]) * bool(step)
-        panned_mm += drift_mm + landmarks.read((band, band), FIELD, drift_mm, 1 / 15, dry=True)[1]
-        assert np.hypot(*panned_mm) < 0.3

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import threading
 import tracemalloc
 from dataclasses import replace
 
@@ -333,6 +334,22 @@ async def test_curve_admits_only_the_listed_keys(tmp_path, caplog):
                 await pusher.send(second)
                 await heard.overlay(1)
     assert room.status()["frames"] == 1
+
+
+async def test_a_room_stops_even_if_libzmq_never_finishes_closing(monkeypatch, tmp_path):
+    release, finished, term = threading.Event(), [], zmq.Context.term
+
+    def stuck(context):
+        if threading.current_thread() is not threading.main_thread():
+            release.wait(30)
+            finished.append(context)
+        term(context)
+
+    monkeypatch.setattr(zmq.Context, "term", stuck)
+    async with room_with(Spy(), zmq={"key": zmq.auth.create_certificates(tmp_path, "server")[1], "clients": tmp_path}):
+        pass
+    assert not finished
+    release.set()
 
 
 async def test_a_port_in_use_is_refused_and_leaves_no_recording(tmp_path):

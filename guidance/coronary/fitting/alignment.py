@@ -1,86 +1,125 @@
-"""Coarse placement of a tree on a map of lines: rigidly anywhere in the image, or elastically nearby.
+"""The best coarse placement of a tree, by dynamic programming from its tips to the ostium.
 
-Both are exhaustive, so neither can be caught by the nearest wrong vessel as a local fit can.
+It is exhaustive over a grid of shifts (Felzenszwalb and Huttenlocher, IJCV 61:55, 2005), so it cannot be caught by the
+nearest wrong vessel as a local fit can. A small grid corrects a prediction, and one as large as the picture locks on.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
+from guidance.coronary.fitting.association import first_from, likeness
+from guidance.coronary.fitting.shape import Shape
+from guidance.coronary.sensing.observation import X, Y
 
-STEP_COST = 0.8  # for neighbouring nodes to move a cell apart, in units of one node on a clear vessel
+GAIN = 3.0  # of a node on a centreline that suits it
+TAKEN = 0.25  # of that, if it is kept for another branch
+BENDING_PER_MM = 1.2  # for neighbouring nodes to move apart
+
+
+class Alignment(NamedTuple):
+    """For each node and shift, the best score of all that lies downstream."""
+
+    scores: Floats  # (nodes, side, side)
+    parent: Ints
+    cell_mm: float
+
+    def shifts_mm(self, root_cell: int = -1) -> Floats:
+        """(nodes, 2), with the first root at this flat index of the grid; by default at its best."""
+        flat = self.scores.reshape(len(self.parent), -1)
+        return self.cell_mm * _chosen(flat, self.parent, self.scores.shape[1], BENDING_PER_MM * self.cell_mm, root_cell)
+
+
+def align(
+    centres: Floats,
+    shape: Shape,
+    weight: Floats,
+    stiffness: Floats,
+    cell_mm: float,
+    reach: int,
+    kept_for: Ints | None = None,
+) -> Alignment:
+    """A node gains `weight` on a centreline that suits it, and pays `stiffness` times its squared shift in mm.
+
+    `kept_for` has, for each centreline point, a branch that alone may have its full worth, or -1.
+    """
+    part, clear = shape.part, np.where(shape.clear > 0, shape.clear, 0.5)  # a node may come into view
+    kept_for = np.full(len(centres), -1) if kept_for is None else kept_for
+    nodes = shape.at_mm, shape.normal, shape.radius_mm, clear, GAIN * weight * ~part.inferred, stiffness
+    scores = _scores(centres, kept_for, *nodes, part.parent, part.branch, cell_mm, reach, BENDING_PER_MM * cell_mm)
+    return Alignment(scores.reshape(len(weight), 2 * reach + 3, -1), part.parent, cell_mm)
 
 
 @kernel
-def rigid_scores(lines: Floats, cells: Floats, direction: Ints, weight: Floats) -> Floats:
-    """The summed evidence under each of some shapes, with its centre at each cell of the map.
-
-    `cells` (shapes, nodes, 2) are about that centre, and `direction` is (shapes, nodes).
-    """
-    directions, rows, columns = lines.shape
-    # With room beside each row, a node's part is one long sum over the flattened map, which vectorises well.
-    stride = columns + min(int(np.abs(cells[:, :, 0]).max()) + 1, columns)
-    padded, scores = np.zeros((directions, rows, stride), np.float32), np.zeros((len(cells), rows * stride), np.float32)
-    padded[:, :, :columns] = lines
-    flat = padded.reshape(directions, -1)
-    for shape in range(len(cells)):
-        for i in range(len(weight)):
-            dx, dy = int(np.floor(cells[shape, i, 0] + 0.5)), int(np.floor(cells[shape, i, 1] + 0.5))
-            if abs(dx) < columns and abs(dy) < rows:
-                offset, scale = dy * stride + dx, np.float32(weight[i])
-                target, source = scores[shape, max(-offset, 0) :], flat[direction[shape, i], max(offset, 0) :]
-                for k in range(rows * stride - abs(offset)):
-                    target[k] += scale * source[k]
-    return scores.reshape(len(cells), rows, stride)[:, :, :columns].copy()
-
-
-@kernel
-def elastic_shifts(
-    lines: Floats, cells: Floats, direction: Ints, weight: Floats, stiffness: Floats, parent: Ints, reach: int
-) -> tuple[Floats, float]:
-    """The best shift of every node, in cells, and its score: dynamic programming from the tips to the ostium.
-
-    A node gains the evidence where it lands, and pays `stiffness` times its squared shift and STEP_COST for each cell
-    by which its shift differs from its parent's.
-    """
-    _, rows, columns = lines.shape
+def _scores(
+    centres: Floats,
+    kept_for: Ints,
+    at_mm: Floats,
+    normal: Floats,
+    radius_mm: Floats,
+    clear: Floats,
+    weight: Floats,
+    stiffness: Floats,
+    parent: Ints,
+    branch: Ints,
+    cell_mm: float,
+    reach: int,
+    bending: float,
+) -> Floats:
     side = 2 * reach + 3  # with a border that nothing may use
-    size, step = side * side, np.float32(STEP_COST)
-    squared = np.full(size, np.float32(1e9))
+    size, step, reach_mm = side * side, np.float32(bending), (reach - 0.01) * cell_mm
+    squared, border = np.zeros(size, np.float32), np.full(size, np.float32(1e9))
     for y in range(1, side - 1):
         for x in range(1, side - 1):
-            squared[y * side + x] = (x - reach - 1) ** 2 + (y - reach - 1) ** 2
-    gain, passed = np.zeros((len(parent), size), np.float32), np.empty(size - 2, np.float32)
+            squared[y * side + x], border[y * side + x] = ((x - reach - 1) ** 2 + (y - reach - 1) ** 2) * cell_mm**2, 0
+    scores, own, passed = (
+        np.zeros((len(parent), size), np.float32),
+        np.empty(size, np.float32),
+        np.empty(size - 2, np.float32),
+    )
     for node in range(len(parent) - 1, -1, -1):
-        own, scale, cost = gain[node], np.float32(weight[node]), np.float32(stiffness[node])
+        own[:] = 0
+        scale = weight[node] * clear[node]
+        for k in range(first_from(centres, at_mm[node, 1] - reach_mm), len(centres) * (scale > 0)):
+            dx, dy = centres[k, X] - at_mm[node, 0], centres[k, Y] - at_mm[node, 1]
+            if dy > reach_mm:
+                break
+            if abs(dx) < reach_mm:
+                gain = likeness(centres[k], normal[node, 0], normal[node, 1], radius_mm[node], clear[node])
+                gain *= 1.0 if kept_for[k] in (-1, branch[node]) else TAKEN
+                if gain > 0.08:
+                    u, v = dx / cell_mm + reach + 1, dy / cell_mm + reach + 1
+                    for y in range(int(v), int(v) + 2):
+                        for x in range(int(u), int(u) + 2):
+                            value = scale * gain * (1 - 0.45 * ((x - u) ** 2 + (y - v) ** 2))
+                            own[y * side + x] = max(own[y * side + x], np.float32(value))
+        total, cost = scores[node], np.float32(stiffness[node])
         for k in range(size):
-            own[k] -= cost * squared[k]
-        left, top = int(np.floor(cells[node, 0] + 0.5)) - reach - 1, int(np.floor(cells[node, 1] + 0.5)) - reach - 1
-        first, last = max(-left, 1), min(columns - left, side - 1)
-        for y in range(max(-top, 1), min(rows - top, side - 1) if last > first and scale > 0 else 0):
-            target, source = own[y * side + first : y * side + last], lines[direction[node], top + y, left + first :]
-            for x in range(last - first):
-                target[x] += scale * source[x]
+            total[k] += own[k] - cost * squared[k] - border[k]
         if parent[node] >= 0:
-            west, middle, east = own[:-2], own[1:-1], own[2:]
+            west, middle, east = total[:-2], total[1:-1], total[2:]
             for k in range(size - 2):
                 passed[k] = max(middle[k], max(west[k], east[k]) - step)
-            north, centre, south, target = passed, passed[side:], passed[2 * side :], gain[parent[node], side + 1 :]
+            north, centre, south, target = passed, passed[side:], passed[2 * side :], scores[parent[node], side + 1 :]
             for k in range(size - 2 - 2 * side):
                 target[k] += max(centre[k], max(north[k], south[k]) - step)
+    return scores
 
-    chosen, shifts, total = np.empty(len(parent), np.int64), np.empty((len(parent), 2)), 0.0
+
+@kernel
+def _chosen(scores: Floats, parent: Ints, side: int, step: float, root_cell: int) -> Floats:
+    chosen, shifts = np.empty(len(parent), np.int64), np.empty((len(parent), 2))
     for node in range(len(parent)):
         if parent[node] < 0:
-            chosen[node] = np.argmax(gain[node])
-            total += gain[node, chosen[node]]
+            chosen[node] = root_cell if node == 0 and root_cell >= 0 else np.argmax(scores[node])
         else:
-            best, chosen[node] = -np.inf, chosen[parent[node]]
+            best, chosen[node] = -1e8, chosen[parent[node]]
             for dy in (0, -1, 1):
                 for dx in (0, -1, 1):
-                    label = chosen[parent[node]] + dy * side + dx
-                    value = gain[node, label] - step * (abs(dx) + abs(dy))
-                    if value > best and squared[label] < 1e8:
-                        best, chosen[node] = value, label
-        shifts[node, 0], shifts[node, 1] = chosen[node] % side - reach - 1, chosen[node] // side - reach - 1
-    return shifts, total
+                    cell = chosen[parent[node]] + dy * side + dx
+                    if scores[node, cell] - step * (abs(dx) + abs(dy)) > best:
+                        best, chosen[node] = scores[node, cell] - step * (abs(dx) + abs(dy)), cell
+        shifts[node, 0], shifts[node, 1] = chosen[node] % side - side // 2, chosen[node] // side - side // 2
+    return shifts

@@ -1,6 +1,8 @@
-"""Which stretches contrast reaches: now, at some time in this run, or never."""
+"""Which stretches contrast reaches: at some time in this run, or never."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -8,59 +10,66 @@ from guidance.arrays import Floats, Ints, Mask
 from guidance.compiled import kernel
 from guidance.coronary.model.vessels import Part, Vessels
 
+if TYPE_CHECKING:
+    from guidance.coronary.fitting.fit import Fit
+
+UNOWNED = 0.7
 STARVED_S = 0.5  # a vessel that stays empty this long beside a filled tree is not merely slow
 HIDDEN_MM = 30.0
 LEAST_OCCLUSION_MM = 16.0
 LEAST_OCCLUDED_RADIUS_MM = 0.85  # a thinner vessel may just be too faint to see
+# The chance of contrast under an empty parent: at an ostium; in the wash-out; and where none has been, by collaterals.
+AT_OSTIUM, WASHING_OUT, COLLATERAL = 0.8, 0.01, 1e-8
 
 
-class Flow(NamedTuple):
+class Presence(NamedTuple):
     """What the frames so far lead one to expect of the contrast at a part's nodes."""
 
-    present: Floats
     starved: Floats
-    bias: Floats  # log odds
-    may_start: Floats  # the chance of contrast under an empty parent: washing out, or through collaterals
-    dry_mm: Floats  # each node's length if contrast has never shown it; 0 too if another tree could feed it from beyond
+    may_start: Floats
 
 
+@dataclass(frozen=True, eq=False)
 class Filling:
-    def __init__(self, vessels: Vessels) -> None:
-        self._vessels = vessels
-        count = len(vessels.nodes)
-        self.present = np.zeros(count)  # the chance that each node was filled in the last frames
-        self._shown_s, self._empty_s = np.zeros(count), np.zeros(count)
-        self._starved = np.zeros(count)
-        self._most = np.zeros(len(vessels.group_names))
+    """For each node of the whole tree, how long it has been seen filled, and empty beside a filled tree."""
 
-    def flow(self, part: Part) -> Flow:
-        present, starved = self.present[part.nodes], self.starved[part.nodes]
-        may_start = np.where(part.parent < 0, 0.8, 0.003 + 0.1 * present)
-        one_ct_tree = self._vessels.source == "ct" and (part.group == part.group[0]).all()
-        dry_mm = self._vessels.step_mm * ~self.seen[part.nodes] * one_ct_tree
-        return Flow(present, starved, 0.3 * present - 1.2 * starved, may_start, dry_mm)
+    shown_s: Floats
+    empty_s: Floats
+    own_s: Floats  # on a centreline of its own, less the time in a full tree without one
+    most: Floats  # by group: how many nodes have been filled at once
 
-    def update(self, part: Part, filled: Floats, visible: Floats, step_s: float) -> None:
-        """`visible` is how well each node could have been seen: 0 outside the image or behind another vessel."""
-        nodes, groups = part.nodes, self._vessels.group[part.nodes]
-        self.present[nodes] += min(step_s / 0.1, 1) * (filled - self.present[nodes])
-        self._shown_s[nodes] += step_s * visible * np.clip(2 * filled - 1, 0, 1)
-        # Time counts against an empty node only while its tree is as full as it gets.
-        full = np.bincount(groups, filled, len(self._most))
-        rising = full > 1.04 * self._most
-        self._most = np.maximum(self._most, full)
-        steady = (full > 0.75 * self._most) & (full * self._vessels.step_mm > 30) & ~rising
-        self._empty_s[nodes] += step_s * visible * (1 - filled) * steady[groups]
-        self._starved = np.clip((self._empty_s - 2 * self._shown_s) / STARVED_S, 0, 1)
+    @classmethod
+    def unknown(cls, vessels: Vessels) -> "Filling":
+        none = np.zeros(len(vessels.nodes))
+        return cls(none, none, none, np.zeros(len(vessels.group_names)))
 
-    @property
+    @cached_property
     def seen(self) -> Mask:
-        return self._shown_s > 0.03 + 0.25 * self._empty_s
+        return self.shown_s > 0.03 + 0.25 * self.empty_s
 
-    @property
+    @cached_property
     def starved(self) -> Floats:
         """From 0 to 1: how sure it is that contrast does not reach each node."""
-        return self._starved
+        return np.clip((self.empty_s - 2 * self.shown_s) / STARVED_S, 0, 1)
+
+    def presence(self, part: Part) -> Presence:
+        may_start = np.where(self.seen[part.nodes], WASHING_OUT, COLLATERAL)
+        return Presence(self.starved[part.nodes], np.where(part.parent < 0, AT_OSTIUM, may_start))
+
+    def after(self, fit: "Fit", step_s: float) -> "Filling":
+        part, found, filled = fit.shape.part, fit.association, fit.association.filled
+        visible = fit.shape.clear * (1 - found.covered)  # nothing is seen outside the image or behind another vessel
+        shown_s, empty_s, own_s = self.shown_s.copy(), self.empty_s.copy(), self.own_s.copy()
+        shown_s[part.nodes] += step_s * np.maximum(visible, 0.3 * (filled > 0.95)) * np.clip(2 * filled - 1, 0, 1)
+        # Time counts against an empty node only while its tree is as full as it gets.
+        full = np.bincount(part.group, filled, len(self.most))
+        steady = (full > 0.75 * self.most) & (full < 1.04 * self.most) & (full > 15)
+        empty_s[part.nodes] += step_s * visible * (1 - filled) * steady[part.group]
+        alone = np.bincount(found.owners[:, 0] + 1, minlength=len(filled) + 1)[1:] > 0
+        own_s[part.nodes] += (
+            step_s * fit.shape.clear * np.where(alone & (found.likeness > 0.2), 1, -UNOWNED * steady[part.group])
+        )
+        return Filling(shown_s, empty_s, own_s, np.maximum(self.most, full))
 
 
 def past_occlusions(vessels: Vessels, seen: Mask, starved: Floats) -> Floats:

@@ -1,148 +1,214 @@
-"""Fits the tree to one image: onto the crests of lines, then into the vessels' true centres."""
+"""Fits the tree to one image: associate, solve, and associate again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from guidance.arrays import Floats, Mask
-from guidance.coronary.fitting import likeness, matching
-from guidance.coronary.fitting.capture import SURPRISE, align, capture
-from guidance.coronary.fitting.filling import Filling, Flow
-from guidance.coronary.fitting.shape import Expectation, Pull, Shape
-from guidance.coronary.model.vessels import Part
-from guidance.coronary.sensing.evidence import Evidence
+from guidance.arrays import Floats, Ints
+from guidance.compiled import kernel
+from guidance.coronary.fitting.alignment import align
+from guidance.coronary.fitting.association import Association, associate, associate_finely, covering
+from guidance.coronary.fitting.filling import Presence
+from guidance.coronary.fitting.shape import Pull, Shape
+from guidance.coronary.sensing.observation import WORTH, Observation
+from guidance.estimation.gaussian import Gaussian, inverse
 
-CREST_MM, JUDGE_MM = 0.7, 0.4  # the tolerance for a crest: to be pulled by it, then to count as a sign of contrast
-# For each comparison with the rendered tree: the tolerance in millimetres on top of its own noise, and a gain. A
-# linearised shift falls short of a large offset, and overshooting at first does the work of a third round.
-LIKENESS_ROUNDS = ((0.6, 1.35), (0.3, 1.0))
-DETAIL_MM = 0.35  # error that neighbouring nodes share
-DARKEST = 2.5  # times the tree's usual contrast: a darker line is a tool
-UNCONFIRMED = 0.6  # the say of a node that is never seen by itself
+ROUGH_WEIGHT = 0.02
+ROUGH_MM, NEAR_MM, ALIGNED_MM, SETTLED_MM = 1.6, 0.8, 0.7, 0.6  # the tolerance for a centreline
+# The same for each round on profiles, with a gain: a linearised shift falls short, and overshooting saves a round.
+FINE_ROUNDS = ((0.6, 1.35), (0.3, 1.0))
+SURPRISE = 30.0  # the chi-square that the prior's heavy tail costs
+STRAIN_WEIGHT, TAIL = 2.0, 200.0  # neighbouring nodes repeat their evidence, so the prior counts for more
+STIFFNESS = 0.05  # for each node: about one in ten is an independent draw from the prior
+CELL_MM, MOST_REACH = 1.0, 13
+SAME_MM = 1.0
+FAR_EVERY, AS_GOOD = 3, 0.02
+CONTENDER, FAR_LEAD = 15.0, 2.0  # in the score: for a second fit to be refined too, and for a far one to win
+DETAIL_MM, DETAIL_MEMORY = 0.3, 0.75  # what the smooth basis cannot express, and its correlation from node to node
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """What is expected of one view's image coefficients: a Gaussian, with a heavier tail for a lively heart."""
+
+    usual: Gaussian
+    surprise_variance: Floats
+
+    @cached_property
+    def surprised(self) -> Gaussian:
+        return Gaussian(self.usual.mean, self.usual.covariance + np.diag(self.surprise_variance))
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    expected: Expectation  # the prior that it was held to
-    pull: Pull  # what this image alone says
     shape: Shape
-    filled: Floats
-    matched: Floats  # the chance that each node lies on its own vessel
-    crowded: Floats
-    residual_mm: Floats
-    precision: Floats  # of each residual
-    strength: Floats  # of the contrast: attenuation for each millimetre of blood
-    novelty: Floats
-    evidence: float  # log odds of the image, with and without a tree here
+    association: Association  # with the offsets that remain at that shape
+    pull: Pull  # what this image alone says
+    prior: Gaussian  # that it was held to
     surprised: bool
 
-    @property
-    def part(self) -> Part:
-        return self.shape.part
+    @cached_property
+    def covariance(self) -> Floats:
+        return inverse(self.pull.information + self.prior.information)
 
     @cached_property
     def strain(self) -> float:
-        return self.expected.strain(self.shape.coefficients)
+        """The squared Mahalanobis distance from the prediction."""
+        return self.prior.squared_distance(self.shape.coefficients) + SURPRISE * self.surprised
 
     @property
     def score(self) -> float:
-        return self.evidence - strain_cost(self.strain + SURPRISE * self.surprised)
+        return self.association.evidence - strain_cost(self.strain)
+
+    @property
+    def matched(self) -> Floats:
+        return self.association.matched
 
     @cached_property
     def matched_mm(self) -> float:
-        """The length of tree that lies on lines which were not there before, with overlaps counted once."""
-        return float(self.shape.projection.vessels.step_mm * (self.matched * self.novelty) @ (1 - 0.5 * self.crowded))
+        """The length of tree that lies on arteries, with overlaps counted once."""
+        return float(self.shape.projection.model.vessels.step_mm * self.matched @ (1 - 0.5 * self.association.covered))
+
+    def explained(self, view: Observation) -> float:
+        """The share of the image's arteries that the tree lies on, by their worth."""
+        return float(self.association.explained @ view.centres[:, WORTH] / (view.centres[:, WORTH].sum() + 1e-9))
+
+    def held_to(self, prior: "Prior") -> "Fit":
+        """The same shape, scored under another prior."""
+        calm, bent = (
+            replace(self, prior=prior.usual, surprised=False),
+            replace(self, prior=prior.surprised, surprised=True),
+        )
+        return min(calm, bent, key=lambda fit: fit.strain)
+
+    @cached_property
+    def detail(self) -> tuple[Floats, Floats]:
+        """Each node's (nodes, 2) displacement on top of the shape, and the variance that remains across its vessel."""
+        found = self.association
+        return _detail(found.offset_mm[:, None] * self.shape.normal, found.precision, self.shape.part.parent)
 
 
 def strain_cost(strain: float) -> float:
-    """Half the strain while it is modest, and less than that in the tail, where real hearts are often found."""
-    return float(25 * np.log1p(strain / 50))
+    """Half the strain while it is modest, and less in the tail, as under a Student's t."""
+    return float(STRAIN_WEIGHT * TAIL * np.log1p(strain / TAIL))
 
 
-def fit_near(expected: Expectation, shape: Shape, evidence: Evidence, filling: Filling) -> Fit:
-    """For a shape within about two millimetres of its vessels."""
-    return _polish(expected, shape, evidence, filling, surprised=False)
+def best_fit(view: Observation, prior: Prior, start: Shape, presence: Presence, turn: int, usual: float = 1.0) -> Fit:
+    """The better of a fit from the start itself and one from the best placement within about a centimetre.
+
+    The second is tried only now and then, as long as the first explains the `usual` share of the arteries.
+    """
+    start = _roughly(view, prior, start, presence)
+    near = fit_near(view, prior, start, presence)
+    if turn % FAR_EVERY and near.explained(view) > usual - AS_GOOD:
+        return refined(view, near, presence)
+    far = fit_far(view, prior, start, presence, near, turn)
+    if not differ(near, far) or far.score < near.score - CONTENDER:
+        return refined(view, near, presence)
+    if far.score > near.score + CONTENDER:
+        return refined(view, far, presence)
+    near, far = refined(view, near, presence), refined(view, far, presence)
+    return far if far.score > near.score + FAR_LEAD else near
 
 
-def fit_far(
-    expected: Expectation, shape: Shape, evidence: Evidence, filling: Filling, shifts_mm: Floats | None = None
-) -> Fit:
-    """For a shape that may be a centimetre off. `shifts_mm` is its coarse alignment, if that is known."""
-    if shifts_mm is None:
-        flow = filling.flow(shape.part)
-        weight = (0.45 + 0.55 * flow.present) * (1 - 0.9 * flow.starved)
-        shifts_mm, _ = align(shape, evidence, weight, expected.surprised.node_variance(shape.part))
-    prior, coefficients = capture(expected, shape, shifts_mm, evidence, filling)
-    captured = Shape(shape.projection, shape.part, coefficients)
-    return _polish(prior, captured, evidence, filling, surprised=prior is not expected)
+def fit_near(view: Observation, prior: Prior, start: Shape, presence: Presence) -> Fit:
+    """To the centrelines, for a shape within about two millimetres of them."""
+    return _to_centrelines(view, prior, start, np.zeros_like(start.at_mm), presence, NEAR_MM)
 
 
-def _polish(
-    expected: Expectation,
+def fit_far(view: Observation, prior: Prior, start: Shape, presence: Presence, near: Fit, turn: int = 0) -> Fit:
+    """Where `near` has two branches on one vessel, they take turns to be urged to leave it."""
+    variance_mm2 = start.across_variance(prior.surprised.covariance)
+    reach = int(np.clip(2.5 * np.sqrt(variance_mm2.max()) / CELL_MM, 3, MOST_REACH))
+    owners = near.association.owners
+    keeper = owners[:, turn % 2]
+    kept_for = np.where((owners[:, 1] >= 0) & (near.matched[keeper] > 0.5), start.part.branch[keeper], -1)
+    weight, stiffness = 1 - 0.9 * presence.starved, STIFFNESS / (np.minimum(variance_mm2, 25) + 0.3)
+    alignment = align(view.centres, start, weight, stiffness, CELL_MM, reach, kept_for)
+    return fit_aligned(view, prior, start, alignment.shifts_mm(), presence)
+
+
+def fit_aligned(view: Observation, prior: Prior, start: Shape, shifts_mm: Floats, presence: Presence) -> Fit:
+    """To the centrelines that lie where `shifts_mm` takes each node."""
+    return _to_centrelines(view, prior, start, shifts_mm, presence, ALIGNED_MM, may_surprise=True)
+
+
+def refined(view: Observation, fit: Fit, presence: Presence) -> Fit:
+    """Into the vessels' true centres, by their profiles."""
+    shape, found, pull = fit.shape, fit.association, fit.pull
+    for tolerance_mm, gain in FINE_ROUNDS:
+        found = associate_finely(view, shape, tolerance_mm, presence, found)
+        pull = shape.pull(gain * found.offset_mm, found.precision)
+        last, shape = shape, shape.moved_to(pull.solve(fit.prior))
+    left_mm = found.offset_mm - last.design @ (shape.coefficients - last.coefficients).astype(np.float32)
+    return Fit(shape, found._replace(offset_mm=left_mm), pull, fit.prior, fit.surprised)
+
+
+def differ(a: Fit, b: Fit) -> bool:
+    """Whether two fits have some branch on different vessels."""
+    return a.shape.part is not b.shape.part or bool(np.maximum(a.matched, b.matched) @ (apart_mm(a, b) > SAME_MM) > 3)
+
+
+def apart_mm(a: Fit, b: Fit) -> Floats:
+    """By node, across its vessel."""
+    return np.abs(np.einsum("ij,ij->i", a.shape.at_mm - b.shape.at_mm, a.shape.normal))
+
+
+def _roughly(view: Observation, prior: Prior, shape: Shape, presence: Presence) -> Shape:
+    """Each node looks far and counts for little, so the tree moves as a whole, as by the phase or the breath."""
+    still = np.zeros_like(shape.at_mm)
+    found = associate(view, shape, still, ROUGH_MM, presence, still[:, 0].copy())
+    return shape.moved_to(shape.pull(found.offset_mm, ROUGH_WEIGHT * found.precision).solve(prior.usual))
+
+
+def _to_centrelines(
+    view: Observation,
+    prior: Prior,
     shape: Shape,
-    evidence: Evidence,
-    filling: Filling,
-    surprised: bool,
+    shifts_mm: Floats,
+    presence: Presence,
+    tolerance_mm: float,
+    may_surprise: bool = False,
 ) -> Fit:
-    projection, part, flow = shape.projection, shape.part, filling.flow(shape.part)
-    crowded = matching.crowding(shape.at_mm, shape.normal, part, np.maximum(flow.present, 0.6 * (1 - flow.starved)))
-    candidates = matching.find_candidates(evidence, shape.at_mm, shape.normal, part.radius_mm)
-    match = matching.match(candidates, np.zeros(len(crowded)), CREST_MM, shape.clear, crowded, part, flow)
-    pull = Pull(shape, match.offset_mm, match.precision)
-    coefficients = pull.solve(expected)
-    match = matching.match(candidates, pull.moved_mm(coefficients), JUDGE_MM, shape.clear, crowded, part, flow)
+    found = associate(view, shape, shifts_mm, tolerance_mm, presence, covering(shape, shifts_mm, presence))
+    pull, held, still = shape.pull(found.offset_mm, found.precision), prior.usual, np.zeros_like(shifts_mm)
+    coefficients = pull.solve(held)
+    if may_surprise:
+        shape = shape.moved_to(pull.solve(prior.surprised))
+        found = associate(view, shape, still, tolerance_mm, presence, found.covered)
+        pull = shape.pull(found.offset_mm, found.precision)
+        coefficients, bent = pull.solve(held), pull.solve(prior.surprised)
+        if _cost(pull, bent, prior.surprised) + SURPRISE < _cost(pull, coefficients, held):
+            held, coefficients = prior.surprised, bent
+    shape = shape.moved_to(coefficients)
+    found = associate(view, shape, still, SETTLED_MM, presence, covering(shape, still, presence))
+    return Fit(shape, found, pull, held, held is not prior.usual)
 
-    # Contrast that is seen downstream has come through the knots that crests cannot resolve.
-    through_knots = np.maximum(0.8 * match.confirmed * crowded, 0.7 * flow.present)
-    filled = np.maximum(match.filled * (1 - match.refuted), through_knots)
-    inside = (shape.clear > 0) & ~part.inferred
-    for tolerance_mm, gain in LIKENESS_ROUNDS:
-        shape = Shape(projection, part, coefficients)
-        like = likeness.compare(evidence.levels[0], shape, filled * inside)
-        offset_mm, variance = like.offset_mm, like.offset_variance
-        odds, alike, filled, say, belief = _weigh(like, match, shape, flow, inside)
-        variance = 2 * variance + DETAIL_MM**2
-        precision = belief / variance / (1 + offset_mm**2 / (3 * (variance + tolerance_mm**2)))
-        offset_mm = gain * offset_mm
-        pull = Pull(shape, offset_mm, precision)
-        coefficients = pull.solve(expected)
 
-    resolved = np.maximum(match.share, np.maximum(alike > 1, np.maximum(crowded, 1 - shape.clear)) * (variance < 0.3))
-    return Fit(
-        expected=expected,
-        pull=pull,
-        shape=Shape(projection, part, coefficients),
-        filled=filled * np.minimum(say / UNCONFIRMED, 1),
-        matched=say * filled * resolved * shape.clear * inside,
-        crowded=crowded,
-        residual_mm=offset_mm - pull.moved_mm(coefficients),
-        precision=precision,
-        strength=like.strength,
-        novelty=match.novelty,
-        evidence=matching.filled(odds, part.parent, np.where(part.parent < 0, 0.5, 0.01))[1],
-        surprised=surprised,
+def _cost(pull: Pull, coefficients: Floats, prior: Gaussian) -> float:
+    """Chi-square with the prior's share, up to a constant."""
+    return float(coefficients @ (pull.information @ coefficients - 2 * pull.potential)) + prior.squared_distance(
+        coefficients
     )
 
 
-def _weigh(
-    like: likeness.Likeness, match: matching.Match, shape: Shape, flow: Flow, inside: Mask
-) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-    """Crests and likeness together, by node.
-
-    Returns the log odds of contrast, those from the likeness alone, the chance of being filled, the say of a node that
-    may be lying on a neighbour, and the weight of its offset.
-    """
-    parent, sure = shape.part.parent, (match.filled > 0.9) * match.voice * (like.strength > 0) + 1e-9
-    usual = np.exp(sure @ np.log(np.maximum(like.strength, 1e-4)) / sure.sum())
-    alike = inside * likeness.odds_of_contrast(like.strength, like.strength_variance, usual)
-    alike = np.minimum(alike, alike * match.novelty * ~match.stranded)
-    # The likeness finds vessels whose crest a neighbour has spoilt, and vetoes crests too faint for their radius.
-    vetoed = np.minimum(match.odds, np.maximum(match.odds + 1.5 * alike, alike))
-    odds = np.where(alike > 0, np.maximum(match.odds, alike), vetoed)
-    filled = matching.filled(odds + match.voice * flow.bias, parent, flow.may_start)[0] * ~match.stranded
-    empty_beyond = matching.upstream_of((1 - filled) * inside * (odds < -0.5), parent)
-    say = np.maximum(match.confirmed, UNCONFIRMED * (1 - empty_beyond))
-    belief = say * filled * inside * (0.3 + 0.7 * shape.clear) * (0.08 + 0.92 * match.novelty)
-    belief /= (1 + (like.strength / (DARKEST * usual)) ** 4) * (1 + np.minimum(alike, 0) ** 2)
-    return odds, alike, filled, say, belief
+@kernel
+def _detail(residual_mm: Floats, precision: Floats, parent: Ints) -> tuple[Floats, Floats]:
+    """Smooths the residuals as a Gauss-Markov process down the tree: a sweep up from the tips, and one back down."""
+    count, step_mm2 = len(parent), DETAIL_MM**2 * (1 - DETAIL_MEMORY**2)
+    information, detail, variance = precision.copy(), residual_mm * precision.reshape(-1, 1), np.empty(count)
+    for node in range(count - 1, -1, -1):
+        if parent[node] >= 0:
+            passed = DETAIL_MEMORY / (1 + step_mm2 * information[node])
+            information[parent[node]] += DETAIL_MEMORY * passed * information[node]
+            for axis in range(2):
+                detail[parent[node], axis] += passed * detail[node, axis]
+    for node in range(count):
+        above = parent[node]
+        variance[node] = 1 / (information[node] + 1 / (step_mm2 if above >= 0 else DETAIL_MM**2))
+        carried = DETAIL_MEMORY * variance[node] / step_mm2 * (above >= 0)
+        for axis in range(2):
+            detail[node, axis] = variance[node] * detail[node, axis] + carried * detail[max(above, 0), axis]
+        variance[node] += carried**2 * variance[max(above, 0)]
+    return detail, variance

@@ -1,90 +1,77 @@
-"""Lock-on: finds the injected tree anywhere in the image, with a fixed amount of work for each frame."""
+"""Lock-on: finds a tree anywhere in one image, with a fixed amount of work and no earlier frame."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.fitting.alignment import rigid_scores
-from guidance.coronary.fitting.capture import align
+from guidance.coronary.fitting.alignment import align
 from guidance.coronary.fitting.filling import Filling
-from guidance.coronary.fitting.fit import Fit, fit_far
-from guidance.coronary.fitting.shape import Expectation, Shape
-from guidance.coronary.model.vessels import Part
-from guidance.coronary.sensing.evidence import Evidence, direction_of
+from guidance.coronary.fitting.fit import Fit, Prior, best_fit, fit_aligned
+from guidance.coronary.fitting.shape import Shape
+from guidance.coronary.sensing.observation import Observation, X, Y
+from guidance.estimation.gaussian import cholesky
 
-CELL_MM = 2.0
-SHAPES = 14  # drawn anew from the prior for each frame, so a search that goes on tries ever more
-PLACES, RIVAL = 4, 0.6  # rigid placements of each tree, that score at least this share of its best
-FITS, CONTENDER = 3, 0.85  # full fits, of guesses that score at least this share of the best
-HOPELESS = 30.0  # the score of a coarse alignment onto noise
-PLACE_RADIUS_MM = 8.0
-ELASTIC_MM = 3.5
+CELL_MM, REACH = 2.2, 20
+PLACES, RIVAL, APART_MM = 3, 0.75, 9.0  # how many are fitted, of those that score this share of the best
+DRAWN_SHARE = 0.7  # of the prior's spread, by which each search after the first varies the shape
 START_RADIUS_MM = 15.0
-
-
-class Guess(NamedTuple):
-    score: float
-    shape: Shape
-    shifts_mm: Floats
+TIP_GAIN, TIP_REACH_MM = 12.0, 6.0  # for an ostium at a catheter's tip
 
 
 def search(
-    expected: Expectation,
-    choices: Iterable[Part],
-    evidence: Evidence,
-    ostium_mm: Floats | None,
-    rng: np.random.Generator,
+    view: Observation, prior: Prior, shapes: Iterable[Shape], ostium_mm: Floats | None, attempt: int
 ) -> Fit | None:
-    """The best fit of any of the choices. `ostium_mm` is the operator's starting point."""
-    lines = evidence.line_map(CELL_MM, 0.3)
-    lines -= 0.7 * lines.mean(axis=0)  # a thicket of lines in every direction is not a match
-    shapes = np.zeros((SHAPES, len(expected.mean)))
-    shapes[:, 2:] = expected.mean[2:]
-    shapes[1:, 2:] += 0.7 * rng.normal(size=(SHAPES - 1, len(expected.mean) - 2)) @ _root(expected)
-    guesses = []
-    for part in choices:
-        weight = np.clip(part.radius_mm, 0.6, 1.3) * ~part.inferred
-        for coefficients in _places(
-            [Shape(expected.projection, part, shape) for shape in shapes], weight, lines, ostium_mm
-        ):
-            shape = Shape(expected.projection, part, coefficients)
-            shifts_mm, score = align(shape, evidence, weight, np.full(len(weight), ELASTIC_MM**2))
-            guesses.append(Guess(score, shape, shifts_mm))
-    guesses.sort(key=lambda guess: -guess.score)
-    empty = Filling(expected.projection.vessels)
+    """The best fit of any of these parts of the tree. `ostium_mm` is the operator's starting point."""
+    if not len(view.centres):
+        return None
+    change = np.zeros(len(prior.usual.mean))
+    if attempt:
+        draw = np.random.default_rng(attempt).normal(size=len(change) - 2)
+        change[2:] = DRAWN_SHARE * cholesky(prior.usual.covariance[2:, 2:]) @ draw
+    places = [
+        place for shape in shapes for place in _places(view, shape.moved_to(shape.coefficients + change), ostium_mm)
+    ]
+    places.sort(key=lambda place: -place[0])
+    if not places:
+        return None
+    unknown = Filling.unknown(places[0][1].projection.model.vessels)
     fits = [
-        fit_far(expected, guess.shape, evidence, empty, guess.shifts_mm)
-        for guess in guesses[:FITS]
-        if guess.score >= max(CONTENDER * guesses[0].score, HOPELESS)
+        fit_aligned(view, prior, shape, shifts_mm, unknown.presence(shape.part))
+        for score, shape, shifts_mm in places[:PLACES]
+        if score >= RIVAL * places[0][0]
     ]
     if ostium_mm is not None:  # a fit can slide a long way along a vessel
         fits = [fit for fit in fits if np.hypot(*(fit.shape.at_mm[0] - ostium_mm)) < START_RADIUS_MM]
-    return max(fits, key=lambda fit: fit.score, default=None)
+    if not fits:
+        return None
+    shape = max(fits, key=lambda fit: fit.score).shape
+    return best_fit(view, prior, shape, unknown.presence(shape.part), attempt)
 
 
-def _root(expected: Expectation) -> Floats:
-    """Turns unit normal rows into departures of shape; the first two coefficients, a plain shift, are searched."""
-    return np.linalg.cholesky(expected.surprised.covariance[2:, 2:]).T
-
-
-def _places(shapes: list[Shape], weight: Floats, lines: Floats, ostium_mm: Floats | None) -> Iterable[Floats]:
-    """Coefficients of the best few rigid placements that lie apart from each other."""
-    rows, columns = np.indices(lines.shape[1:]) * CELL_MM
-    at_mm = np.array([shape.at_mm for shape in shapes])
-    centres_mm = weight @ at_mm / (weight.sum() + 1e-9)
-    directions = np.array([direction_of(shape.normal)[::2] for shape in shapes])
-    stack = rigid_scores(lines, (at_mm[:, ::2] - centres_mm[:, None]) / CELL_MM, directions, weight[::2].copy())
+def _places(view: Observation, shape: Shape, ostium_mm: Floats | None) -> Iterator[tuple[float, Shape, Floats]]:
+    """The best few coarse placements whose ostia lie apart: score, shape, and the shifts that remain."""
+    centres, count = view.centres, len(shape.at_mm)
+    middle_mm = centres[:, [X, Y]].mean(axis=0) - shape.at_mm[shape.part.along_mm <= view.artery_mm / 2].mean(axis=0)
+    shape = _shifted(shape, middle_mm)
+    weight = np.clip(shape.radius_mm, 0.6, 1.3)
+    alignment = align(centres, shape, weight, np.zeros(count), CELL_MM, REACH)
+    scores = alignment.scores[0].copy()
+    ostia_mm = shape.at_mm[0] + CELL_MM * (np.indices(scores.shape)[::-1].transpose(1, 2, 0) - REACH - 1)
+    for tip in view.features.tips:
+        gaps_mm = np.linalg.norm(ostia_mm - tip[:2] * view.pixel_mm, axis=2)
+        scores += TIP_GAIN * tip[2] / (1 + (gaps_mm / TIP_REACH_MM) ** 2)
     if ostium_mm is not None:
-        across_mm, down_mm = (ostium_mm + centres_mm - at_mm[:, 0]).T[..., None, None]
-        stack[np.hypot(columns - across_mm, rows - down_mm) > START_RADIUS_MM] = -np.inf
-    best = stack.max(axis=0)
-    least = max(0, RIVAL * best.max())
+        scores[np.linalg.norm(ostia_mm - ostium_mm, axis=2) > START_RADIUS_MM] = -np.inf
     for _ in range(PLACES):
-        cell = np.unravel_index(best.argmax(), best.shape)
-        if best[cell] <= least:
+        cell = int(scores.argmax())
+        if scores.flat[cell] <= 0:
             return
-        which = stack[:, cell[0], cell[1]].argmax()
-        yield np.r_[np.array([columns[cell], rows[cell]]) - centres_mm[which], shapes[which].coefficients[2:]]
-        best[np.hypot(columns - columns[cell], rows - rows[cell]) < PLACE_RADIUS_MM] = -np.inf
+        shifts_mm = alignment.shifts_mm(cell)
+        whole_mm = np.median(shifts_mm, axis=0)
+        yield float(scores.flat[cell]), _shifted(shape, whole_mm), shifts_mm - whole_mm
+        scores[np.linalg.norm(ostia_mm - ostia_mm.reshape(-1, 2)[cell], axis=2) < APART_MM] = -np.inf
+
+
+def _shifted(shape: Shape, by_mm: Floats) -> Shape:
+    return shape.moved_to(np.r_[shape.coefficients[:2] + by_mm, shape.coefficients[2:]])

@@ -1,48 +1,17 @@
-"""A tree's shape in one image: what is expected of it, and least squares on offsets measured across its vessels."""
+"""A tree's shape in one image, and least squares on offsets measured across its vessels."""
 
-from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
-from guidance.coronary.model.projection import Projection, inverse
+from guidance.coronary.model.projection import Projection
 from guidance.coronary.model.vessels import Part
+from guidance.estimation.gaussian import Gaussian, solve
 
 BORDER_MM = 2.0
-
-
-@dataclass(eq=False)
-class Expectation:
-    """A Gaussian over one view's image coefficients."""
-
-    projection: Projection
-    mean: Floats
-    covariance: Floats
-    rest_variance: Floats  # the part of the covariance that no other frame shares
-    with_state: Floats  # covariance of the frame's new state with the coefficients
-
-    @cached_property
-    def information(self) -> Floats:
-        return inverse(self.covariance)
-
-    @cached_property
-    def surprised(self) -> "Expectation":
-        """The heavy tail: now and then a real heart bends far more than a Gaussian fitted to its usual beat allows."""
-        extra = self.projection.model.surprise_variance
-        return replace(self, covariance=self.covariance + np.diag(extra), rest_variance=self.rest_variance + extra)
-
-    def strain(self, coefficients: Floats) -> float:
-        """The squared Mahalanobis distance."""
-        departure = coefficients - self.mean
-        return float(departure @ self.information @ departure)
-
-    def node_variance(self, part: Part) -> Floats:
-        """Along one image axis."""
-        basis, covariance = self.projection.of(part).node_basis, self.covariance
-        return np.einsum("ik,ik->i", basis @ (covariance[::2, ::2] + covariance[1::2, 1::2]), basis) / 2
 
 
 class Shape:
@@ -50,7 +19,8 @@ class Shape:
 
     def __init__(self, projection: Projection, part: Part, coefficients: Floats) -> None:
         self.projection, self.part, self.coefficients = projection, part, coefficients
-        seen = projection.of(part)
+        seen = self._seen = projection.of(part)
+        self.radius_mm = seen.radius_mm
         # `clear` is 0 outside the image, and small where the vessel points along the beam.
         self.points_mm, self.at_mm, self.normal, self.clear = _lay_out(
             seen.rest_mm,
@@ -63,36 +33,35 @@ class Shape:
             projection.size_mm,
         )
 
+    def moved_to(self, coefficients: Floats) -> "Shape":
+        return Shape(self.projection, self.part, coefficients)
+
     @cached_property
     def design(self) -> Floats:
         """(nodes, coefficients): how far each coefficient moves each node across its vessel."""
-        return _across(self.projection.of(self.part).node_basis, self.normal)
+        return _across(self._seen.node_basis, self.normal)
 
     def across_variance(self, covariance: Floats) -> Floats:
-        return np.einsum("ik,ik->i", self.design @ covariance.astype(np.float32), self.design)
+        return np.einsum("ik,ik->i", self.design @ covariance.astype(np.float32), self.design).astype(float)
+
+    def displacement_mm(self, change: Floats) -> Floats:
+        """(nodes, 2), for a change of the coefficients."""
+        return self._seen.node_basis @ change.reshape(-1, 2)
+
+    def pull(self, offset_mm: Floats, precision: Floats) -> "Pull":
+        whitened, gradient = _whiten(self.design, offset_mm, precision)
+        information = (whitened.T @ whitened).astype(float)
+        return Pull(information, gradient + information @ self.coefficients)
 
 
-class Pull:
-    """What offsets measured across a shape's nodes say of the coefficients, in information form."""
+class Pull(NamedTuple):
+    """What one image says of the coefficients, in information form."""
 
-    def __init__(self, shape: Shape, offset_mm: Floats, precision: Floats) -> None:
-        self._shape = shape
-        whitened, gradient = _whiten(shape.design, offset_mm, precision)
-        self.information = (whitened.T @ whitened).astype(float)
-        self.potential = gradient + self.information @ shape.coefficients
+    information: Floats
+    potential: Floats
 
-    def solve(self, expected: Expectation) -> Floats:
-        potential = blas.dsymv(1.0, expected.information.T, expected.mean, 1.0, self.potential)
-        return lapack.dposv((self.information + expected.information).T, potential, lower=1, overwrite_a=1)[1]
-
-    def cost(self, coefficients: Floats, expected: Expectation) -> float:
-        """Chi-square with the prior's share, up to a constant."""
-        return float(coefficients @ (self.information @ coefficients - 2 * self.potential)) + expected.strain(
-            coefficients
-        )
-
-    def moved_mm(self, coefficients: Floats) -> Floats:
-        return (self._shape.design @ (coefficients - self._shape.coefficients).astype(np.float32)).astype(float)
+    def solve(self, prior: Gaussian) -> Floats:
+        return solve(self.information + prior.information, self.potential + prior.information @ prior.mean)
 
 
 @kernel

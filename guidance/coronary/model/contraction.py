@@ -24,6 +24,12 @@ def waveform(phase: Floats) -> Floats:
     return np.interp(phase, knots, values, period=1)
 
 
+def beat_weights(phase: Floats) -> Floats:
+    """(n, 5): the contraction, then the cosine and sine of the first two harmonics."""
+    waves = [wave(2 * np.pi * order * phase) for order in (1, 2) for wave in (np.cos, np.sin)]
+    return np.column_stack([waveform(phase), *waves])
+
+
 def systole_s(beat_s: Floats) -> Floats:
     """From the R wave to end-systole: 541 - 2.2 HR ms from the Q wave (Chest 1981, 80:613), less the QRS's lead."""
     return np.clip(0.51 - 0.0021 * 60 / beat_s, 0.2, 0.58 * beat_s)

@@ -12,24 +12,25 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from guidance.arrays import Floats
-from guidance.coronary.model.contraction import contraction_fields, waveform
+from guidance.coronary.model.contraction import beat_weights, contraction_fields
 from guidance.coronary.model.vessels import Vessels
+from guidance.estimation.gaussian import inverse
 from guidance.geometry.tree import TreeMotion
 
 # The shared block, field by field, and how many of the smoothest basis functions each may use.
 MISMATCH, SYSTOLE, HARMONICS, BREATHING = 0, 1, slice(2, 6), 6
-FIELD_MODES = (46, 22, 7, 7, 4, 4, 4)
+FIELD_MODES = (46, 24, 14, 14, 7, 7, 4)
 
 # Gaussian kernels, as {length in mm: standard deviation in mm along each axis}.
 KERNELS_MM = {
     "basis": {40: 2.0, 15: 1.3, 7: 0.7},
-    "mismatch": {40: 1.3, 15: 0.6, 7: 0.22},
-    "systole": {200: 4.5, 40: 3.0, 15: 0.9},
-    "first harmonic": {200: 0.8, 40: 0.6},
-    "second harmonic": {200: 0.45, 40: 0.3},
+    "mismatch": {40: 1.2, 15: 0.5, 7: 0.18},
+    "systole": {200: 4.5, 40: 2.3, 15: 0.6},
+    "first harmonic": {200: 1.2, 40: 1.0, 15: 0.3},
+    "second harmonic": {200: 0.6, 40: 0.5},
     "breathing": {200: 0.2, 40: 0.03},
-    "surprise": {200: 1.2, 40: 2.5, 15: 1.3, 7: 0.4},
-    "rest": {200: 0.3, 40: 0.35, 15: 0.22, 7: 0.12},
+    "surprise": {200: 1.2, 40: 2.5, 15: 1.0, 7: 0.2},
+    "rest": {200: 0.3, 40: 0.35, 15: 0.15, 7: 0.08},
 }
 AMPLITUDES = (0.5, 0.9, 1.0)  # relative spread of shortening, narrowing and twist between patients
 POSTURE_RAD = np.radians(6.0)
@@ -42,6 +43,7 @@ CAPTURED_AT = {"ct": (0.2, 0.25), "angiogram": (0.4, 0.35)}
 class MotionModel:
     def __init__(self, vessels: Vessels, trained: TreeMotion | None = None, captured: Floats | None = None) -> None:
         """`captured` is the weight of each field in the shape that `vessels` has, if that is known."""
+        self.vessels = vessels
         self._at = vessels.points_mm[vessels.nodes] - vessels.points_mm.mean(axis=0)
         squared_mm = cdist(self._at, self._at, "sqeuclidean")
         if vessels.source == "angiogram":
@@ -63,12 +65,9 @@ class MotionModel:
         self._used = np.arange(3 * self.modes) < self.sizes[:, None]
         self.rest_variance = np.repeat(np.diag(self._kernel("rest")), 2) + 1e-5  # of the image coefficients
         self.surprise_variance = np.repeat(np.diag(self._kernel("surprise")), 2)
-        self.mean, covariance = self._prior(vessels, trained, captured)
-        self.field_variance = self.fields(np.diag(covariance)).mean(axis=2)
-        # How each unknown may drift between runs; the patient's posture on the table hardly does.
-        self.drift_variance = np.minimum(np.diag(covariance), 1.0)
-        self._mismatch_information = np.linalg.inv(covariance[: self.sizes[MISMATCH], : self.sizes[MISMATCH]])
-        self.information = np.linalg.inv(covariance)
+        self.mean, self.covariance = self._prior(vessels, trained, captured)
+        self.field_variance = self.fields(np.diag(self.covariance)).mean(axis=2)
+        self._mismatch_information = inverse(self.covariance[: self.sizes[MISMATCH], : self.sizes[MISMATCH]])
 
     def fields(self, shared: Floats) -> Floats:
         """The shared block as (fields, modes, 3), with zeros for the modes that a field does not use."""
@@ -144,6 +143,8 @@ class MotionModel:
 
         # The captured shape already holds some of the motion, which the mismatch has to undo.
         contraction, spread = CAPTURED_AT[vessels.source]
+        if trained:  # its displacements are from the CT, at whatever phase that was taken
+            contraction, spread = 0.0, spread / 2
         if captured is None:
             captured = contraction * np.eye(count)[SYSTOLE]
         undo = np.eye(len(covariance))
@@ -160,12 +161,10 @@ class MotionModel:
         np.put_along_axis(borrow, nearest, weights / weights.sum(axis=1, keepdims=True), axis=1)
         spatial = self.coefficients(borrow[:, :-1]) @ np.r_[trained.mean_mm[None], trained.modes_mm]
         phases = np.arange(spatial.shape[1]) / spatial.shape[1]
-        waves = [wave(2 * np.pi * order * phases) for order in (1, 2) for wave in (np.cos, np.sin)]
-        design = np.column_stack([np.ones(len(phases)), waveform(phases), *waves])
+        design = np.column_stack([np.ones(len(phases)), beat_weights(phases)])
         # The harmonics overlap the waveform; a penalty leaves them only what it cannot express.
         penalty = 0.1 * len(phases) * np.diag([0, 1e-6, 1, 1, 1, 1])
         fields = np.einsum("ft,stkc->sfkc", np.linalg.solve(design.T @ design + penalty, design.T), spatial)
-        fields[:, MISMATCH] = 0  # CAPTURED_AT accounts for the offset
         return np.concatenate([fields, np.zeros_like(fields[:, :1])], axis=1)
 
 

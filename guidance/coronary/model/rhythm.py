@@ -1,15 +1,20 @@
 """Where the heart is in its cycle, and how fast it beats.
 
-A hidden Markov model on a grid of phase and rate. Unlike the window, which refines one phase, it holds every
-hypothesis at once, so it starts from nothing and survives an irregular beat. It hears the contraction that the
-window measures, and R waves when there are any.
+A hidden Markov model on a grid of irregularity, rate and phase. It holds every phase at once, so it starts from
+nothing and survives an irregular beat. It hears R waves, and the beat's weights as the window measures them, and it
+gives the window the mean and covariance of those weights: expectation propagation between the two.
+Each phase has fixed weights, which is what keeps the beat from trading places with the shape or the breath.
 """
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from guidance.arrays import Floats
 from guidance.compiled import kernel
-from guidance.coronary.model.contraction import END_SYSTOLE, systole_s, waveform
+from guidance.coronary.model.contraction import END_SYSTOLE, beat_weights, systole_s
 from guidance.coronary.model.state import Beat
 
 PHASES = (np.arange(50) + 0.5) / 50
@@ -24,90 +29,82 @@ SPEED = np.where(
 USUAL_RATE = np.exp(-0.5 * (np.log(RATES_BPM / 75) / 0.28) ** 2)
 USUAL_RATE /= USUAL_RATE.sum()
 IRREGULARITY = np.array([0.03, 0.1, 0.25])  # the rate's change from beat to beat: sinus rhythm to fibrillation
+USUAL_IRREGULARITY = np.array([0.6, 0.25, 0.15])
 _JUMP = np.exp(-0.5 * (np.log(RATES_BPM[:, None] / RATES_BPM) / IRREGULARITY[:, None, None]) ** 2) * USUAL_RATE**0.5
 _JUMP /= _JUMP.sum(axis=2, keepdims=True)
 JUMP = 0.93 * _JUMP + 0.07 * _JUMP[-1]  # any heart may throw an ectopic beat
-MEMORY_S = 4.0
-MOST_SIZE = 0.7  # twice the usual: a larger prediction only shrinks the systolic field, and feeds on itself
 ECG_TIMEOUT_S = 2.5
+UNANNOUNCED = 0.35  # while an ECG is heard, the chance that a beat begins a frame before it is told of
+
+WEIGHTS = beat_weights(PHASES)
+SCATTER = np.diag(np.square([0.13, 0.15, 0.15, 0.2, 0.2]))  # of the weights at one phase, from beat to beat
+TEMPERING, TAIL = 0.6, 8.0  # neighbouring frames err alike, and now and then wildly
+_SLOPES = (np.roll(WEIGHTS, -1, 0) - np.roll(WEIGHTS, 1, 0)) * len(PHASES) / 2
 _CIRCLE = np.exp(2j * np.pi * PHASES)
-_USUAL = waveform(PHASES)
-_NEAR = np.exp(-0.5 * (((PHASES[:, None] - PHASES + 0.5) % 1 - 0.5) / 0.03) ** 2)
 
 
+def _stationary(rates: Floats) -> Floats:
+    belief = rates[:, :, None] / (SPEED * _BEAT_S[:, None])
+    return belief / belief.sum()
+
+
+@dataclass(frozen=True, eq=False)
 class Rhythm:
-    def __init__(self) -> None:
-        self._sum, self._weight = 1.5 * (_USUAL - _USUAL.mean()) / _USUAL.std(), np.full(len(PHASES), 1.5)
-        self.belief = np.ones((len(IRREGULARITY), *SPEED.shape)) * USUAL_RATE[:, None]
-        self.belief *= np.array([0.6, 0.25, 0.15])[:, None, None]
-        self._last_r_s = -np.inf
-        self.forget_size()
-        self.restart()
+    """The belief at one frame. Its methods return new ones."""
 
-    def forget_size(self) -> None:
-        """For a window that starts from the prior again, and will fix its own zero and unit of contraction."""
-        self._moments = 0.5 * np.array([1, _USUAL.mean(), np.mean(_USUAL**2)])  # as if from half a second
-        self._scatter = 0.55**2  # of the contraction about the learnt waveform, relative to its size
-        self._watched_s = 0.0
-        self._reshape()
+    before: Floats = field(default_factory=lambda: _stationary(USUAL_IRREGULARITY[:, None] * USUAL_RATE))
+    ecg: Floats | float = 1.0  # the likelihood of what the ECG said at this frame
+    image: Floats | float = 1.0  # and of what the image showed, by phase
+    step_s: float = 0.0  # since the frame before
+    may_begin: float = 1.0
+    since_r_s: float = np.inf
+    motion: Floats | None = None  # of the tree since the frame before, while the first beats are being read
 
-    def _reshape(self) -> None:
-        """The window fixes the contraction's zero and unit as it pleases; they are read off without needing a phase."""
-        weight, total, squares = self._moments.tolist()
-        self._level, self._size = total / weight, max(squares / weight - (total / weight) ** 2, 0.2**2) ** 0.5
-        self._size = min(self._size, MOST_SIZE)
-        shape = self._sum / self._weight
-        shape -= shape.sum() / len(shape)
-        self.waveform = self._level + shape * self._size / (np.sqrt(shape @ shape / len(shape)) + 1e-6)
+    @cached_property
+    def belief(self) -> Floats:
+        belief = self.before * self.ecg * self.image
+        return belief / belief.sum()
 
-    def restart(self) -> None:
+    @cached_property
+    def beat(self) -> Beat:
+        return _beat(self.belief)
+
+    def restarted(self) -> "Rhythm":
         """After a gap the phase is unknown, and the rate is probably much as it was."""
         rates = self.belief.sum(axis=2)
-        rates = 0.8 * rates @ _JUMP[1] + 0.2 * rates.sum(axis=1, keepdims=True) * USUAL_RATE
-        self.belief = rates[:, :, None] / (SPEED * _BEAT_S[:, None])
-        self.belief /= self.belief.sum()
-        self._last_r_s = -np.inf
+        return Rhythm(_stationary(0.8 * rates @ _JUMP[1] + 0.2 * rates.sum(axis=1, keepdims=True) * USUAL_RATE))
 
-    def advance(self, time_s: float, step_s: float, r_wave: tuple[float, float] | None) -> None:
-        """Move on to a frame. `r_wave` is the time of an R wave just reported, and its uncertainty."""
-        # While an ECG is heard, a beat that it has not announced has probably not begun.
-        heard = time_s - self._last_r_s < ECG_TIMEOUT_S
-        self.belief = _advance(self.belief, SPEED, JUMP, step_s, 0.35 if heard and r_wave is None else 1.0)
-        if r_wave is not None:
-            self._last_r_s, spread_s = r_wave
-            since_s = np.where(PHASES < 0.7, PHASES, PHASES - 1) / SPEED
-            late = (since_s - (time_s - self._last_r_s)) / np.hypot(spread_s, 0.012)
-            self.belief = (self.belief + 1e-4 * self.belief.mean(axis=2, keepdims=True)) * (
-                np.exp(-0.5 * late**2) + 1e-4
-            )
-        elif heard:
-            waited_s = time_s - self._last_r_s
-            self.belief *= np.where(waited_s - 0.25 > PHASES / SPEED, np.where(PHASES < END_SYSTOLE, 0.3, 1.0), 1.0)
-        self.belief /= self.belief.sum()
+    def advanced(self, step_s: float, r_wave: tuple[float, float] | None = None) -> "Rhythm":
+        """`r_wave` is how long ago an R wave fell that has just been reported, and that time's uncertainty."""
+        since_r_s = self.since_r_s + step_s
+        may_begin = UNANNOUNCED if since_r_s < ECG_TIMEOUT_S and not r_wave else 1.0
+        ecg: Floats | float = 1.0
+        before = _carried(self.belief, SPEED, JUMP, step_s, may_begin, False)
+        if r_wave:
+            since_r_s, spread_s = r_wave
+            late = (np.where(PHASES < 0.7, PHASES, PHASES - 1) / SPEED - since_r_s) / np.hypot(spread_s, 0.012)
+            before, ecg = before + 1e-4 * before.mean(axis=2, keepdims=True), np.exp(-0.5 * late**2) + 1e-4
+        elif since_r_s < ECG_TIMEOUT_S:
+            ecg = np.where((since_r_s - 0.25 > PHASES / SPEED) & (PHASES < END_SYSTOLE), 0.3, 1.0)
+        return Rhythm(before, ecg, 1.0, step_s, may_begin, since_r_s)
 
-    def observe(self, contraction: float, variance: float, learn_s: float) -> None:
-        """Take the contraction that one frame showed. `learn_s` is the frame's duration if it may be learnt from."""
-        if learn_s:
-            self._moments = self._moments * np.exp(-learn_s / MEMORY_S) + learn_s * contraction ** np.arange(3)
-            self._watched_s += learn_s
-            self._reshape()
-        level, size = self._level, self._size
-        miss = (contraction - self.waveform) / size
-        # Neighbouring frames err alike, so each counts for less than its variance says.
-        self.belief *= (1 + miss**2 / (5 * (2 * self._scatter + variance / size**2))) ** -3
-        self.belief /= self.belief.sum()
-        phases = self.belief.sum(axis=(0, 1))
-        if learn_s and abs(_CIRCLE @ phases) > 0.85:
-            near, keep = _NEAR @ phases, np.exp(-learn_s / (5 * MEMORY_S))
-            self._sum = keep * self._sum + near * (contraction - level) / size
-            self._weight = keep * self._weight + near
-            self._scatter += min(learn_s, 0.2) * (min(max(phases @ miss**2, 0.15**2), 0.75**2) - self._scatter)
+    def following(self, earlier: "Rhythm", image: Floats) -> "Rhythm":
+        """The same frame, after another belief about the one before, and with another reading of its image."""
+        before = _carried(earlier.belief, SPEED, JUMP, self.step_s, self.may_begin, False)
+        return replace(self, before=before + 1e-4 * before.mean(axis=2, keepdims=True), image=image)
 
-    def expect(self, ahead_s: float = 0.0) -> Beat:
-        belief = _advance(self.belief, SPEED, JUMP, ahead_s, 1.0) if ahead_s else self.belief
-        return Beat(
-            *_summarise(belief, SPEED, self.waveform, self._scatter * self._size**2), np.exp(-self._watched_s / 0.8)
-        )
+    def observed(self, mean: Floats, covariance: Floats) -> "Rhythm":
+        """Given the window's posterior of the weights, from which this rhythm's own prediction is divided out."""
+        posterior, prior = np.linalg.inv(covariance), np.linalg.inv(self.beat.covariance)
+        information, potential = posterior - prior, posterior @ mean - prior @ self.beat.mean
+        scattered = np.linalg.solve(np.eye(len(mean)) + information @ SCATTER, np.c_[information, potential])
+        misfit = ((WEIGHTS @ scattered[:, :-1] - 2 * scattered[:, -1]) * WEIGHTS).sum(axis=1)
+        return replace(self, image=(1 + TEMPERING * (misfit - misfit.min()) / TAIL) ** (-TAIL / 2 - 1))
+
+    @property
+    def phase(self) -> float | None:
+        mean = _CIRCLE @ self.belief.sum(axis=(0, 1))
+        return float(np.angle(mean) / (2 * np.pi) % 1) if abs(mean) > 0.72 else None
 
     @property
     def rate_bpm(self) -> float | None:
@@ -116,47 +113,106 @@ class Rhythm:
         return float(np.exp(centre)) if rates @ (np.log(RATES_BPM) - centre) ** 2 < 0.19**2 else None
 
 
+def in_hindsight(rhythms: Sequence[Rhythm]) -> list[Beat]:
+    """For each of some successive frames, its beat as all the others' images tell it."""
+    return [_beat(belief) for belief in _backward_pass(rhythms)][::-1]
+
+
+def smoothed(rhythms: Sequence[Rhythm]) -> list[Rhythm]:
+    """The same as beliefs, each standing alone."""
+    return [Rhythm(belief) for belief in _backward_pass(rhythms)][::-1]
+
+
+def _backward_pass(rhythms: Sequence[Rhythm]) -> Iterator[Floats]:
+    later = np.ones_like(rhythms[-1].before)
+    for rhythm in reversed(rhythms):
+        later = later * rhythm.ecg
+        yield rhythm.before * later
+        later = later * rhythm.image
+        later = _carried(later / later.sum(), SPEED, JUMP, rhythm.step_s, rhythm.may_begin, True)
+
+
+def _beat(belief: Floats) -> Beat:
+    return Beat(*_moments(belief, SPEED, WEIGHTS, _SLOPES, SCATTER))
+
+
 @kernel
-def _summarise(belief: Floats, speed: Floats, shape: Floats, scatter: float) -> tuple[Floats, Floats, Floats, Floats]:
-    phases, flow = np.zeros(len(shape)), np.zeros(len(shape))
+def _moments(
+    belief: Floats, speed: Floats, weights: Floats, slopes: Floats, scatter: Floats
+) -> tuple[Floats, Floats, Floats]:
+    phases, flow = np.zeros(len(weights)), np.zeros(len(weights))
     for kind in range(len(belief)):
         for rate in range(len(speed)):
-            for phase in range(len(shape)):
+            for phase in range(len(weights)):
                 phases[phase] += belief[kind, rate, phase]
                 flow[phase] += belief[kind, rate, phase] * speed[rate, phase]
-    phases, flow = phases / phases.sum(), flow / phases.sum()
-    first, second = np.sum(_CIRCLE * phases), np.sum(_CIRCLE**2 * phases)
-    mean = np.array([np.angle(first) / (2 * np.pi), np.sum(phases * shape)])
-    lead, depth = (PHASES - mean[0] + 0.5) % 1 - 0.5, shape - mean[1]
-    both = np.sum(phases * lead * depth)
-    covariance = np.array([[np.sum(phases * lead**2) + 0.01**2, both], [both, np.sum(phases * depth**2) + scatter]])
-    certainty = np.clip((np.array([abs(first), abs(first), abs(second), abs(second)]) - 0.4) / 0.45, 0.0, 1.0)
-    slope = (np.roll(shape, -1) - np.roll(shape, 1)) * len(shape) / 2
-    return mean, covariance, certainty, np.array([flow.sum(), np.sum(flow * slope)])
+    total = phases.sum()
+    mean, covariance, rates = np.zeros(len(scatter)), scatter.copy(), np.zeros(len(scatter))
+    for i in range(len(mean)):
+        for phase in range(len(weights)):
+            mean[i] += phases[phase] * weights[phase, i] / total
+            rates[i] += flow[phase] * slopes[phase, i] / total
+        for j in range(i + 1):
+            for phase in range(len(weights)):
+                covariance[i, j] += (
+                    phases[phase] * (weights[phase, i] - mean[i]) * (weights[phase, j] - mean[j]) / total
+                )
+            covariance[j, i] = covariance[i, j]
+    return mean, covariance, rates
 
 
 @kernel
-def _advance(belief: Floats, speed: Floats, jump: Floats, step_s: float, may_begin: float) -> Floats:
-    """Carry each cell along its phase. What passes the R wave draws a new rate; what may not pass waits before it."""
-    kinds, rates, phases = belief.shape
+def _carried(values: Floats, speed: Floats, jump: Floats, step_s: float, may_begin: float, backwards: bool) -> Floats:
+    """Moves each cell along its phase, or does the transpose. What passes the R wave draws a new rate."""
+    kinds, rates, phases = values.shape
+    if step_s <= 0:
+        return np.ones_like(values) if backwards else values  # a belief that stands alone hears nothing of the next
     steps = max(int(np.ceil(step_s / 0.07)), 1)
+    to = np.empty((rates, phases))
+    for rate in range(rates):
+        for phase in range(phases):
+            cell = phase + speed[rate, phase] * step_s / steps * phases
+            border = END_SYSTOLE * phases - 0.5 if phase < END_SYSTOLE * phases else phases - 0.5
+            beyond = speed[rate, int(border + 1) % phases] / speed[rate, phase]
+            to[rate, phase] = cell if cell <= border else border + (cell - border) * beyond
+    spill = int(to.max()) + 2 - phases
     for _ in range(steps):
-        moved, begun = np.zeros_like(belief), np.zeros((rates, phases))
+        moved, longer = np.empty_like(values), np.empty((rates, phases + spill))  # longer by the next beat's start
         for kind in range(kinds):
-            begun[:] = 0
+            given, result = values[kind], moved[kind]
+            longer[:] = 0
+            if backwards:
+                longer[:, :phases] = given
+            else:
+                for rate in range(rates):
+                    for phase in range(phases):
+                        below = int(to[rate, phase])
+                        share = (to[rate, phase] - below) * given[rate, phase]
+                        longer[rate, below] += given[rate, phase] - share
+                        longer[rate, below + 1] += share
+                result[:] = longer[:, :phases]
             for rate in range(rates):
-                for phase in range(phases):
-                    to = phase + speed[rate, phase] * step_s / steps * phases
-                    border = END_SYSTOLE * phases - 0.5 if phase < END_SYSTOLE * phases else phases - 0.5
-                    if to > border:
-                        to = border + (to - border) * speed[rate, int(border + 1) % phases] / speed[rate, phase]
-                    below, mass = int(to), belief[kind, rate, phase]
-                    for cell, share in ((below, 1 - (to - below)), (below + 1, to - below)):
-                        if cell < phases:
-                            moved[kind, rate, cell] += mass * share
+                for cell in range(spill):
+                    # What may not begin waits at the end of diastole.
+                    if backwards:
+                        longer[rate, phases + cell] = 0.3 * (1 - may_begin) * given[rate, phases - 2]
+                    else:
+                        result[rate, phases - 2] += 0.3 * (1 - may_begin) * longer[rate, phases + cell]
+                    for new in range(rates):
+                        if backwards:
+                            longer[rate, phases + cell] += may_begin * jump[kind, rate, new] * given[new, cell]
                         else:
-                            begun[rate, cell - phases] += mass * share * may_begin
-                            moved[kind, rate, phases - 2] += mass * share * (1 - may_begin) * 0.3
-            moved[kind] += jump[kind].T @ begun
-        belief = 0.9995 * moved + 0.0005 * moved.sum(axis=0) / kinds + 1e-12
-    return belief
+                            result[new, cell] += may_begin * jump[kind, rate, new] * longer[rate, phases + cell]
+            if backwards:
+                for rate in range(rates):
+                    for phase in range(phases):
+                        below = int(to[rate, phase])
+                        share = to[rate, phase] - below
+                        result[rate, phase] = (1 - share) * longer[rate, below] + share * longer[rate, below + 1]
+        for rate in range(rates):
+            for phase in range(phases):
+                mixed = 0.0005 * (moved[0, rate, phase] + moved[1, rate, phase] + moved[2, rate, phase]) / kinds + 1e-12
+                for kind in range(kinds):
+                    moved[kind, rate, phase] = 0.9995 * moved[kind, rate, phase] + mixed
+        values = moved
+    return values

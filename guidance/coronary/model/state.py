@@ -1,55 +1,62 @@
 """What belongs to one frame of the window, and how it leads to the next."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from guidance.arrays import Floats
 from guidance.estimation.window import Transition
 
-PHASE, CONTRACTION, BREATH, BREATH_RATE = range(4)
+# The weights of the beat's fields: the contraction, then the cosine and sine of two harmonics of the phase.
+BEAT = slice(0, 5)
+BREATH, BREATH_RATE = 5, 6
 # For each view, in its image plane: the shift across and down in millimetres, and the change of magnification.
 # They hold the table, the heart's place on it, and the offset between two isocentres.
-TABLE = (slice(4, 7), slice(7, 10))
-SIZE = 10
+TABLE = (slice(7, 10), slice(10, 13))
 
-BREATH_MM = 3.0
-BREATH_RAD_S = 2 * np.pi / 4.2
-BREATH_DAMPING = 0.45
+BREATH_MM, BREATH_RAD_S, BREATH_DAMPING = 3.0, 2 * np.pi / 4.2, 0.45
 START_SHIFT_MM, START_ZOOM = 60.0, 0.045
 DRIFT_MM, DRIFT_ZOOM = 0.3, 0.001  # in a second
 
 
 @dataclass(frozen=True, eq=False)
 class Beat:
-    """What the rhythm expects of a frame."""
+    """What the rhythm expects of a frame's BEAT weights. A vague phase gives a small mean and a wide covariance."""
 
-    mean: Floats  # phase and contraction
+    mean: Floats
     covariance: Floats
-    certainty: Floats  # 0 to 1 for each harmonic weight: how far the phase can be trusted to set it
-    rates: Floats  # of phase and contraction, in a second
-    novelty: float = 0.0  # from 1 until a beat has been seen, down to 0
+    rates: Floats  # of the mean, in a second
 
 
-def start(beat: Beat) -> Transition:
-    """The first frame of a run, or of a new search: nothing is known of the table or the breath."""
-    offset = np.zeros(SIZE)
-    offset[:BREATH] = beat.mean
-    table = [START_SHIFT_MM, START_SHIFT_MM, START_ZOOM]
-    noise = np.diag(np.square([0, 0, BREATH_MM, BREATH_MM * BREATH_RAD_S, *table, *table]))
-    noise[:BREATH, :BREATH] = beat.covariance
-    return Transition(np.zeros((SIZE, SIZE)), offset, noise)
+def size(views: int) -> int:
+    return TABLE[views - 1].stop
 
 
-def advance(step_s: float, last: Beat, beat: Beat, pans_mm: Floats, slack_mm: Floats) -> Transition:
+@dataclass(frozen=True, eq=False)
+class Start:
+    """What is known before a track's first frame; by default, nothing of the table or the breath."""
+
+    tables: Mapping[int, tuple[Floats, float]] = field(default_factory=dict)  # by view: shift and uncertainty
+    breath: Floats | None = None  # and its rate
+
+    def transition(self, beat: Beat, views: int) -> Transition:
+        offset, spreads = np.zeros((2, size(views)))
+        breath = slice(BREATH, BREATH_RATE + 1)
+        spreads[breath] = BREATH_MM, BREATH_MM * BREATH_RAD_S
+        if self.breath is not None:
+            offset[breath], spreads[breath] = self.breath, (0.3, 1.5)
+        for view in range(views):
+            shift_mm, unsure_mm = self.tables.get(view, (np.zeros(2), START_SHIFT_MM))
+            offset[TABLE[view]], spreads[TABLE[view]] = (*shift_mm, 0), (unsure_mm, unsure_mm, START_ZOOM)
+        return with_beat(Transition(np.zeros((len(offset),) * 2), offset, np.diag(spreads**2)), beat)
+
+
+def advance(beat: Beat, step_s: float, pans_mm: Floats, slack_mm: Floats) -> Transition:
     """`pans_mm` (views, 2) is the table's move as the background shows it, and `slack_mm` (views,) its uncertainty."""
-    matrix, offset, noise = np.eye(SIZE), np.zeros(SIZE), np.zeros((SIZE, SIZE))
-
-    # A departure from the usual beat fades within a fifth of a second.
-    memory = np.exp(-step_s / 0.15)
-    matrix[PHASE, PHASE], matrix[CONTRACTION, CONTRACTION] = 0, memory
-    offset[:BREATH] = beat.mean[0], beat.mean[1] - memory * last.mean[1]
-    noise[:BREATH, :BREATH] = beat.covariance
+    count = size(len(slack_mm))
+    matrix, offset, noise = np.eye(count), np.zeros(count), np.zeros((count, count))
+    matrix[BEAT, BEAT] = 0  # all that one frame's beat tells of the next goes through the rhythm
 
     # Breathing is a damped oscillator driven by noise, whose steady spread is BREATH_MM.
     decay, swing = BREATH_DAMPING * BREATH_RAD_S, BREATH_RAD_S * np.sqrt(1 - BREATH_DAMPING**2)
@@ -59,9 +66,14 @@ def advance(step_s: float, last: Beat, beat: Beat, pans_mm: Floats, slack_mm: Fl
     breath = slice(BREATH, BREATH_RATE + 1)
     matrix[breath, breath], noise[breath, breath] = turn, steady - turn @ steady @ turn.T + 1e-6 * np.eye(2)
 
-    for view, table in enumerate(TABLE):
-        slack = slack_mm[view] if view < len(slack_mm) else 0.0
-        shift, zoom = DRIFT_MM**2 * step_s + slack**2, DRIFT_ZOOM**2 * step_s + (slack / 750) ** 2
-        noise[table, table] = np.diag([shift, shift, zoom])
-        offset[table.start : table.start + 2] = pans_mm[view] if view < len(pans_mm) else 0
-    return Transition(matrix, offset, noise + 1e-12 * np.eye(SIZE))
+    for table, pan_mm, slack in zip(TABLE, pans_mm, np.minimum(slack_mm, START_SHIFT_MM), strict=False):
+        shift, zoom = DRIFT_MM**2 * step_s + slack**2, DRIFT_ZOOM**2 * step_s + (slack / 1500) ** 2
+        noise[table, table] = np.diag([shift + 1e-8, shift + 1e-8, zoom + 1e-12])
+        offset[table.start : table.start + 2] = pan_mm
+    return with_beat(Transition(matrix, offset, noise), beat)
+
+
+def with_beat(transition: Transition, beat: Beat) -> Transition:
+    offset, noise = transition.offset.copy(), transition.noise.copy()
+    offset[BEAT], noise[BEAT, BEAT] = beat.mean, beat.covariance
+    return Transition(transition.matrix, offset, noise)

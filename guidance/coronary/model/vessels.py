@@ -29,6 +29,7 @@ class Part:
 
     points: Ints
     nodes: Ints
+    length_mm: Floats  # by point: of the vessel that it stands for
     # By node:
     parent: Ints
     point: Ints
@@ -38,6 +39,7 @@ class Part:
     branch: Ints
     group: Ints
     in_space_mm: Floats
+    along_mm: Floats  # from the ostium
     radius_mm: Floats
     inferred: Mask  # placed by the model alone: a gap on the CT, or a carried twig
 
@@ -57,8 +59,13 @@ class Vessels:
         self.branch = np.repeat(np.arange(len(branches)), np.diff(ends, prepend=0))
 
         # Each side is injected, and so found, as a whole; a tree whose side is unknown stands alone.
-        self.sides = sides(self.tree) if source == "ct" else ["roadmap"] * len(branches)
+        self.sides = (
+            sides(self.tree)
+            if source == "ct"
+            else ["right" if branches[root].name == "RCA" else "left" for root in tree.roots]
+        )
         names = [side or f"tree {root}" for side, root in zip(self.sides, self.tree.roots, strict=True)]
+        names = names if source == "ct" else ["roadmap"] * len(branches)
         self.group_names = list(dict.fromkeys(names))
         self.branch_group = np.array([self.group_names.index(name) for name in names])
 
@@ -75,9 +82,9 @@ class Vessels:
         usual = np.interp(self.to_points(self.along_mm), (0, 150), USUAL_RADIUS_MM)
         pairs = list(zip(branches, self.spans, strict=True))
         radius = np.concatenate([usual[span] if b.radius_mm is None else b.radius_mm for b, span in pairs])
-        self.point_radius_mm = np.clip(radius, 0.35, 3.5)
-        self.radius_mm = self.point_radius_mm[self.nodes]
-        self.length_mm = np.concatenate([self._own_length_mm(index) for index in range(len(branches))])
+        radius = np.clip(radius, 0.35, 3.5)
+        self.radius_mm = radius[self.nodes]
+        self._length_mm = np.concatenate([self._own_length_mm(index, radius) for index in range(len(branches))])
         self.inferred = np.concatenate(
             [np.zeros(len(b.points_mm), bool) if b.inferred is None else b.inferred for b in branches]
         )
@@ -95,14 +102,14 @@ class Vessels:
             if parent >= 0:
                 self.along_mm[node] = self.along_mm[parent] + np.linalg.norm(at[node] - at[parent])
 
-    def _own_length_mm(self, index: int) -> Floats:
+    def _own_length_mm(self, index: int, radii_mm: Floats) -> Floats:
         """The length of vessel that each of a branch's points stands for, less what lies inside its parent."""
-        branch, radius_mm = self.tree.branches[index], self.point_radius_mm[self.spans[index]]
+        branch, radius_mm = self.tree.branches[index], radii_mm[self.spans[index]]
         length_mm = np.gradient(arc_length(branch.points_mm))
         if branch.parent < 0:
             return length_mm
         span = self.spans[branch.parent]
-        outside_mm = (cdist(branch.points_mm, self.points_mm[span]) - self.point_radius_mm[span]).min(axis=1)
+        outside_mm = (cdist(branch.points_mm, self.points_mm[span]) - radii_mm[span]).min(axis=1)
         return length_mm * np.clip(0.5 + outside_mm / (2 * radius_mm), 0, 1)
 
     def part(self, groups: frozenset[int]) -> Part:
@@ -115,6 +122,7 @@ class Vessels:
             self._parts[groups] = Part(
                 points=points,
                 nodes=nodes,
+                length_mm=self._length_mm[points],
                 parent=np.where(parent < 0, -1, np.searchsorted(nodes, parent)),
                 point=np.searchsorted(points, point),
                 before=np.searchsorted(points, before),
@@ -123,6 +131,7 @@ class Vessels:
                 branch=branch,
                 group=self.group[nodes],
                 in_space_mm=self.points_mm[point],
+                along_mm=self.along_mm[nodes],
                 radius_mm=self.radius_mm[nodes],
                 inferred=self.inferred[point] | self._carried[self.branch[point]],
             )
@@ -136,8 +145,12 @@ class Vessels:
     def anatomy(self) -> Anatomy:
         branches = []
         for branch, side in zip(self.tree.branches, self.sides, strict=True):
-            entry = AnatomyBranch(name=branch.name, points_mm=branch.points_mm.round(3), parent=branch.parent)
-            entry["side"] = side if self.source == "ct" else None
+            entry = AnatomyBranch(
+                name=branch.name,
+                points_mm=branch.points_mm.round(3),
+                parent=branch.parent if branch.parent >= 0 else None,
+            )
+            entry["side"] = side
             if branch.radius_mm is not None:
                 entry["radius_mm"] = branch.radius_mm.round(3)
             if branch.inferred is not None:

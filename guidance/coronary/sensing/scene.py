@@ -1,56 +1,44 @@
-"""What one view of the C-arm shows apart from the tree: contrast, clutter, landmarks and the table's moves."""
+"""One view from one position of the C-arm: turns its frames into observations, and follows the table."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.sensing.evidence import Clutter, Evidence
-from guidance.coronary.sensing.injection import ContrastGauge
-from guidance.coronary.sensing.landmarks import Landmarks
-from guidance.geometry.camera import Camera
+from guidance.coronary.sensing.assumed import usual_geometry
+from guidance.coronary.sensing.observation import Observation
 from guidance.geometry.carm import Geometry
-from guidance.imaging.attenuation import Attenuation, attenuation
-from guidance.imaging.drift import Drift, without_lines
+from guidance.imaging.drift import Drift
 from guidance.imaging.field import Field
-from guidance.imaging.patches import Readings
-from guidance.imaging.ridges import scale_space
 from guidance.messages import Frame
+from guidance.vessels.features import find_features
 
 FASTEST_PAN_MM_S = 70.0
-PAN_ERROR = 0.15  # of its length
+PAN_ERROR, PAN_S = 0.12, 1.5  # of its length, and alike throughout it: the background lies at another depth
 LEAST_LIKENESS = 0.45  # for two backgrounds to be the same
 FIELD_EVERY_S = 0.5  # the shutters may be moved during a run
-SAME_ANGLE_DEG = 1.5
 HEART_OFF_CENTRE_MM = 50.0
 
 
-class Survey(NamedTuple):
-    landmarks: Readings  # with the table's moves taken out
-    carried_mm: Floats  # those of the moves that the geometry did not report
+class Pan(NamedTuple):
+    by_mm: Floats
+    slack_mm: float
 
 
-@dataclass(frozen=True, eq=False)
-class Sight:
-    """One frame of one view, as the tracker needs it."""
-
-    frame: Frame
-    camera: Camera
-    evidence: Evidence
-    contrast: bool  # more is opaque than was at the start of the run
-    rise: float  # by how much
-    delay_s: float  # after the first view's frame
-    pan_mm: Floats  # since the last frame of this scene, in whichever run
-    pan_mm_s: Floats
-    panned_mm: Floats  # in all, as the background shows it
-    slack_mm: float  # how unsure the pan is; infinite if the scene is not recognised
-    survey: Callable[[], "Survey"]  # made on first asking, since an overlay on well-filled vessels does without it
-
-    def mm_from_world(self, points_mm: Floats) -> Floats:
-        return self.evidence.image.mm_from_px(self.camera.project(points_mm))
+def observe(frames: Sequence[Frame]) -> tuple[Observation, ...]:
+    """The views of one instant. What a geometry lacks is given its usual value."""
+    views = []
+    for frame in frames:
+        geometry = usual_geometry(frame)
+        camera = geometry.camera(*frame.pixels.shape)
+        pixel_mm = (geometry.source_isocentre_mm or 0) / camera.focal_px
+        features = find_features(frame.pixels, pixel_mm, frame.vessel_probability)
+        delay_s, assumed = frame.time_s - frames[0].time_s, frame.geometry.primary_deg is None
+        views.append(Observation(features, geometry, camera, pixel_mm, delay_s, frame.live, assumed))
+    return tuple(views)
 
 
 def turn_deg(a: Geometry, b: Geometry) -> float:
@@ -68,106 +56,47 @@ def turn_deg(a: Geometry, b: Geometry) -> float:
 
 
 class Scene:
-    def __init__(self, frame: Frame) -> None:
-        self.geometry, self.shape = frame.geometry, frame.pixels.shape
-        self._camera = frame.geometry.camera(*self.shape)
-        self._binning: int | None = None  # kept, so that raising the detector a little does not void the landmarks
-        image = self._image(frame)
-        self._clutter, self.gauge = Clutter(image), ContrastGauge()
-        self._drift, self._landmarks = Drift(), Landmarks(2 * image.pixel_mm)
-        self._pictured = self.geometry  # when the landmarks were chosen
-        self._panned_mm = self._told_mm = self._correction_mm = np.zeros(2)
-        self._field_s = 0.0  # since it was found
-        self._binning = image.binning
-        self._field: Field | None = None
+    """The background of one view: ribs, spine and diaphragm, which the table carries along with the heart."""
 
-    def _image(self, frame: Frame) -> Attenuation:
-        assert self.geometry.source_isocentre_mm
-        return attenuation(frame.pixels, self.geometry.source_isocentre_mm / self._camera.focal_px, self._binning)
+    def __init__(self, first: Observation) -> None:
+        self.geometry, self.shape, self._camera = first.geometry, first.features.shape, first.camera
+        self._size = first.halved[0].shape[::-1]
+        self._drift, self._field, self._field_s = Drift(), Field(first.halved[0]), 0.0
 
-    def see(self, frame: Frame, delay_s: float, step_s: float | None, breath: float | None) -> Sight:
-        """`step_s` is None for the first frame of a run. `breath` is the respiration signal, in about millimetres."""
-        told_mm, slack_mm = self._move_to(frame.geometry)
-        image = self._image(frame)
-        evidence = Evidence(image, self._clutter, scale_space(image))
-        fine, level, coarse = evidence.levels
-        if step_s is None or not self._field:
-            self._field, self._field_s, self.gauge = Field(coarse.smooth), 0.0, ContrastGauge()
-        plain = without_lines(level.smooth)
-        contrast = self.gauge.read(level.smooth - plain, level.pixel_mm, float(fine.texture.mean())) and frame.live
-        behind = self._field.band_pass(plain)
-
-        drift_mm, unsure_mm = self._follow_drift(behind, self._field, level.pixel_mm, step_s, told_mm)
-        if step_s is None:
-            self._clutter.frames = min(self._clutter.frames, 3 if np.isfinite(unsure_mm) else 0)
-        if np.isinf(unsure_mm) or turn_deg(self._pictured, self.geometry) > SAME_ANGLE_DEG:
-            self._landmarks.forget(level.pixel_mm)
-            self._pictured = self.geometry
-        pan_mm, self._told_mm = drift_mm + self._correction_mm, self._told_mm + told_mm
-        self._clutter.shift_mm += pan_mm
-        self._panned_mm = self._panned_mm + pan_mm
-        # The respiration signal joins the patches as one more landmark, which moves along one axis.
-        heard = Readings(np.array([[breath or 0, 0]]), np.eye(2)[None] * (0 if breath is None else 10), np.ones(1, int))
-        survey = partial(self._survey, level.smooth, behind, drift_mm, step_s or 0.2, contrast, heard, frame.live)
-        return Sight(
-            frame=frame,
-            camera=self._camera,
-            evidence=evidence,
-            contrast=contrast,
-            rise=self.gauge.rise,
-            delay_s=delay_s,
-            pan_mm=pan_mm - told_mm,  # a move that the geometry reports is already in the camera
-            pan_mm_s=pan_mm / (step_s or np.inf),
-            panned_mm=self._panned_mm,
-            slack_mm=slack_mm + unsure_mm,
-            survey=cache(survey),
-        )
-
-    def _survey(
-        self, image: Floats, behind: Floats, drift_mm: Floats, step_s: float, wet: bool, heard: Readings, live: bool
-    ) -> Survey:
-        assert self._field
-        bands = self._field.band_pass(image), behind
-        patches, self._correction_mm = self._landmarks.read(bands, self._field, drift_mm, step_s, not wet)
-        panned_mm = self._panned_mm + self._correction_mm
-        patches = patches._replace(position_mm=patches.position_mm - panned_mm)
-        readings = Readings(*map(np.concatenate, zip(patches, heard, strict=True)))
-        return Survey(readings._replace(information=readings.information * live), panned_mm - self._told_mm)
-
-    def settle(self, sight: Sight, vessels_seen: bool, step_s: float) -> None:
-        """Once the tracker has had its say: a frame without contrast shows what the clutter is."""
-        if vessels_seen and not sight.contrast and self.gauge.unproven:
-            self._clutter.forget()  # the run began with the vessels filled
-            self.gauge.began_filled()
-        sight.survey()
-        self._field_s += step_s
+    def pan(self, view: Observation, step_s: float | None) -> Pan:
+        """The move since the last frame, less what the geometry reports. `step_s` is None at the start of a run."""
+        told_mm, turned_mm = self._move_to(view)
+        (smooth, behind), pixel_mm = self._sized(view), view.pixel_mm * self.shape[1] / self._size[0]
+        self._field_s += np.inf if step_s is None else step_s
         if self._field_s > FIELD_EVERY_S:
-            self._field, self._field_s = Field(sight.evidence.levels[-1].smooth), 0.0
-        self.gauge.adapt(vessels_seen, step_s)
-        if not vessels_seen and self.gauge.dry and sight.frame.live:
-            self._clutter.learn(sight.evidence, step_s)
-
-    def _move_to(self, geometry: Geometry) -> tuple[Floats, float]:
-        """The shift in the image that the geometry itself reports, and how far a turn may have moved the heart."""
-        told_mm = np.zeros(2)
-        if geometry == self.geometry:
-            return told_mm, 0.0
-        assert geometry.source_isocentre_mm
-        camera, turned_deg = geometry.camera(*self.shape), turn_deg(self.geometry, geometry)
-        if geometry.table_mm != self.geometry.table_mm:
-            centre = self._camera.source_mm + geometry.source_isocentre_mm * self._camera.beam
-            told_mm = (camera.project(centre) - self._camera.project(centre)) * camera.pixel_mm(centre)
-        self.geometry, self._camera = geometry, camera
-        return told_mm, HEART_OFF_CENTRE_MM * np.radians(turned_deg)
-
-    def _follow_drift(
-        self, band: Floats, field: Field, pixel_mm: float, step_s: float | None, told_mm: Floats
-    ) -> tuple[Floats, float]:
-        """The background's move since the last frame, and its uncertainty."""
-        reach_px = (
-            min(band.shape) // 5 if step_s is None else min(max(int(FASTEST_PAN_MM_S * step_s / pixel_mm), 3), 12)
-        )
-        by_px, likeness = self._drift.follow(band, field, reach_px, told_mm / pixel_mm)
+            self._field, self._field_s = Field(smooth), 0.0
+        band = self._field.band_pass(behind)
+        reach_px = min(band.shape) // 3 if step_s is None else int(np.clip(FASTEST_PAN_MM_S * step_s / pixel_mm, 3, 12))
+        by_px, likeness = self._drift.follow(band, self._field, reach_px, told_mm / pixel_mm)
         if likeness < LEAST_LIKENESS:
-            return told_mm, np.inf if step_s is None else min(15 * step_s, 4.0)
-        return by_px * pixel_mm, PAN_ERROR * np.hypot(*by_px) * pixel_mm + (step_s is None)
+            return Pan(np.zeros(2), np.inf if step_s is None else turned_mm + min(30 * step_s, 6.0))
+        moved_mm = np.hypot(*by_px) * pixel_mm
+        if step_s is None:
+            slack_mm = 1 + 2 * PAN_ERROR * moved_mm
+        else:
+            slack_mm = PAN_ERROR * moved_mm * np.sqrt(PAN_S / np.clip(step_s, 0.01, PAN_S))
+        return Pan(by_px * pixel_mm - told_mm, turned_mm + slack_mm)
+
+    def likeness(self, view: Observation) -> float:
+        """Of a new run's background to the last one here, wherever the table has taken it."""
+        smooth, behind = self._sized(view)
+        band = (field := Field(smooth)).band_pass(behind)
+        return copy(self._drift).follow(band, field, min(band.shape) // 3, np.zeros(2)).likeness
+
+    def _sized(self, view: Observation) -> list[Floats]:
+        """Raising the detector a little can change the size of the maps."""
+        return [cv2.resize(image, self._size) for image in view.halved]
+
+    def _move_to(self, view: Observation) -> tuple[Floats, float]:
+        """The shift in the image that the geometry itself reports, and how far a turn may have moved the heart."""
+        told_mm, turned_deg = np.zeros(2), turn_deg(self.geometry, view.geometry)
+        if view.geometry.table_mm != self.geometry.table_mm:
+            centre = self._camera.source_mm + (self.geometry.source_isocentre_mm or 0) * self._camera.beam
+            told_mm = (view.camera.project(centre) - self._camera.project(centre)) * view.pixel_mm
+        self.geometry, self._camera = view.geometry, view.camera
+        return told_mm, HEART_OFF_CENTRE_MM * np.radians(turned_deg)

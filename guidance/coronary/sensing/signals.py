@@ -10,7 +10,6 @@ from guidance.messages import Frame, Signal
 R_WAVE_PRECISION_S = 0.01
 SAME_BEAT_S = 0.25
 FRESH_S = 0.3  # an older sample says little of now
-BREATH_SPAN_MM = 8.0
 
 
 class Signals:
@@ -19,8 +18,6 @@ class Signals:
         self._r_waves_s: deque[float] = deque(maxlen=64)
         self._last_r_s = -np.inf
         self._breaths: deque[tuple[float, float]] = deque(maxlen=20_000)
-        self._first_breaths: list[float] = []
-        self._breath_scale: tuple[float, float] | None = None
 
     def take(self, signal: Signal) -> None:
         if signal.kind == "respiration":
@@ -32,7 +29,7 @@ class Signals:
             )
 
     def r_wave(self, frame: Frame, step_s: float) -> tuple[float, float] | None:
-        """The time and precision of an R wave that no earlier frame has been told of."""
+        """The age and precision of an R wave that no earlier frame has been told of."""
         found = (frame.time_s, 0.3 * step_s) if frame.r_wave else None
         while self._r_waves_s and not frame.time_s < self._r_waves_s[0] < frame.time_s + 5:
             time_s = self._r_waves_s.popleft()
@@ -40,21 +37,13 @@ class Signals:
         if not found or abs(found[0] - self._last_r_s) < SAME_BEAT_S:
             return None
         self._last_r_s = found[0]
-        return found
+        return frame.time_s - found[0], found[1]
 
     def breath(self, time_s: float) -> float | None:
-        """The trace at a frame's time, scaled once, on its first values, to about a heart's millimetres."""
+        """The trace at a frame's time."""
         values = []
         while self._breaths and not time_s < self._breaths[0][0] < time_s + 5:
             sample_s, value = self._breaths.popleft()
             if 0 <= time_s - sample_s < FRESH_S:
                 values.append(value)
-        if not values:
-            return None
-        value = float(np.mean(values[len(values) // 2 :]))
-        if self._breath_scale is None:
-            self._first_breaths = [*self._first_breaths[-14:], value]
-            if len(self._first_breaths) < 15 or not np.ptp(self._first_breaths):
-                return None
-            self._breath_scale = value, BREATH_SPAN_MM / 2 / float(np.ptp(self._first_breaths))
-        return (value - self._breath_scale[0]) * self._breath_scale[1]
+        return float(np.mean(values[len(values) // 2 :])) if values else None

@@ -2,11 +2,15 @@
 
 import numpy as np
 
-# Logistic weights: a constant, then `reliability.terms`.
-IDENTITY = np.array([-4.12, 1.03, 0.1, 0.0, 0.0, -1.91, -1.41, 0.0, 4.47, 0.0, 0.66, 0.0, 2.54, 0.0, -0.59, 0.0, -0.13, 0.0, 0.0, 0.18, -0.38, -3.54, -4.08])  # fmt: skip  # noqa: E501
-# Logistic laws in the log of the predicted RMS error.
-TRACKING_LAW = np.array([2.98, -2.04])
-HIDDEN_LAW = np.array([2.22, -0.61])
-# The corridor over the predicted deviation.
-TRACKING_CORRIDOR = 1.88
-COASTING_CORRIDOR = 1.6
+# Logistic weights: a constant, then identity.Signs.
+IDENTITY = np.array([-14.272, 1.837, 7.659, 4.732, 8.786, 7.233, 3.15, 1.403, 1.565, 1.397])
+# The medians of two of those signs for a tree that is right.
+USUAL_EASE = 0.52
+USUAL_SMOOTHNESS = 0.39
+# The corridor's square, as weights of corridor.Doubts; and without contrast, the corridor over the deviation.
+TRACKING_CORRIDOR = np.array([0.122, 2.317, 0.001, 14.756, 0.491, 3.684, 504.69, 0.25])
+COASTING_CORRIDOR = 1.50
+# The chance of an RMS error under 2 mm: logistic in the log of the corridor's RMS.
+TRACKING_LAW = np.array([3.839, -1.659])
+COASTING_LAW = np.array([7.548, -4.833])
+HIDDEN_LAW = np.array([4.331, -2.4])

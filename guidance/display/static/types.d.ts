@@ -6,7 +6,7 @@ type Point3 = [number, number, number];
 interface AnatomyBranch {
   name: string;
   points_mm: Point3[];
-  parent?: number;
+  parent?: number | null;
   radius_mm?: number[];
   inferred?: boolean[];
   calcium?: number[];

@@ -3,6 +3,7 @@
 import { COLOURS, toneOf } from "./look.js";
 
 const CORRIDOR_ALPHA = 0.4;
+const DOUBTFUL_MM = 1.5; // a stretch with a wider corridor may be on the wrong vessel
 const CALCIUM_THRESHOLD = 0.1;
 
 /**
@@ -27,20 +28,22 @@ const CALCIUM_THRESHOLD = 0.1;
 export function drawVessels(context, { overlay, anatomy, layers, target, stretch }, view, toScreen, perMm, pen) {
   const colour = COLOURS[toneOf(overlay)];
   const isBone = anatomy?.source === "bone";
-  const [seenKind, unseenKind, bridgedKind] = [
+  const [seenKind, doubtfulKind, unseenKind, bridgedKind] = [
     { style: colour, dashes: [] },
+    { style: COLOURS.doubtful, dashes: [] },
     { style: isBone ? colour : COLOURS.unseen, dashes: [3 * pen, 2 * pen] },
     { style: COLOURS.unseen, dashes: [pen, 1.5 * pen] },
   ].map((kind) => ({ ...kind, centre: new Path2D(), wall: new Path2D(), corridor: new Path2D() }));
-  const kinds = [bridgedKind, unseenKind, seenKind];
+  const kinds = [bridgedKind, unseenKind, doubtfulKind, seenKind];
   const [calcium, picked] = [new Path2D(), new Path2D()];
 
   for (const { branch, points_px, error95_mm, seen } of view.branches) {
     const points = points_px.map(toScreen);
     const known = isBone ? undefined : anatomy?.branches[branch];
     const radius = (/** @type {number} */ at) => (known?.radius_mm?.[at] ?? 1) * perMm;
+    const doubted = (/** @type {number} */ at) => overlay.state === "tracking" && !isBone && error95_mm[at] > DOUBTFUL_MM;
     const kindOf = (/** @type {number} */ at) =>
-      seen[at] && seen[at + 1] ? seenKind : known?.inferred?.[at] ? bridgedKind : unseenKind;
+      seen[at] && seen[at + 1] ? (doubted(at) ? doubtfulKind : seenKind) : known?.inferred?.[at] ? bridgedKind : unseenKind;
     for (const { flag: kind, ...piece } of pieces(points, kindOf)) {
       if (layers.centreline) line(kind.centre, piece);
       if (layers.outline && known?.radius_mm) ribbon(kind.wall, piece, radius);

@@ -1,0 +1,57 @@
+"""guidance vessels"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from guidance.cli.progress import bar, note
+from guidance.errors import Refusal, one_line
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: guidance vessels frame.png --out vessels --picture")
+def vessels(
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Single X-ray frames: pictures or DICOM.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets NAME.json for each image.")],
+    picture: Annotated[bool, typer.Option("--picture", help="Also draw what was found, as NAME-vessels.png.")] = False,
+    probabilities: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Your own vessel maps, as NAME.png, in the network's place.")
+    ] = None,
+) -> None:
+    """Find the coronary arteries in single frames: centrelines, radii and names."""
+    from guidance.display.vessels import save_picture
+    from guidance.formats.output import atomic_path, refuse_to_overwrite
+    from guidance.pipeline.compiling import CompilationNotice
+    from guidance.pipeline.stills import described, read_still
+    from guidance.pipeline.threads import one_thread
+    from guidance.vessels.features import find_features
+    from guidance.vessels.tracing import trace_vessels
+    from guidance.wire.records import to_json
+
+    by_stem: dict[str, Path] = {}
+    for image in images:
+        if (other := by_stem.setdefault(image.stem.casefold(), image)) != image:
+            raise Refusal(f"{image}: its results would overwrite those of {other}; rename one of them")
+    refuse_to_overwrite((out / f"{image.stem}-vessels.png" for image in images if picture), images)
+    refused = False
+    with CompilationNotice(note).listening(), one_thread(), bar("Finding vessels", len(images)) as advance:
+        for image in images:
+            try:
+                pixels, pixel_mm, probability = read_still(image, probabilities)
+            except (Refusal, OSError) as error:  # one bad file does not cost the others their results
+                note(one_line(error))
+                refused = True
+                continue
+            features = find_features(pixels, pixel_mm, probability)
+            found = trace_vessels(features)
+            with atomic_path(out / f"{image.stem}.json") as partial:
+                partial.write_bytes(to_json(described(found)))
+            if picture:
+                save_picture(pixels, features, found, out / f"{image.stem}-vessels.png")
+            if not found:
+                note(f"{image}: no opacified coronary artery was found")
+            advance()
+    if refused:
+        raise typer.Exit(2)

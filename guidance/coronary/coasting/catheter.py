@@ -1,0 +1,216 @@
+"""Landmarks on the catheter, which sits in the ostium and so moves with the heart, the breath and the table.
+
+    landmark = place of the proximal tree + offset + response @ beat's weights + noise
+
+Offset and response are a Bayesian linear regression on the frames that showed vessels. Without them, the equation is
+a measurement of the tree's place. The tip is known to lie at the ostium, so it needs no such frames; the others are
+pieces of the catheter's picture. The idea is that of Ma et al., Med Image Anal 61:101634, 2020.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from guidance.arrays import Floats
+from guidance.coronary.fitting.shape import Shape
+from guidance.coronary.model import state
+from guidance.coronary.sensing.observation import Observation
+from guidance.estimation.gaussian import Gaussian
+from guidance.imaging.correlation import correlations, summit
+
+PROXIMAL_MM = 45.0  # the tree's place is that of its nodes, weighted by their distance from the ostium
+PIECES_MM = (5.0, 18.0, 32.0)  # from the ostium
+HALF_PX = 8  # of a piece, in pixels of about 1 mm
+LEAST_CATHETER, LEAST_CORRELATION = 10.0, 0.5  # in a piece: pixels' worth, and its likeness when found again
+SEATED_MM, UNKNOWN_MM, TIP_MM, FLOOR_MM = 2.5, 30.0, 0.45, 0.25
+RESPONSE_MM = np.array([2.5, 0.9, 0.9, 0.5, 0.5])  # the spread of a landmark's response to each of the beat's weights
+REPEATED = 2.0  # a landmark errs alike in neighbouring frames
+SLIP_MM2_S = 0.02  # a catheter shifts in its ostium
+ANYWHERE_MM, AGREED_MM = 20.0, 4.0
+GATE = 14.0  # chi-square
+MOST_SAMPLES, LEAST_SAMPLES = 60, 3
+
+
+class Reading(NamedTuple):
+    at_mm: Floats
+    covariance: Floats
+
+
+class Sample(NamedTuple):
+    time_s: float
+    weights: Floats  # 1, then the beat's
+    offset_mm: Floats  # from the tree's place
+    covariance: Floats
+
+
+class Measurement(NamedTuple):
+    """`rows @ [state, coefficients] = observed`."""
+
+    rows: Floats
+    observed: Floats
+    noise: Floats
+    lasting: Floats  # the part of the noise that further frames do not average away
+
+
+@dataclass(frozen=True, eq=False)
+class Landmark:
+    picture: Floats | None  # of a piece; None for the tip
+    seat_mm: Floats  # the offset before any sample
+    samples: tuple[Sample, ...] = ()
+
+    @cached_property
+    def law(self) -> tuple[Gaussian, float]:
+        """Offset and response along x, then along y; and how much larger the errors are than the readings claim."""
+        spread = np.tile(np.r_[SEATED_MM if self.picture is None else UNKNOWN_MM, RESPONSE_MM], 2)
+        mean = np.kron(self.seat_mm, np.eye(len(spread) // 2)[0])
+        if not self.samples:
+            return Gaussian(mean, np.diag(spread**2)), 2.0
+        _, weights, offsets_mm, covariances = map(np.array, zip(*self.samples, strict=True))
+        design = np.einsum("ab,tf->tabf", np.eye(2), weights).reshape(len(weights), 2, -1)
+        precisions, trust, scatter = np.linalg.inv(covariances), np.ones(len(weights)), 1.5
+        for _ in range(2):  # reweighted, as for a Student's t
+            weighted = ((trust / (REPEATED * scatter))[:, None, None] * precisions @ design).reshape(-1, len(mean))
+            covariance = np.linalg.inv(weighted.T @ design.reshape(weighted.shape) + np.diag(spread**-2))
+            fitted = covariance @ (weighted.T @ offsets_mm.ravel() + mean / spread**2)
+            miss = offsets_mm - design @ fitted
+            squared = np.einsum("ta,tab,tb->t", miss, precisions, miss)
+            scatter = max((trust @ squared + 8) / (1.5 * trust.sum() + 4), 1.0)
+            trust = 1 / (1 + squared / (6 * scatter))
+        return Gaussian(fitted, covariance), scatter
+
+
+@dataclass(frozen=True, eq=False)
+class Catheter:
+    """The landmarks of one view."""
+
+    landmarks: tuple[Landmark, ...] = ()
+
+    def aged(self, by_s: float) -> "Catheter":
+        """For a track whose clock starts again."""
+        return Catheter(
+            tuple(
+                replace(each, samples=tuple(sample._replace(time_s=sample.time_s - by_s) for sample in each.samples))
+                for each in self.landmarks
+            )
+        )
+
+    def moved(self, old: Shape, new: Shape) -> "Catheter":
+        """For another tree of the same vessels, given both in one frame."""
+        by_mm = _place(old)[0] - _place(new)[0]
+        return Catheter(
+            tuple(
+                Landmark(
+                    each.picture,
+                    each.seat_mm + by_mm,
+                    tuple(s._replace(offset_mm=s.offset_mm + by_mm) for s in each.samples),
+                )
+                for each in self.landmarks
+            )
+        )
+
+    def measurements(self, view: Observation, shape: Shape, expected: Gaussian, time_s: float) -> list[Measurement]:
+        """`expected` is over the state and the coefficients, and `shape` is at its mean."""
+        found, misses_mm, size = [], [], len(expected.mean) - len(shape.coefficients)
+        weights = np.kron(np.eye(2), np.r_[1, expected.mean[state.BEAT]])
+        place_mm, by_coefficients = _place(shape)
+        for landmark in self.landmarks or (_tip(shape),):
+            if landmark.picture is not None and len(landmark.samples) < LEAST_SAMPLES:
+                continue
+            law, scatter = landmark.law
+            rows = np.c_[np.zeros((2, size)), by_coefficients]
+            rows[:, state.BEAT] = law.mean.reshape(2, -1)[:, 1:]
+            age_s = time_s - landmark.samples[-1].time_s if landmark.samples else 0.0
+            lasting = weights @ law.covariance @ weights.T + SLIP_MM2_S * age_s * np.eye(2)
+            foreseen = Gaussian(place_mm + weights @ law.mean, rows @ expected.covariance @ rows.T + lasting)
+            if reading := _read(landmark, view, shape, foreseen):
+                observed = rows @ expected.mean + reading.at_mm - foreseen.mean
+                found.append(Measurement(rows, observed, scatter * reading.covariance + lasting, lasting))
+                distinctive = landmark.picture is None or foreseen.covariance.trace() < ANYWHERE_MM**2
+                misses_mm.append((reading.at_mm - foreseen.mean, distinctive))
+        # A piece that might be anywhere will match something, so another landmark has to bear it out.
+        return [
+            measurement
+            for measurement, (miss_mm, distinctive) in zip(found, misses_mm, strict=True)
+            if distinctive or sum(np.hypot(*(miss_mm - other)) < AGREED_MM for other, _ in misses_mm) > 1
+        ]
+
+    def taught(self, view: Observation, shape: Shape, beat_weights: Floats, time_s: float) -> "Catheter":
+        """By a frame in which the vessels place the proximal tree at `shape`."""
+        place_mm, landmarks = _place(shape)[0], list(self.landmarks or (_tip(shape),))
+        for index, landmark in enumerate(landmarks):
+            last_mm = np.mean([sample.offset_mm for sample in landmark.samples[-8:]] or [landmark.seat_mm], axis=0)
+            if reading := _read(landmark, view, shape, Gaussian(place_mm + last_mm, 2.2**2 * np.eye(2))):
+                sample = Sample(time_s, np.r_[1, beat_weights], reading.at_mm - place_mm, reading.covariance)
+                landmarks[index] = replace(landmark, samples=(*landmark.samples[1 - MOST_SAMPLES :], sample))
+        # A piece that has not been found for a second is of a catheter that has since been moved or changed.
+        landmarks = landmarks[:1] + [each for each in landmarks[1:] if time_s - each.samples[-1].time_s < 1]
+        for at_mm, picture in _pieces(view, shape.at_mm[0], [place_mm + each.seat_mm for each in landmarks[1:]]):
+            first = Sample(time_s, np.r_[1, beat_weights], at_mm - place_mm, np.eye(2))
+            landmarks.append(Landmark(picture, at_mm - place_mm, (first,)))
+        return Catheter(tuple(landmarks))
+
+
+def _place(shape: Shape) -> tuple[Floats, Floats]:
+    """The proximal tree's place, and its derivative by the coefficients."""
+    part = shape.part
+    weights = np.exp(-part.along_mm / PROXIMAL_MM) * part.radius_mm**2 * (part.group == part.group[0])
+    weights /= weights.sum()
+    return weights @ shape.at_mm, np.kron(weights @ shape.projection.of(part).node_basis, np.eye(2))
+
+
+def _tip(shape: Shape) -> Landmark:
+    return Landmark(None, shape.at_mm[0] - _place(shape)[0])
+
+
+def _read(landmark: Landmark, view: Observation, shape: Shape, foreseen: Gaussian) -> Reading | None:
+    if landmark.picture is not None:
+        readings = _matched(landmark.picture, view, foreseen)
+    else:
+        readings = [Reading(tip[:2] * view.pixel_mm, TIP_MM**2 / tip[2] * np.eye(2)) for tip in view.features.tips]
+    misses = [
+        Gaussian(foreseen.mean, foreseen.covariance + reading.covariance).squared_distance(reading.at_mm)
+        for reading in readings
+    ]
+    return readings[int(np.argmin(misses))] if misses and min(misses) < GATE and view.live else None
+
+
+def _matched(picture: Floats, view: Observation, foreseen: Gaussian) -> list[Reading]:
+    image, step_mm = view.lines, 2 * view.cell_mm
+    reach = int(np.clip(3 * np.sqrt(foreseen.covariance.trace()) / step_mm, 4, 40))
+    centre = (foreseen.mean / step_mm).round().astype(int)
+    scores = correlations(cv2.getRectSubPix(image, (2 * (reach + HALF_PX) + 1,) * 2, centre.tolist()), picture)
+    away_mm = (np.indices(scores.shape)[::-1].transpose(1, 2, 0) - reach + centre) * step_mm - foreseen.mean
+    # Along a straight catheter every place is as good as the next, so the nearest wins.
+    nearest = scores - 0.01 * ((away_mm @ foreseen.information) * away_mm).sum(axis=2)
+    row, column = np.array(np.unravel_index(nearest[1:-1, 1:-1].argmax(), (2 * reach - 1,) * 2)) + 1
+    if (score := scores[row, column]) < LEAST_CORRELATION:
+        return []
+    offset, curvature = summit(scores, row, column)
+    information = 12 * score * curvature / (1.02 - score**2) / step_mm**2  # a piece holds a dozen independent values
+    covariance = np.linalg.inv(information + 1e-2 * np.eye(2)) + FLOOR_MM**2 * np.eye(2)
+    return [Reading(foreseen.mean + away_mm[row, column] + offset * step_mm, covariance)]
+
+
+def _pieces(view: Observation, ostium_mm: Floats, taken_mm: list[Floats]) -> list[tuple[Floats, Floats]]:
+    """Places and pictures of the catheter near the ostium, where there is none yet."""
+    if len(taken_mm) == len(PIECES_MM):
+        return []
+    pieces, step_mm = [], 2 * view.cell_mm
+    catheter = cv2.pyrDown(view.features.maps.catheter)
+    points_mm = step_mm * np.argwhere(catheter > 0.4)[:, ::-1]
+    from_ostium_mm = np.linalg.norm(points_mm - ostium_mm, axis=1)
+    for wanted_mm in PIECES_MM if len(points_mm) else ():
+        best = np.abs(from_ostium_mm - wanted_mm).argmin()
+        share, picture = (
+            cv2.getRectSubPix(each, (2 * HALF_PX + 1,) * 2, (points_mm[best] / step_mm).tolist())
+            for each in (catheter, view.lines)
+        )
+        picture *= np.minimum(3 * cv2.blur(share, (3, 3)), 1)
+        free = all(np.hypot(*(points_mm[best] - other)) > 9 for other in taken_mm)
+        if free and abs(from_ostium_mm[best] - wanted_mm) < 4 and share.sum() > LEAST_CATHETER:
+            pieces.append((points_mm[best], picture - picture.mean()))
+            taken_mm = [*taken_mm, points_mm[best]]
+    return pieces[: len(PIECES_MM) + len(pieces) - len(taken_mm)]

@@ -1,0 +1,209 @@
+"""One hypothesis of where the tree is, followed from frame to frame with contrast and without.
+
+`step` reads a frame and changes nothing. `update` then learns from that reading.
+"""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from guidance.arrays import Floats
+from guidance.coronary.coasting.breathing import Breathing
+from guidance.coronary.coasting.catheter import Catheter
+from guidance.coronary.coasting.wire import drawn_to_wire
+from guidance.coronary.factors import lead
+from guidance.coronary.fitting.filling import Filling
+from guidance.coronary.fitting.fit import Fit, Prior, apart_mm, best_fit, differ, fit_aligned, refined, strain_cost
+from guidance.coronary.fitting.shape import Shape
+from guidance.coronary.model import state
+from guidance.coronary.model.projection import Projection
+from guidance.coronary.sensing.observation import PROBABILITY, Instant, Observation
+from guidance.coronary.smoother import Smoother
+from guidance.coronary.step import Placement, Step
+from guidance.coronary.trust.identity import Identity, read_signs
+from guidance.estimation.gaussian import Gaussian
+from guidance.estimation.window import Transition
+
+LEAST_STEP_S = 0.055  # faster frames are all fitted, but only some enter the window
+LEAST_MM = 12.0  # of artery that a fit explains, for vessels to count as seen
+FULL = 0.6  # of the most artery seen: with less, the landmarks are heard and not taught
+REST_MEMORY_S, SCORE_MEMORY_S = 0.12, 0.4
+CLOSE, CLOSE_SHARE, CONTESTED_S, FARTHEST_MM = 4.0, 0.025, 0.6, 6.0  # of a rival
+MOST_NOISE_SCALE = 25.0
+
+
+@dataclass(frozen=True, eq=False)
+class ViewTrack:
+    """What a track keeps for one view."""
+
+    projection: Projection
+    filling: Filling
+    catheter: Catheter = field(default_factory=Catheter)
+    rest: Floats | float = 0.0  # what the window's model left of the last fit, which fades
+    contested_mm2: Floats | float = 0.0  # by node: how far a close rival has put it from here, squared
+    explained: float = 1.0  # the share of that frame's arteries that the fit lay on
+
+
+class Track:
+    def __init__(self, smoother: Smoother, views: Sequence[ViewTrack], groups: frozenset[int]) -> None:
+        """`groups` are the trees that contrast may show."""
+        self.smoother, self.views, self.groups = smoother, tuple(views), groups
+        self.model = views[0].projection.model
+        self.start = state.Start()
+        self.identity, self.breathing = Identity(), Breathing()
+        self.score = 0.0  # a running mean over frames
+        self.noise_scale = 2.0  # how much more this heart departs from its usual beat than the prior says
+        self.clock_s = self.watched_s = 0.0  # in all, and with vessels
+        self.unseen_mm = 0.0  # an error of shape that nothing but vessels can reveal
+        self._frames = 0
+        self._skipped: Instant | None = None
+
+    def copy(self) -> "Track":
+        twin = copy(self)
+        twin.smoother = self.smoother.copy()
+        return twin
+
+    def start_beside(self, other: "Track") -> None:
+        """Level with a track of the same frames, so that only those which both see will tell between them."""
+        self.score, self.clock_s, self._skipped = other.score, other.clock_s, other._skipped
+        self.breathing, self.smoother.first_beats = other.breathing, other.smoother.first_beats
+
+    def take_over_motion(self, other: "Track") -> None:
+        """Before its first frame: start from what a track of the same tree has learnt, but for its shape."""
+        self.smoother = self.smoother.with_motion_of(other.smoother, self.model)
+        self.views = tuple(
+            replace(own, catheter=theirs.catheter) for own, theirs in zip(self.views, other.views, strict=True)
+        )
+
+    def hear_of(self, step: Step, rivals: Step, lead: float) -> None:
+        """Doubt the stretches that a rival puts on other vessels, the more the smaller this track's `lead` is."""
+        views, weight = list(self.views), np.exp(-max(lead, 0) / (CLOSE + CLOSE_SHARE * max(step.score, 0)))
+        for index, (mine, theirs) in enumerate(zip(step.placements, rivals.placements, strict=True)):
+            if mine.fit and theirs.fit and mine.fit.shape.part is theirs.fit.shape.part:
+                nodes, contested = (
+                    mine.fit.shape.part.nodes,
+                    views[index].contested_mm2 + np.zeros(len(self.model.vessels.nodes)),
+                )
+                contested[nodes] = np.maximum(
+                    contested[nodes], weight * np.minimum(apart_mm(mine.fit, theirs.fit), FARTHEST_MM) ** 2
+                )
+                views[index] = replace(views[index], contested_mm2=contested)
+        self.views = tuple(views)
+
+    def step(self, instant: Instant, found: Sequence[Fit | None] = ()) -> Step:
+        """`found` holds a fit for each view, to stand in for the track's own."""
+        since_s, instant = instant.step_s, instant.after(self._skipped)
+        rhythm = instant.rhythm or self.smoother.rhythm.advanced(instant.step_s, instant.r_wave)
+        if self.smoother.window.slots:
+            transition = state.advance(rhythm.beat, instant.step_s, instant.pans_mm, instant.slack_mm)
+        else:
+            transition = self.start.transition(rhythm.beat, len(self.views))
+        placements = []
+        for index, (own, view) in enumerate(zip(self.views, instant.views, strict=True)):
+            expected = self.expect(own, view, rhythm.beat, transition, since_s)
+            placements.append(self._place(own, view, expected, instant.breath, since_s, found[index : index + 1]))
+
+        fits = [(each.view, each.fit) for each in placements if each.fit]
+        identity, bent = self.identity, self.model.bent(self.smoother.window.shared)
+        if fits:
+            signs = [read_signs(view, fit, max(bent, fit.strain)) for view, fit in fits]
+            identity = identity.after(signs, max(view.artery_mm for view, _ in fits), since_s)
+        score = sum(fit.association.evidence - strain_cost(fit.strain + bent) for _, fit in fits)
+        return Step(instant, since_s, rhythm, transition, tuple(placements), identity, score)
+
+    def reconsidered(self, step: Step, rivals: Step, instant: Instant) -> Step:
+        """Its own reading, or a rival's where that is the better even under this track's prior."""
+        fits = []
+        for own, mine, theirs in zip(self.views, step.placements, rivals.placements, strict=True):
+            fit, hint = mine.fit, theirs.fit
+            if fit and hint and fit.shape.part is hint.shape.part and differ(fit, hint):
+                presence, still = own.filling.presence(fit.shape.part), np.zeros_like(hint.shape.at_mm)
+                again = fit_aligned(mine.view, self.prior(mine.expected), hint.shape, still, presence)
+                fit = max(fit, refined(mine.view, again, presence), key=lambda each: each.score)
+            fits.append(fit)
+        return step if fits == [each.fit for each in step.placements] else self.step(instant, fits)
+
+    def score_after(self, step: Step) -> float:
+        return self.score + min(step.since_s / SCORE_MEMORY_S, 0.5) * step.instant.contrast * (step.score - self.score)
+
+    def update(self, step: Step) -> None:
+        instant = step.instant
+        self.clock_s, self.watched_s = self.clock_s + step.since_s, self.watched_s + step.since_s * step.tracking
+        self.identity, self.score, self._frames = step.identity, self.score_after(step), self._frames + 1
+        self.unseen_mm *= not step.tracking
+        self.views = tuple(
+            replace(own, filling=now.filling) for own, now in zip(self.views, step.placements, strict=True)
+        )
+        self._skipped = instant if instant.step_s < LEAST_STEP_S and self.smoother.window.slots else None
+        if self._skipped:
+            return
+        self.smoother.learn(step, [own.filling for own in self.views])
+        self.views = tuple(
+            self._taught(*pair, instant.step_s) for pair in zip(self.views, step.placements, strict=True)
+        )
+        if instant.breath is not None and step.tracking:
+            breath_mm = self.smoother.window.newest[state.BREATH]
+            self.breathing = self.breathing.taught(instant.breath, breath_mm, instant.step_s)
+
+    def expect(
+        self, own: ViewTrack, view: Observation, beat: state.Beat, transition: Transition, since_s: float
+    ) -> Gaussian:
+        """The next frame's state and coefficients. Of its rest, some is the last frame's and some is new."""
+        joint, size = self.smoother.predict(transition, own.projection, beat, lead(beat, view)), len(transition.offset)
+        joint.mean[size:] += np.exp(-since_s / REST_MEMORY_S) * own.rest
+        joint.covariance[size:, size:] += np.diag(self.noise_scale * self.model.rest_variance)
+        return joint
+
+    def prior(self, expected: Gaussian) -> Prior:
+        return Prior(expected.marginal(slice(-2 * self.model.modes, None)), self.model.surprise_variance)
+
+    def _place(
+        self,
+        own: ViewTrack,
+        view: Observation,
+        expected: Gaussian,
+        breath: float | None,
+        since_s: float,
+        found: Sequence[Fit | None],
+    ) -> Placement:
+        coefficients, part, landmarks = slice(-2 * self.model.modes, None), self.model.vessels.part(self.groups), []
+        shape = Shape(own.projection, part, expected.mean[coefficients])
+        if not found and not (view.contrast and view.artery_mm > FULL * self.identity.fullest_mm):
+            landmarks = own.catheter.measurements(view, shape, expected, self.clock_s)
+            landmarks += self.breathing.measurements(breath, len(expected.mean))
+            for landmark in landmarks:
+                expected = expected.given(landmark.rows, landmark.observed, landmark.noise)
+            shape = shape.moved_to(expected.mean[coefficients])
+        fit, filling = found[0].held_to(self.prior(expected)) if found and found[0] else None, own.filling
+        if view.contrast and not found:
+            fit = best_fit(view, self.prior(expected), shape, filling.presence(part), self._frames, own.explained)
+        if fit and (fit.score < 0 or fit.association.explained @ view.centres[:, PROBABILITY] < LEAST_MM):
+            fit = None
+        if fit:
+            filling = filling.after(fit, since_s)
+        elif view.live and not found:
+            hinted = drawn_to_wire(view, shape, expected.marginal(coefficients))
+            expected = Gaussian(np.r_[expected.mean[: -len(hinted)], hinted], expected.covariance)
+        return Placement(
+            view, own.projection, expected, self.noise_scale * self.model.rest_variance, landmarks, fit, filling
+        )
+
+    def _taught(self, own: ViewTrack, placement: Placement, step_s: float) -> ViewTrack:
+        if not (fit := placement.fit):
+            return replace(own, rest=0.0, explained=1.0)
+        # The strain that a fit should have is the number of coefficients that the image determines.
+        excess = (fit.strain + 3) / (np.vdot(fit.covariance, fit.pull.information) + 3)
+        self.noise_scale = float(np.clip(self.noise_scale * np.clip(excess, 0.5, 4) ** 0.3, 1, MOST_NOISE_SCALE))
+        window, beat, view = self.smoother.window, self.smoother.rhythm.beat, placement.view
+        usual = own.projection.predict(
+            window.shared, np.r_[beat.mean, window.newest[state.BREATH :]], lead(beat, view)
+        )[0]
+        catheter = own.catheter
+        if not placement.landmarks:
+            catheter = catheter.taught(view, fit.shape, window.newest[state.BEAT], self.clock_s)
+        contested = own.contested_mm2 * np.exp(-step_s / CONTESTED_S)
+        return ViewTrack(
+            own.projection, own.filling, catheter, fit.shape.coefficients - usual, contested, fit.explained(view)
+        )

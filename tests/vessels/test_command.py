@@ -1,0 +1,55 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from guidance.cli import build
+from guidance.errors import Refusal
+from guidance.vessels.channels import ARTERIES
+from simulators.coronary import scenario
+
+
+def vessels(*words):
+    return CliRunner().invoke(build(), ["vessels", *map(str, words)], catch_exceptions=False)
+
+
+@pytest.fixture
+def frame(tmp_path):
+    *_, last = scenario(1, fps=1).frames()
+    cv2.imwrite(str(tmp_path / "frame.png"), last.pixels)
+    return tmp_path / "frame.png"
+
+
+def test_each_image_gets_its_branches_and_a_picture(frame, tmp_path):
+    cv2.imwrite(str(blank := tmp_path / "blank.jpg"), np.zeros((300, 200, 3), np.uint8))
+    result = vessels(frame, blank, "--out", tmp_path / "out", "--picture")
+    found = json.loads((tmp_path / "out/frame.json").read_text())
+    assert result.exit_code == 0 and found["lesions"] == [] and found["branches"][0]["parent"] is None
+    for branch in found["branches"]:
+        assert len(branch["points_px"]) == len(branch["radius_px"]) == len(branch["artery"])
+        assert set(branch["artery"]) <= set(ARTERIES)
+    assert np.ptp(cv2.imread(str(tmp_path / "out/frame-vessels.png")), axis=2).max() > 100
+    assert json.loads((tmp_path / "out/blank.json").read_text())["branches"] == []
+    assert "blank.jpg: no opacified coronary artery" in result.output
+
+
+def test_a_bad_file_is_named_and_costs_no_other_its_result(frame, tmp_path):
+    (bad := tmp_path / "bad.png").write_text("no picture")
+    result = vessels(bad, frame, "--out", tmp_path / "out")
+    assert result.exit_code == 2 and "bad.png" in result.output and (tmp_path / "out/frame.json").exists()
+
+
+def test_two_images_of_one_name_are_refused(frame, tmp_path):
+    with pytest.raises(Refusal, match="overwrite"):
+        vessels(frame, frame.with_suffix(".jpg"), "--out", tmp_path)
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_ones_own_map_is_traced_in_the_networks_place(frame, tmp_path, white):
+    (maps := tmp_path / "maps").mkdir()
+    cv2.imwrite(str(maps / "frame.png"), cv2.line(np.zeros((512, 512), np.uint8), (50, 400), (450, 400), white, 9))
+    vessels(frame, "--out", tmp_path, "--probabilities", maps)
+    (branch,) = json.loads((tmp_path / "frame.json").read_text())["branches"]
+    assert np.abs(np.array(branch["points_px"])[:, 1] - 400).max() < 2
