@@ -140,6 +140,7 @@ def _tree_facts(tree: Tree) -> Facts:
         "radii": all(branch.radius_mm is not None for branch in tree.branches),
         "inferred_mm": round(float(sum(marked)), 2),
         "calcium": any(branch.calcium is not None and bool(branch.calcium.any()) for branch in tree.branches),
+        "from_angiograms": tree.from_angiograms,
         "has_patient_id": tree.patient_hash is not None,
     }
 

@@ -8,7 +8,7 @@ import numpy as np
 from guidance.arrays import Floats, Ints, Mask
 from guidance.geometry.tree import Branch, Tree
 
-POINT_VALUES = ("radius_mm", "inferred", "calcium")
+POINT_VALUES = ("radius_mm", "inferred", "calcium", "views")
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +19,7 @@ class Nodes:
     inferred: Mask | None = None
     calcium: Floats | None = None
     names: list[str] | None = None  # (n,): a branch takes the name of its tip
+    views: Floats | None = None
 
     @classmethod
     def of(cls, tree: Tree) -> "Nodes":
@@ -31,8 +32,8 @@ class Nodes:
                 gaps = np.linalg.norm(tree.branches[branch.parent].points_mm - branch.points_mm[0], axis=1)
                 parent[start] = starts[branch.parent] + gaps.argmin()
         names = [branch.name for branch in tree.branches for _ in branch.points_mm]
-        radius_mm, inferred, calcium = (joined_values(tree.branches, key) for key in POINT_VALUES)
-        return cls(tree.points_mm, parent, radius_mm, None if inferred is None else inferred > 0, calcium, names)
+        radius_mm, inferred, calcium, views = (joined_values(tree.branches, key) for key in POINT_VALUES)
+        return cls(tree.points_mm, parent, radius_mm, None if inferred is None else inferred > 0, calcium, names, views)
 
     @cached_property
     def children(self) -> list[list[int]]:

@@ -21,6 +21,7 @@ class Branch:
     radius_mm: Floats | None = None  # (n,)
     inferred: Mask | None = None  # (n,): bridged across a gap, not observed
     calcium: Floats | None = None  # (n,): 0 for none, up to 1 for a wall calcified all round
+    views: Floats | None = None  # (n,): how many angiograms showed it; with fewer than two, its depth is a guess
 
     def resampled(self, step_mm: float) -> "Branch":
         return self.interpolated(even_positions(self.points_mm, step_mm))
@@ -33,6 +34,7 @@ class Branch:
             radius_mm=None if self.radius_mm is None else sample(self.radius_mm, at),
             inferred=None if self.inferred is None else sample(self.inferred.astype(float), at) > 0.5,
             calcium=None if self.calcium is None else sample(self.calcium, at),
+            views=None if self.views is None else self.views[at.round().astype(int)],
         )
 
 
@@ -42,6 +44,7 @@ class Tree:
 
     branches: tuple[Branch, ...]
     patient_hash: str | None = None  # salted hash of the CT's patient ID, where it had one
+    from_angiograms: bool = False  # reconstructed from X-ray views, not taken from a CT
 
     @property
     def points_mm(self) -> Floats:

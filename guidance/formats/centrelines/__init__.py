@@ -76,7 +76,8 @@ def assemble(sources: Sequence[Lines], units: str | None = None, axes: str | Non
     if looks_turned_round(tree):
         other = "lps" if (axes or sources[0].axes or "").lower() == "ras" else "ras"
         notes.append(f"the tree looks turned round, as when RAS and LPS are mixed up; if so, give --axes {other}")
-    return named(replace(tree, patient_hash=sources[0].patient_hash)), list(dict.fromkeys(notes))
+    tree = replace(tree, patient_hash=sources[0].patient_hash, from_angiograms=sources[0].from_angiograms)
+    return named(tree), list(dict.fromkeys(notes))
 
 
 def read_points(

@@ -29,6 +29,7 @@ class Lines:
     is_tree: bool = False  # written by this product: the parents hold, and nothing overlaps
     patient_hash: str | None = None
     control_points: bool = False  # the vessel is a smooth curve through them
+    from_angiograms: bool = False
 
 
 def plain_name(name: str) -> str:

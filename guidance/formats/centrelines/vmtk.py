@@ -14,7 +14,8 @@ from guidance.geometry.tree import Branch, Tree
 
 MAX_VALUES = 20 * MAX_POINTS
 VERSION = 1  # of the arrays that this product adds
-WRITTEN = {"radius_mm": "MaximumInscribedSphereRadius", "inferred": "Inferred", "calcium": "Calcium"}
+ANGIOGRAMS = "angiograms"
+WRITTEN = {"radius_mm": "MaximumInscribedSphereRadius", "inferred": "Inferred", "calcium": "Calcium", "views": "Views"}
 
 
 def read_vmtk(path: Path) -> Lines:
@@ -48,6 +49,7 @@ def read_vmtk(path: Path) -> Lines:
             None if radius is None else radius[cell],
             scalars["inferred"][cell] > 0 if "inferred" in scalars else None,
             scalars["calcium"][cell] if "calcium" in scalars else None,
+            scalars["views"][cell] if own and "views" in scalars else None,
         )
         for index in cells.tolist()
         for cell in [data.cell(index)]
@@ -57,7 +59,14 @@ def read_vmtk(path: Path) -> Lines:
         for line in lines
         if line.parent >= 0
     )
-    return Lines(lines, "mm" if own else None, data.axes, is_tree, stated.get("PatientHash"))
+    return Lines(
+        lines,
+        "mm" if own else None,
+        data.axes,
+        is_tree,
+        stated.get("PatientHash"),
+        from_angiograms=stated.get("Source") == ANGIOGRAMS,
+    )
 
 
 def write_vmtk(tree: Tree, path: Path) -> None:
@@ -68,6 +77,8 @@ def write_vmtk(tree: Tree, path: Path) -> None:
     data.field_data = {"SPACE": ["LPS"], "GuidanceVersion": np.array([VERSION], np.int32)}
     if tree.patient_hash:
         data.field_data["PatientHash"] = [tree.patient_hash]
+    if tree.from_angiograms:
+        data.field_data["Source"] = [ANGIOGRAMS]
     for key, name in WRITTEN.items():
         if (values := joined_values(tree.branches, key)) is not None:
             data.point_data[name] = values.astype(np.uint8 if key == "inferred" else float)
