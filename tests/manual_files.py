@@ -44,6 +44,23 @@ def _cine():
         return write_study(_case(), Path(folder))[1][0].read_bytes()
 
 
+@cache
+def diagnostic_study():
+    """Three injections of the left tree, with the table moved between them and no R waves marked."""
+    case = scenario(3, side="left", size_px=256, seconds=2.6)
+    first, runs = case.runs[0], []
+    for number, (primary, secondary) in enumerate([(-30, -25), (-10, 35), (45, -28)]):
+        view = first.views[0].model_copy(update={"primary_deg": primary, "secondary_deg": secondary})
+        runs.append(replace(first, start_s=10.0 * number, views=(view,), off_centre_mm=(6 - 6 * number, 0, 4 * number)))
+    return replace(case, runs=tuple(runs), angle_error_deg=1.5)
+
+
+@cache
+def _diagnostic_cines():
+    with tempfile.TemporaryDirectory() as folder:
+        return [path.read_bytes() for path in write_study(diagnostic_study(), Path(folder))[1]]
+
+
 def _archive(folder):
     (folder / "study").mkdir(parents=True)
     (folder / "study/run.dcm").write_bytes(_cine())
@@ -99,6 +116,7 @@ def _start_in_cm(path):
 MAKERS = {
     r"frame\.png": lambda path: cv2.imwrite(str(path), list(_case().frames())[-1].pixels),
     r"run(-\d)?\.dcm": lambda path: path.write_bytes(_cine()),
+    r"view-[123]\.dcm": lambda path: path.write_bytes(_diagnostic_cines()[int(path.stem[-1]) - 1]),
     r"(ct|coronaries)\.vtp": lambda path: write_centrelines(_case().ct, path),
     r"mask\.nii\.gz": lambda path: volume_file(path, label_mask(_case().ct, (0.7, 0.7, 0.7))),
     r"paths\.vtp": _paths_in_ras_cm,

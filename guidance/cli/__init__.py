@@ -17,6 +17,7 @@ COMMANDS = (
     "inspect",
     "vessels",
     "prepare",
+    "reconstruct",
     "views",
     "model",
     "bone",

@@ -1,14 +1,18 @@
 """guidance prepare"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from guidance.cli.options import Axes, Units
 from guidance.cli.progress import bar, note
 from guidance.errors import Refusal
-from guidance.formats.output import refuse_to_overwrite
+from guidance.formats.output import atomic_path, refuse_to_overwrite
+
+if TYPE_CHECKING:
+    from guidance.arrays import Pixels
+    from guidance.geometry.tree import Tree
 
 app = typer.Typer()
 
@@ -18,11 +22,37 @@ guidance prepare mask.nii.gz --out patient.vtp
 
 guidance prepare ct-folder --points lad.mrk.json --points rca.mrk.json --out patient.vtp"""
 
+Out = Annotated[Path, typer.Option(metavar="F.vtp", help="The tree, for --patient.")]
+Preview = Annotated[
+    Path | None, typer.Option(metavar="F.png", help="The picture to check. By default it is beside --out.")
+]
+
+
+def checked_preview(out: Path, preview: Path | None, inputs: list[Path]) -> Path:
+    """Where the picture goes. Refuses names that are wrong, before any work is done."""
+    preview = preview or out.with_name(f"{out.stem}-preview.png")
+    for path, suffix in ((out, ".vtp"), (preview, ".png")):
+        if path.suffix.lower() != suffix:
+            raise Refusal(f"{path}: its name must end in {suffix}")
+    refuse_to_overwrite([out, preview], inputs)
+    return preview
+
+
+def write_checked(tree: "Tree", out: Path, picture: "Pixels", preview: Path) -> None:
+    """The tree and the picture to check it by: both, or neither."""
+    import cv2
+
+    from guidance.formats.centrelines import write_centrelines
+
+    with atomic_path(preview) as partial:
+        partial.write_bytes(cv2.imencode(".png", picture)[1].tobytes())
+        write_centrelines(tree, out)
+
 
 @app.command(epilog=EXAMPLES)
 def prepare(
     source: Annotated[Path, typer.Argument(metavar="MASK_OR_CT_OR_CENTRELINES", help="A file, or a folder.")],
-    out: Annotated[Path, typer.Option(metavar="F.vtp", help="The tree, for --patient.")],
+    out: Out,
     label: Annotated[
         list[int] | None, typer.Option(metavar="N", help="The mask's label for the arteries, if not 1. Repeatable.")
     ] = None,
@@ -30,29 +60,17 @@ def prepare(
         list[Path] | None,
         typer.Option(metavar="FILE", help="Points clicked along the CT's vessels, each from its ostium. Repeatable."),
     ] = None,
-    preview: Annotated[
-        Path | None, typer.Option(metavar="F.png", help="The picture to check. By default it is beside --out.")
-    ] = None,
+    preview: Preview = None,
     units: Units = None,
     axes: Axes = None,
 ) -> None:
     """Make a patient's coronary tree from a mask, a contrast CT, or another tool's centrelines."""
-    preview = preview or out.with_name(f"{out.stem}-preview.png")
-    for path, suffix in ((out, ".vtp"), (preview, ".png")):
-        if path.suffix.lower() != suffix:
-            raise Refusal(f"{path}: its name must end in {suffix}")
-    refuse_to_overwrite([out, preview], [source, *(points or ())])
-
-    import cv2
+    preview = checked_preview(out, preview, [source, *(points or ())])
 
     from guidance.coronary.preparation.preview import preview as draw
-    from guidance.formats.centrelines import write_centrelines
-    from guidance.formats.output import atomic_path
     from guidance.pipeline import preparing
 
     with bar("Preparing"):
         found = preparing.prepare(source, labels=label or (), points=points or (), units=units, axes=axes, report=note)
-        with atomic_path(preview) as partial:
-            partial.write_bytes(cv2.imencode(".png", draw(found.tree, found.source))[1].tobytes())
-            write_centrelines(found.tree, out)
+        write_checked(found.tree, out, draw(found.tree, found.source), preview)
     print(*found.summary(), f"wrote {out}; check it against {preview}", sep="\n")

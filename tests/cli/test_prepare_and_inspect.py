@@ -1,12 +1,10 @@
 import json
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from guidance.cli import main
 from guidance.formats.centrelines import read_centrelines, write_centrelines
 from guidance.formats.patient_id import matches
 from guidance.geometry.tree import Tree
@@ -14,19 +12,6 @@ from simulators.ct import Scanner, contrast_ct, label_mask
 from tests.formats.making import cine, coronaries, distance_mm, volume_file
 
 TREE = coronaries()
-
-
-@pytest.fixture
-def guidance(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["guidance", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture(scope="module")

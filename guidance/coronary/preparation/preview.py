@@ -42,10 +42,10 @@ def preview(tree: Tree, source: Volume | None = None) -> Pixels:
         for text, place in zip(
             (title, *letters), [(10, 20), (10, half), (far, half), (half, 20), (half, far + 10)], strict=True
         ):
-            _write(panel, text, place, (170, 170, 170))
+            write(panel, text, place, (170, 170, 170))
         panels.append(panel)
     for row, (text, colour) in enumerate([*COLOURS.items(), ("o ostium", WHITE)][::-1]):
-        _write(panels[0], text, (10, PANEL_PX - 10 - 18 * row), colour)
+        write(panels[0], text, (10, PANEL_PX - 10 - 18 * row), colour)
     return np.hstack(panels)
 
 
@@ -70,8 +70,8 @@ def _draw(panel: Pixels, tree: Tree, lines_px: list[Floats]) -> None:
         if branch.parent < 0:
             cv2.circle(panel, fine[0], 7 * 16, WHITE, 1, cv2.LINE_AA, shift=4)
         if "." not in branch.name:
-            _write(panel, branch.name[:20], (int(line[-1, 0]) + 5, int(line[-1, 1]) + 5), WHITE)
+            write(panel, branch.name[:20], (int(line[-1, 0]) + 5, int(line[-1, 1]) + 5), WHITE)
 
 
-def _write(panel: Pixels, text: str, place: tuple[int, int], colour: tuple[int, int, int]) -> None:
+def write(panel: Pixels, text: str, place: tuple[int, int], colour: tuple[int, int, int]) -> None:
     cv2.putText(panel, text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.45, colour, 1, cv2.LINE_AA)

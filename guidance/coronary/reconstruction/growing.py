@@ -1,0 +1,92 @@
+"""Takes the best path that any view leads, then the best of what is left to explain, until nothing pays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+from scipy.spatial import KDTree
+
+from guidance.arrays import Floats
+from guidance.compiled import kernel
+from guidance.coronary.reconstruction.matching import Grain, Lead
+from guidance.coronary.reconstruction.views import STEP_MM, Sight
+from guidance.coronary.reconstruction.wall import Wall
+from guidance.geometry.curves import even_positions, sample
+from guidance.vessels.strokes import unit
+
+POINT_STEP_MM = 1.0
+EXPLAINED = 0.22  # what is left of a traced point's worth once a path covers it: vessels do overlap
+GAP_PRICE, LOOSE_PRICE = 1.2, 12.0  # for each millimetre from a path's start to an earlier path, and at most
+LEAST_GAIN = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Strand:
+    """A stretch of artery in space, running downstream."""
+
+    points_mm: Floats
+    gain: float
+
+    @property
+    def tangents(self) -> Floats:
+        return unit(np.gradient(self.points_mm, axis=0))
+
+
+def grow(sights: Sequence[Sight], wall: Wall, grain: Grain, most: int) -> list[Strand]:
+    leads = [Lead(sight, wall, grain) for sight in sights]
+    worths = [np.ones(len(sight.points)) for sight in sights]
+    start_costs = [np.full((len(lead.point), len(lead.depths_mm)), LOOSE_PRICE, np.float32) for lead in leads]
+    strands: list[Strand] = []
+    # A lead's best gain seldom rises as others are taken, so it is found anew only when it would be the best.
+    hopes, fresh = np.full(len(leads), np.inf), dict[int, Floats]()
+    while len(strands) < most:
+        index = int(hopes.argmax())
+        if hopes[index] < LEAST_GAIN:
+            if len(fresh) == len(leads):
+                break
+            index = next(other for other in range(len(leads)) if other not in fresh)
+        if index not in fresh:
+            others = [pair for other, pair in enumerate(zip(sights, worths, strict=True)) if other != index]
+            hopes[index], *path = leads[index].best_path(leads[index].gains(worths[index], others), start_costs[index])
+            fresh[index] = leads[index].points_mm(*path)
+            continue
+        points_mm = smoothed(sample(fresh[index], even_positions(fresh[index], POINT_STEP_MM)), 1.0)
+        strands.append(Strand(points_mm, hopes[index]))
+        fresh.clear()
+        for lead, worth, costs in zip(leads, worths, start_costs, strict=True):
+            worth[:] = np.minimum(worth, 1 - (1 - EXPLAINED) * covered(lead.sight, points_mm, grain.tolerance_mm))
+            _cheapen(costs, lead.rays, lead.depths_mm, points_mm - lead.sight.camera.source_mm)
+    return strands
+
+
+def smoothed(points: Floats, sigma: float) -> Floats:
+    """The ends stay where they are."""
+    pad = int(4 * sigma) + 1
+    return gaussian_filter1d(np.pad(points, ((pad, pad), (0, 0)), "reflect", reflect_type="odd"), sigma, axis=0)[
+        pad:-pad
+    ]
+
+
+def covered(sight: Sight, line_mm: Floats, tolerance_mm: float) -> Floats:
+    """For each traced point, from 0 to 1: how well a line in space accounts for it."""
+    line = sight.camera.project(line_mm)
+    gaps_mm = KDTree(sample(line, even_positions(line, STEP_MM))).query(
+        sight.points, distance_upper_bound=4 * tolerance_mm
+    )[0]
+    return np.clip(2.4 - gaps_mm / np.maximum(tolerance_mm, 0.8 * sight.radius_mm), 0, 1)
+
+
+@kernel
+def _cheapen(start_costs: Floats, rays: Floats, depths_mm: Floats, from_source_mm: Floats) -> None:
+    """Makes it cheap to start near a new strand."""
+    for node in range(len(rays)):
+        across, down, ahead = rays[node]
+        size = across * across + down * down + ahead * ahead
+        for x, y, z in from_source_mm:
+            closest_mm = (x * across + y * down + z * ahead) / size
+            squared_mm = abs(x * x + y * y + z * z - size * closest_mm**2)
+            if squared_mm < (LOOSE_PRICE / GAP_PRICE) ** 2:
+                for depth in range(len(depths_mm)):
+                    gap_mm = np.sqrt(squared_mm + (depths_mm[depth] - closest_mm) ** 2)
+                    start_costs[node, depth] = min(start_costs[node, depth], GAP_PRICE * gap_mm)

@@ -1,0 +1,156 @@
+"""The geometry, on views drawn straight from the phantom's centrelines. tests/cli goes through pixels."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy.spatial import KDTree
+
+from benchmarks.reconstruction import fitted_to, gaps_mm
+from guidance.coronary.naming import sides
+from guidance.coronary.reconstruction.phases import best_filled, end_diastoles
+from guidance.coronary.reconstruction.solving import reconstruct
+from guidance.coronary.reconstruction.views import View
+from guidance.errors import Refusal
+from guidance.formats.centrelines import read_centrelines, write_centrelines
+from guidance.geometry.carm import Geometry
+from guidance.geometry.tree import Tree
+from guidance.vessels.channels import ARTERIES
+from guidance.vessels.tracing import Vessel
+from simulators.coronary.patient import Patient, Traits
+
+LEFT, RIGHT = [(-30, -25), (-10, 35), (40, 25), (45, -28)], [(35, 0), (-30, 0)]
+STEMS = {"LM": "LM", "LAD": "LAD", "LCX": "LCX", "D": "diagonal", "Ramus": "diagonal", "OM": "marginal"}
+
+
+@cache
+def truth(seed, side):
+    ct = Patient(seed, Traits()).ct
+    own = [index for index, each in enumerate(sides(ct)) if each == side]
+    middle_mm = np.vstack([ct.branches[index].points_mm for index in own]).mean(axis=0)
+    branches = (ct.branches[index] for index in own)
+    return Tree(
+        tuple(
+            replace(b, points_mm=b.points_mm - middle_mm, parent=own.index(b.parent) if b.parent >= 0 else -1)
+            for b in branches
+        )
+    )
+
+
+def camera(primary, secondary, table_mm=(0, 0, 0)):
+    distances = {"source_detector_mm": 1050, "source_isocentre_mm": 765, "pixel_mm": (0.45, 0.45)}
+    return Geometry(primary_deg=primary, secondary_deg=secondary, table_mm=table_mm, **distances).camera(512, 512)
+
+
+def view(seed, side, angles, error_deg=(0, 0), table_mm=(0, 0, 0), without=()):
+    """Its header knows neither the error nor the table."""
+    true, vessels, places = camera(*np.add(angles, error_deg), tuple(table_mm)), [], {-1: -1}
+    for index, branch in enumerate(truth(seed, side).branches):
+        if branch.name not in without and branch.parent in places:
+            artery = ARTERIES.index("RCA" if side == "right" else STEMS.get(branch.name.rstrip("0123456789")))
+            radius_px, places[index] = branch.radius_mm / true.pixel_mm(branch.points_mm), len(vessels)
+            vessels.append(
+                Vessel(
+                    true.project(branch.points_mm), radius_px, np.full(len(radius_px), artery), places[branch.parent]
+                )
+            )
+    return View(vessels, camera(*angles))
+
+
+def study(seed, side, angles):
+    """Two views cannot tell the angle between them, so theirs are as good as a header's usually are."""
+    rng, error_deg = np.random.default_rng(seed), 2.0 if len(angles) > 2 else 0.5
+    return {
+        f"{side} {each}": [view(seed, side, each, rng.normal(0, error_deg, 2), rng.normal(0, 8, 3))] for each in angles
+    }
+
+
+@pytest.mark.parametrize(
+    ("seed", "side", "angles"), [(1, "left", LEFT), (2, "left", LEFT[:3]), (3, "left", LEFT[1::2]), (4, "right", RIGHT)]
+)
+def test_the_tree_is_found_although_the_table_moved_and_the_angles_are_off(seed, side, angles):
+    found, true = reconstruct(study(seed, side, angles)), truth(seed, side)
+    gaps, nearest = KDTree(fitted_to(true.points_mm, found.tree)).query(found.tree.points_mm)
+    assert np.mean(gaps_mm(true.points_mm, found.tree) < 2) > 0.85 and np.mean(gaps < 2) > 0.85
+    assert nearest[0] < 4 and set(found.tree.roots) == {0}
+    radii_mm = [np.concatenate([branch.radius_mm for branch in tree.branches]) for tree in (found.tree, true)]
+    assert np.median(np.abs(radii_mm[0] - radii_mm[1][nearest])) < 0.05
+    assert min(each.explained for each in found.agreements.values()) > 0.85
+
+
+def test_both_trees_are_named_and_survive_their_file(tmp_path):
+    found = reconstruct(study(2, "right", RIGHT) | study(2, "left", LEFT[:3]))
+    write_centrelines(found.tree, tmp_path / "patient.vtp")
+    tree = read_centrelines(tmp_path / "patient.vtp")
+    assert tree.from_angiograms and [branch.name for branch in tree.branches if branch.parent < 0] == ["LAD", "RCA"]
+    assert all(
+        np.array_equal(a.views, b.views) and a.inferred is None
+        for a, b in zip(tree.branches, found.tree.branches, strict=True)
+    )
+    camera = found.agreements[f"left {LEFT[0]}"].camera
+    traced = dict(
+        zip(
+            (b.name for b in truth(2, "left").branches),
+            study(2, "left", LEFT)[f"left {LEFT[0]}"][0].vessels,
+            strict=True,
+        )
+    )
+    for name in ("LAD", "LCX", "D1", "OM1"):
+        line_mm = next(branch.points_mm for branch in tree.branches if branch.name == name)
+        assert np.median(KDTree(traced[name].points_px).query(camera.project(line_mm))[0]) < 3, name
+
+
+def test_the_frame_whose_shape_agrees_is_chosen():
+    runs = study(1, "left", LEFT[:3])
+    right = replace(view(1, "left", LEFT[3]), frame=7)
+    systolic = replace(
+        right, frame=3, vessels=[replace(v, points_px=256 + (v.points_px - 256) * [0.9, 0.85]) for v in right.vessels]
+    )
+    assert reconstruct(runs | {"last": [systolic, right]}).agreements["last"].view.frame == 7
+
+
+def test_each_point_says_how_many_views_showed_it():
+    runs = {str(angles): [view(1, "left", angles, without=["OM1"] * (angles == LEFT[2]))] for angles in LEFT}
+    views = {branch.name: np.median(branch.views) for branch in reconstruct(runs).tree.branches}
+    assert (views["LAD"], views["OM1"]) == (4, 3)
+
+
+def test_another_patients_run_and_a_lone_view_are_left_out():
+    others = {
+        "stranger": [view(9, "left", LEFT[3])],
+        "lone": [view(1, "right", RIGHT[0])],
+        "dry": [View([], camera(0, 0))],
+    }
+    found = reconstruct(study(1, "left", LEFT[:3]) | others)
+    assert found.left_out.keys() == others.keys() and len(found.agreements) == 3
+    assert np.mean(gaps_mm(truth(1, "left").points_mm, found.tree) < 2) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("side", "angles", "cause"),
+    [
+        ("left", (-20, -20), "too close"),
+        ("left", (150, 20), "too close"),
+        ("right", (35, 0), "only view of the right tree"),
+    ],
+)
+def test_views_that_give_no_depth_are_refused(side, angles, cause):
+    with pytest.raises(Refusal, match=f"b: .*{cause}"):
+        reconstruct({"a": [view(1, "left", LEFT[0])], "b": [view(1, side, angles)]})
+
+
+def test_a_run_of_both_trees_at_once_is_refused():
+    left, right = view(1, "left", LEFT[0]), view(1, "right", LEFT[0])
+    others = [replace(v, parent=v.parent + len(left.vessels) * (v.parent >= 0)) for v in right.vessels]
+    with pytest.raises(Refusal, match="a: it seems to show both trees"):
+        reconstruct({"a": [replace(left, vessels=[*left.vessels, *others])], "b": [view(1, "left", LEFT[1])]})
+
+
+@pytest.mark.parametrize(("fps", "beat_s"), [(7.5, 0.8), (15, 0.6), (30, 1.2)])
+def test_end_diastole_is_found_once_in_each_beat(fps, beat_s):
+    phase = np.arange(0, 5, 1 / fps) / beat_s % 1
+    size = np.interp(phase, [0, 0.4, 0.65, 0.8, 1], [1, -1, 0.6, 0.5, 1])  # with a pause before the atrium's kick
+    frames = end_diastoles(size - size.mean(), fps)
+    assert len(frames) >= int(5 / beat_s) - 1 and (np.abs((phase[frames] + 0.5) % 1 - 0.5) < 0.1).all()
+    assert best_filled(frames, np.exp(-np.abs(np.arange(len(size)) - frames[1]) / 2)) == [frames[1]]
