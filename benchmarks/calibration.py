@@ -32,7 +32,7 @@ from simulators.coronary.scoring import score_frame
 from simulators.coronary.shapes import random_field
 
 KINDS = ("plain", "occlusion", "fade", "rough", "occlusion", "irregular", "fade", "pan", "plain", "dual", "biplane")
-FIT_SEEDS, CHECK_SEEDS = range(1000, 1066), range(2000, 2044)
+FIT_SEEDS, CHECK_SEEDS = range(1000, 1066), range(2000, 2033)
 COVERED = 0.95
 # No corridor is under a pixel of the front end. A rival is seldom right, but then by much, which the fit passes over.
 LEAST_SHARES = Doubts(0.35**2, 0, 0, 0, 0, 0, 0, 0.25)

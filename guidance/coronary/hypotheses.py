@@ -29,7 +29,7 @@ LEAD, LEAD_SHARE, HOPELESS = 3.0, 0.015, 25.0  # in the running score: to take o
 PROBATION_S = 1.0  # a challenger that has not taken over by then never will
 SURE, DOUBTFUL = 0.9, 0.15  # the chance of a track's being right
 SEARCH_EVERY_S, DIAGNOSE_AFTER_S = 0.12, 0.8
-GROWN = 1.2
+GROWN = 1.05
 UNEXPLAINED_MM = 40.0  # of artery, for the other tree to be proposed
 
 

@@ -1,6 +1,8 @@
 """Follows one patient's coronary arteries through a whole procedure: runs, angles, signals and commands."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -25,6 +27,8 @@ from guidance.records import Anatomy, DrawnView, Estimate, nothing_to_draw
 
 USUAL_STEP_S = 1 / 15
 SAME_VIEW_DEG = {"ct": 1.5, "angiogram": 5.0}  # a CT can be carried to any other angle; a roadmap has only its own
+
+log = logging.getLogger(__name__)
 
 
 class CoronaryTracker:
@@ -66,7 +70,9 @@ class CoronaryTracker:
             else:
                 self._mapper.start_px = start_px
             self._start = None
-        step = self._ct.step(instant) if self._ct else self._mapper.step(instant)
+        step = None
+        with self._searching_again_on_divergence():
+            step = self._ct.step(instant) if self._ct else self._mapper.step(instant)
         if hypotheses := self.hypotheses:
             self.anatomy, result = (
                 hypotheses.vessels.anatomy,
@@ -86,7 +92,8 @@ class CoronaryTracker:
     def settle(self) -> None:
         instant, self._unsettled = self._unsettled, None
         if instant:
-            (self._ct or self._mapper).update(instant)
+            with self._searching_again_on_divergence():
+                (self._ct or self._mapper).update(instant)
             if self._hindsight:
                 self._hindsight[-1].note(self.hypotheses)
 
@@ -117,6 +124,18 @@ class CoronaryTracker:
 
     def learnt(self) -> dict[str, Floats]:
         return self._ct.memory.arrays() if self._ct else {}
+
+    @contextmanager
+    def _searching_again_on_divergence(self) -> Iterator[None]:
+        """A tree that is bent far onto the wrong vessels can leave its window singular. Nothing of it is kept."""
+        try:
+            yield
+        except np.linalg.LinAlgError:
+            log.warning("the estimate diverged, so the search starts again")
+            if self._ct:
+                self._ct = Hypotheses(self._ct.model, chosen=self._ct.chosen)
+            else:
+                self._mapper.begin([])
 
     def _search_again(self) -> None:
         if self._ct:

@@ -1,5 +1,6 @@
 """The tail and the calibration on the phantom, and the faults that once gave a confident wrong overlay."""
 
+import itertools
 from dataclasses import replace
 
 import cv2
@@ -7,6 +8,8 @@ import numpy as np
 import pytest
 
 from benchmarks.scoring import scored
+from guidance.coronary.trust.identity import Identity, Signs
+from guidance.estimation.window import Window
 from guidance.messages import Frame, LoadPatient
 from guidance.pipeline.session import Session
 from simulators.coronary import scenario
@@ -107,3 +110,25 @@ def test_a_new_angle_needs_no_injection():
     late = [score for _, _, score in scored(replace(made, runs=runs)) if score.time_s > 22]
     assert {score.state for score in late} == {"coasting"} and max(score.reliability for score in late) < 0.9
     assert np.mean([score.centreline_mm for score in late]) < 2.5 and np.mean([score.covered for score in late]) > 0.9
+
+
+@pytest.mark.parametrize("failing_call", [3, 25])
+def test_a_singular_window_costs_a_search_and_not_the_run(monkeypatch, caplog, failing_call):
+    calls, solve = itertools.count(), Window.solve
+
+    def sometimes_singular(window):
+        if next(calls) == failing_call:
+            raise np.linalg.LinAlgError
+        solve(window)
+
+    monkeypatch.setattr(Window, "solve", sometimes_singular)
+    *_, (_, _, last) = scored(scenario(2, size_px=256))
+    assert "diverged" in caplog.text and last.state == "tracking" and last.centreline_mm < 1
+
+
+def test_one_unbranched_vessel_proves_nothing_while_the_image_shows_others():
+    def chance(explained):
+        signs = Signs(0, 1, explained, 0, 0.85, -0.1, 0.7, 0.3, branches=0)
+        return Identity().after([signs], 120, 1 / 15).chance
+
+    assert chance(0.72) < 0.7 and chance(0.96) > 0.9

@@ -14,7 +14,7 @@ from guidance.estimation.gaussian import cholesky
 
 CELL_MM, REACH = 2.2, 20
 PLACES, RIVAL, APART_MM = 3, 0.75, 9.0  # how many are fitted, of those that score this share of the best
-DRAWN_SHARE = 0.7  # of the prior's spread, by which each search after the first varies the shape
+DRAWN_SHARE = 1.1  # of the prior's spread, by which each search after the first varies the shape
 START_RADIUS_MM = 15.0
 TIP_GAIN, TIP_REACH_MM = 12.0, 6.0  # for an ostium at a catheter's tip
 

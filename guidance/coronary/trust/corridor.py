@@ -59,9 +59,9 @@ def doubts(view: Observation, fit: Fit, drawn: Shape, contested_mm2: Floats) -> 
     return table
 
 
-def within_2mm(corridor_mm: float, law: Floats) -> float:
-    """The chance of an RMS error under 2 mm, given the RMS of the corridor: logistic in its logarithm."""
-    return float(expit(law[0] + law[1] * np.log(corridor_mm)))
+def within_2mm(corridor_mm: float, laws: list[Floats]) -> float:
+    """The chance of an RMS error under 2 mm, given the RMS of the corridor: the least of some logistic laws."""
+    return float(expit(min(law[0] + law[1] * np.log(corridor_mm) for law in laws)))
 
 
 def tracking_corridor_mm(doubts: Floats) -> Floats:

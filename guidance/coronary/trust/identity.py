@@ -20,6 +20,7 @@ from guidance.coronary.sensing.observation import PROBABILITY, RADIUS, Observati
 from guidance.coronary.trust import calibration
 
 KNOWN_TREE = 1.5  # the log odds that a tree has for having fitted this patient before
+UNBRANCHED = 15.0
 MEMORY_S, FULLEST_MEMORY_S = 0.4, 60.0
 
 
@@ -123,6 +124,8 @@ class Identity:
     def chance(self) -> float:
         if self.usual is None:
             return self.inherited
-        return float(
-            expit(calibration.IDENTITY[0] + self.signs @ calibration.IDENTITY[1:] + KNOWN_TREE * self.inherited)
-        )
+        signs = Signs(*self.signs)
+        # One unbranched vessel fits anybody's, so it proves nothing while the image shows others.
+        unproven = UNBRANCHED * max(1 - signs.branches, 0) * (1 - signs.explained)
+        odds = calibration.IDENTITY[0] + self.signs @ calibration.IDENTITY[1:]
+        return float(expit(odds - unproven + KNOWN_TREE * self.inherited))
