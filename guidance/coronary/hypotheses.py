@@ -175,6 +175,11 @@ class Hypotheses:
                 whole = Shape(own.projection, self.vessels.part(together), fit.shape.coefficients)
                 fits[index] = best_fit(view, prior, whole, own.filling.presence(whole.part), 0)
         track.groups = together or choices[0]
+        # Two searches are seldom lucky at once, so a view that the leader reads better keeps that reading.
+        for index, placement in enumerate(self.reading.placements if self.reading and len(fits) > 1 else ()):
+            new, old = fits[index], placement.fit
+            if new and old and new.shape.part is old.shape.part:
+                fits[index] = max(new, old, key=lambda fit: fit.association.evidence)
         step = track.step(instant, [fits[index] for index in sorted(fits)])
         return (track, step) if step.tracking else None
 
