@@ -14,7 +14,8 @@ from guidance.estimation.gaussian import cholesky
 
 CELL_MM, REACH = 2.2, 20
 PLACES, RIVAL, APART_MM = 3, 0.75, 9.0  # how many are fitted, of those that score this share of the best
-DRAWN_SHARE = 1.1  # of the prior's spread, by which each search after the first varies the shape
+# Of the prior's spread, by which each search after the first varies the shape; less where the ostium is pinned.
+DRAWN_SHARE, PINNED_SHARE = 1.1, 0.7
 START_RADIUS_MM = 15.0
 TIP_GAIN, TIP_REACH_MM = 12.0, 6.0  # for an ostium at a catheter's tip
 
@@ -28,7 +29,8 @@ def search(
     change = np.zeros(len(prior.usual.mean))
     if attempt:
         draw = np.random.default_rng(attempt).normal(size=len(change) - 2)
-        change[2:] = DRAWN_SHARE * cholesky(prior.usual.covariance[2:, 2:]) @ draw
+        share = DRAWN_SHARE if ostium_mm is None else PINNED_SHARE
+        change[2:] = share * cholesky(prior.usual.covariance[2:, 2:]) @ draw
     places = [
         place for shape in shapes for place in _places(view, shape.moved_to(shape.coefficients + change), ostium_mm)
     ]

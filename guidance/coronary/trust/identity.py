@@ -20,7 +20,7 @@ from guidance.coronary.sensing.observation import PROBABILITY, RADIUS, Observati
 from guidance.coronary.trust import calibration
 
 KNOWN_TREE = 1.5  # the log odds that a tree has for having fitted this patient before
-UNBRANCHED = 15.0
+UNBRANCHED = 18.0
 MEMORY_S, FULLEST_MEMORY_S = 0.4, 60.0
 
 
