@@ -52,3 +52,8 @@ def darkness(photo):
     grey = photo[..., 1]
     inside = cv2.erode((grey > VESSEL / 2).astype(np.uint8), np.ones((15, 15), np.uint8))
     return np.clip((BACKGROUND - 15 - grey) / (BACKGROUND - VESSEL), 0, 1) * inside
+
+
+def watch(page, theatre):
+    page.goto(theatre.url)
+    says(page, "h1", "Tracking")

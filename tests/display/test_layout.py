@@ -1,7 +1,7 @@
 """Nothing that must be read is clipped or squeezed away, on the screens that rooms have."""
 
 from tests.display.rig import Puppet, Theatre
-from tests.display.screen import says, until
+from tests.display.screen import says, until, watch
 
 SCREENS = ((1024, 690), (1024, 768), (1180, 740), (1366, 650), (1366, 768), (1920, 1080), (768, 1024), (820, 1180))
 CLIPPED = """[...document.querySelectorAll(".corner.angles, .tool, .timing, .legend, #angle-map, #best, header > *")]
@@ -14,8 +14,7 @@ CLIPPED = """[...document.querySelectorAll(".corner.angles, .tool, .timing, .leg
 
 def test_biplane_fits_every_screen_with_and_without_the_3d_views(page):
     with Theatre(Puppet(), views=2) as theatre:
-        page.goto(theatre.url)
-        says(page, "h1", "Tracking")
+        watch(page, theatre)
         page.keyboard.press("Space")
         theatre.filming = False
         page.keyboard.press("v")
@@ -33,8 +32,7 @@ def test_biplane_fits_every_screen_with_and_without_the_3d_views(page):
 
 def test_the_angle_map_gives_figures_for_the_c_arm_and_for_a_tap_within_its_reach(page):
     with Theatre(Puppet()) as theatre:
-        page.goto(theatre.url)
-        says(page, "h1", "Tracking")
+        watch(page, theatre)
         page.keyboard.press("v")
         page.select_option("#branch", index=1)
         says(page, "#best .beam", "RAO 30°")
@@ -57,8 +55,7 @@ def test_the_angle_map_gives_figures_for_the_c_arm_and_for_a_tap_within_its_reac
 def test_the_buttons_that_a_first_pick_brings_up_ignore_the_second_tap_of_a_double_tap(page):
     with Theatre(Puppet()) as theatre:
         page.add_init_script("{ const wait = setTimeout; setTimeout = (act, ms) => wait(act, ms === 500 ? 1e6 : ms) }")
-        page.goto(theatre.url)
-        says(page, "h1", "Tracking")
+        watch(page, theatre)
         page.keyboard.press("v")
         page.click("#tree3d")
         says(page, "#best", "°")
@@ -71,8 +68,7 @@ def test_the_buttons_that_a_first_pick_brings_up_ignore_the_second_tap_of_a_doub
 def test_keys_belong_to_an_open_box_and_pointing_waits_for_its_tap(page):
     with Theatre(Puppet()) as theatre:
         page.add_init_script("{ const wait = setTimeout; setTimeout = (act, ms) => wait(act, ms > 5000 ? 0 : ms) }")
-        page.goto(theatre.url)
-        says(page, "h1", "Tracking")
+        watch(page, theatre)
         page.keyboard.press("p")
         page.click("#tree [value=left]")
         page.keyboard.press("Space")

@@ -5,7 +5,7 @@ import pytest
 
 from guidance.messages import ChooseTree, Reset, StartAt
 from tests.display.rig import BACKGROUND, VESSEL, Puppet, Theatre, frame_at, vessel_px
-from tests.display.screen import INKED, darkness, ink, middles, photograph, says, until
+from tests.display.screen import INKED, darkness, ink, middles, photograph, says, until, watch
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -19,11 +19,6 @@ def puppet():
 def theatre(puppet):
     with Theatre(puppet) as theatre:
         yield theatre
-
-
-def watch(page, theatre):
-    page.goto(theatre.url)
-    says(page, "h1", "Tracking")
 
 
 def freeze(page, *keys):

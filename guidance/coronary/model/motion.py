@@ -18,7 +18,7 @@ from guidance.estimation.gaussian import inverse
 from guidance.geometry.tree import TreeMotion
 
 # The shared block, field by field, and how many of the smoothest basis functions each may use.
-MISMATCH, SYSTOLE, HARMONICS, BREATHING = 0, 1, slice(2, 6), 6
+MISMATCH, SYSTOLE, BREATHING = 0, 1, 6  # the harmonics lie between
 FIELD_MODES = (46, 24, 14, 14, 7, 7, 4)
 
 # Gaussian kernels, as {length in mm: standard deviation in mm along each axis}.
