@@ -10,14 +10,14 @@ from benchmarks.common import table
 from benchmarks.hearts import TRAINING, cycle_of, trained_population
 from benchmarks.sweeps import cost, main
 from guidance.arrays import Floats
-from guidance.coronary.population.cycle import PHASES
-from guidance.coronary.population.hearts import Population
-from guidance.coronary.population.landmarks import Atlas, find_landmarks
-from guidance.coronary.population.motion import KINDS, best_fit_error, leave_one_out
-from guidance.coronary.population.priors import own_prior, population_prior, static_prior
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.surface import Surface
 from guidance.geometry.volume import Volume
+from guidance.planning.population.cycle import PHASES
+from guidance.planning.population.hearts import Population
+from guidance.planning.population.landmarks import Atlas, find_landmarks
+from guidance.planning.population.motion import KINDS, best_fit_error, leave_one_out
+from guidance.planning.population.priors import own_prior, population_prior, static_prior
 from simulators.hearts import BeatingHeart
 from simulators.hearts.scan import scan
 

@@ -2,8 +2,8 @@
 
 import functools
 
-from guidance.coronary.population.cycle import PHASES, HeartCycle
-from guidance.coronary.population.hearts import Population
+from guidance.planning.population.cycle import PHASES, HeartCycle
+from guidance.planning.population.hearts import Population
 from simulators.hearts import BeatingHeart
 
 TRAINING = 151  # as many as the thesis had; their seeds are 0 to 150

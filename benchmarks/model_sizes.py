@@ -7,13 +7,13 @@ from trimesh.registration import icp
 
 from benchmarks.common import table
 from benchmarks.sweeps import cost, main
-from guidance.coronary.population.cycle import HeartCycle
-from guidance.coronary.population.hearts import Population
-from guidance.coronary.population.motion import leave_one_out
-from guidance.coronary.population.priors import population_prior
 from guidance.formats.hearts import write_population
 from guidance.formats.meshes import write_mesh
 from guidance.pipeline.bones.building import build_model
+from guidance.planning.population.cycle import HeartCycle
+from guidance.planning.population.hearts import Population
+from guidance.planning.population.motion import leave_one_out
+from guidance.planning.population.priors import population_prior
 from simulators.bone.anatomy import distal_femur
 from simulators.hearts import BeatingHeart
 

@@ -9,12 +9,12 @@ import numpy as np
 from benchmarks.common import table
 from benchmarks.hearts import TRAINING, cycle_of, trained_population
 from benchmarks.sweeps import main
-from guidance.coronary.population.hearts import Population
-from guidance.coronary.population.motion import KINDS
-from guidance.coronary.population.priors import own_prior, population_prior, static_prior
 from guidance.geometry.tree import Tree, TreeMotion
 from guidance.messages import LoadPatient
 from guidance.pipeline.session import Session
+from guidance.planning.population.hearts import Population
+from guidance.planning.population.motion import KINDS
+from guidance.planning.population.priors import own_prior, population_prior, static_prior
 from simulators.coronary import scenario
 from simulators.coronary.scoring import score_frame, summarise
 from simulators.hearts import BeatingHeart

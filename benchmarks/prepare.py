@@ -11,14 +11,14 @@ from skimage.morphology import skeletonize
 from benchmarks.common import table
 from benchmarks.sweeps import command_cpu_s, cost, main
 from guidance.arrays import Floats
-from guidance.coronary.preparation.ct import tree_from_ct
-from guidance.coronary.preparation.mask import cropped, tree_from_mask
 from guidance.formats.centrelines import write_centrelines
 from guidance.formats.volumes import read_volume
 from guidance.geometry.nodes import Nodes
 from guidance.geometry.tree import Branch, Tree
 from guidance.geometry.volume import Volume
 from guidance.pipeline.preparing import prepare
+from guidance.planning.preparation.ct import tree_from_ct
+from guidance.planning.preparation.mask import cropped, tree_from_mask
 from simulators.coronary import scenario
 from simulators.ct import Scanner, Stretch, contrast_ct, label_mask
 

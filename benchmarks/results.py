@@ -10,12 +10,12 @@ import pydicom
 
 from benchmarks.common import median_ms, table
 from benchmarks.sweeps import cost, main
-from guidance.coronary.viewpoints import view_map
 from guidance.display.results import open_results
 from guidance.messages import LoadPatient
 from guidance.pipeline.offline import Step, steps
 from guidance.pipeline.session import Session
 from guidance.pipeline.warmup import warm_up
+from guidance.planning.viewpoints import view_map
 from guidance.records import Overlay
 from simulators.coronary import scenario
 

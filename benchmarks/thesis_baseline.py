@@ -21,13 +21,13 @@ from benchmarks.sweeps import main
 from benchmarks.thesis.detection import detect
 from benchmarks.thesis.registration import Beat, Registration
 from guidance.arrays import Floats, Ints
-from guidance.coronary.population.hearts import Population
-from guidance.coronary.population.priors import population_prior, static_prior
 from guidance.formats.centrelines import read_centrelines
 from guidance.formats.runs import open_run
 from guidance.geometry.tree import Tree, TreeMotion
 from guidance.messages import Frame, LoadPatient
 from guidance.pipeline.session import Session
+from guidance.planning.population.hearts import Population
+from guidance.planning.population.priors import population_prior, static_prior
 
 KINDS = ("plain", "occlusion", "fade", "irregular", "rough")  # one view of one tree, on a table that stays still
 POINT_STEP = 5  # the cases' points are 0.5 mm apart, and the thesis's 2.4

@@ -12,10 +12,10 @@ from scipy.spatial.distance import cdist
 
 from benchmarks.thesis.detection import Centrelines
 from guidance.arrays import Floats, Ints
-from guidance.coronary.population.cycle import END_SYSTOLE
 from guidance.geometry.camera import Camera
 from guidance.geometry.pose import cross_matrix, rotation_matrix
 from guidance.geometry.tree import TreeMotion
+from guidance.planning.population.cycle import END_SYSTOLE
 
 ALPHA, SIGMA_MM2 = 0.1, 50.0
 POSE_BOUND = np.r_[np.radians([20, 20, 20]), 20, 20, 20]  # a turn, then a shift

@@ -67,8 +67,8 @@ def evaluate(
     if plot:
         check_plot(plot)
     if len(inputs) == 1 and inputs[0].suffix.lower() not in MESH_SUFFIXES:
-        from guidance.coronary.population.motion import leave_one_out
         from guidance.formats.hearts import read_population
+        from guidance.planning.population.motion import leave_one_out
 
         if person:
             raise Refusal(f"{inputs[0]}: --person is for meshes; a heart model keeps no names")

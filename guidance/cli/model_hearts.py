@@ -29,14 +29,14 @@ def landmarks(
     """
     import numpy as np
 
-    from guidance.coronary.population.cycle import HeartCycle, from_r_wave
-    from guidance.coronary.population.landmarks import find_landmarks
-    from guidance.coronary.population.registration import NoHeart, require_elastix
     from guidance.formats.folders import new_folder
     from guidance.formats.hearts import write_cycle
     from guidance.formats.meshes import write_mesh
     from guidance.formats.scans import open_scan, read_atlases
     from guidance.geometry.mesh import Mesh
+    from guidance.planning.population.cycle import HeartCycle, from_r_wave
+    from guidance.planning.population.landmarks import find_landmarks
+    from guidance.planning.population.registration import NoHeart, require_elastix
 
     require_elastix()
     scan, known = open_scan(ct), read_atlases(atlases)
@@ -63,8 +63,8 @@ def train(
 
     Example: guidance model train hearts/* --out hearts.npz
     """
-    from guidance.coronary.population.hearts import Population
     from guidance.formats.hearts import read_cycles, write_population
+    from guidance.planning.population.hearts import Population
 
     population = Population.train(counted(read_cycles(hearts), "Reading", len(hearts)))
     write_population(out, population)
@@ -83,10 +83,10 @@ def predict(
 
     Example: guidance model predict hearts.npz heart.ply --at 75 --out beat
     """
-    from guidance.coronary.population.cycle import HeartCycle
     from guidance.formats.folders import new_folder
     from guidance.formats.hearts import read_landmarks, read_population, write_cycle
     from guidance.models.regression import REGRESSIONS
+    from guidance.planning.population.cycle import HeartCycle
 
     population = read_population(model)
     with new_folder(out) as folder:

@@ -67,8 +67,8 @@ def prepare(
     """Make a patient's coronary tree from a mask, a contrast CT, or another tool's centrelines."""
     preview = checked_preview(out, preview, [source, *(points or ())])
 
-    from guidance.coronary.preparation.preview import preview as draw
     from guidance.pipeline import preparing
+    from guidance.planning.preparation.preview import preview as draw
 
     with bar("Preparing"):
         found = preparing.prepare(source, labels=label or (), points=points or (), units=units, axes=axes, report=note)

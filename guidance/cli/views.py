@@ -29,8 +29,8 @@ def views(
     axes: Axes = None,
 ) -> None:
     """List the C-arm angles that show a stretch of artery with the least foreshortening and overlap."""
-    from guidance.coronary.viewpoints import view_map
     from guidance.pipeline.choices import Choices
+    from guidance.planning.viewpoints import view_map
     from guidance.wire.records import to_json
 
     tree = Choices.parse({"patient": patient, "units": units, "axes": axes}).load_patient(note).tree

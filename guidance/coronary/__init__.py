@@ -1,1 +1,1 @@
-"""What is particular to coronary arteries: their preparation, motion, evidence and first guess."""
+"""What is particular to coronary arteries: their motion, evidence and first guess."""

@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 from aiohttp import web
 
-from guidance.coronary.viewpoints import view_map
 from guidance.geometry.tree import Branch, Tree
+from guidance.planning.viewpoints import view_map
 from guidance.records import Anatomy
 from guidance.wire.records import to_json
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.population.cycle import PHASES, HeartCycle, from_r_wave
-from guidance.coronary.population.hearts import MIN_HEARTS, Population, check_landmarks
 from guidance.errors import Refusal
 from guidance.formats.meshes import MESH_SUFFIXES, read_mesh, write_mesh
 from guidance.formats.models import StoredModel, read_model, write_model
 from guidance.formats.phases import Phases
 from guidance.geometry.mesh import Mesh
 from guidance.models.widening import widened
+from guidance.planning.population.cycle import PHASES, HeartCycle, from_r_wave
+from guidance.planning.population.hearts import MIN_HEARTS, Population, check_landmarks
 
 KIND = "heart"
 RADII_MM = (12.0, 250.0)  # a heart in centimetres lies below, and one in tenths of a millimetre above

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from guidance.coronary.naming import sides
 from guidance.errors import Refusal
 from guidance.formats.centrelines import READERS, is_centreline_file, read_centrelines
 from guidance.formats.rasters import is_sequence
@@ -15,6 +14,7 @@ from guidance.formats.volumes.labels import labels_in
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Tree
 from guidance.geometry.volume import Volume
+from guidance.planning.naming import sides
 
 if TYPE_CHECKING:
     from guidance.geometry.carm import Geometry

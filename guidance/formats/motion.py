@@ -60,8 +60,8 @@ def read_motion_prior(choice: PriorChoice | str | None, tree: Tree | None) -> Tr
 
 def _build(kind: str, paths: tuple[Path, ...], tree: Tree, ct_time: float) -> TreeMotion:
     # scikit-learn and trimesh take a second to import, which the built-in prior should not cost.
-    from guidance.coronary.population.priors import OffTheHeart, own_prior, population_prior, static_prior
     from guidance.formats.hearts import read_cycle, read_landmarks, read_population
+    from guidance.planning.population.priors import OffTheHeart, own_prior, population_prior, static_prior
 
     try:
         if kind == "static":

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from guidance.coronary.population.landmarks import MIN_ATLASES, Atlas
 from guidance.errors import Refusal
 from guidance.formats.hearts import read_heart
 from guidance.formats.meshes import MESH_SUFFIXES
@@ -13,6 +12,7 @@ from guidance.formats.reading import refusing
 from guidance.formats.volumes import NIFTI_SUFFIXES, VOLUME_SUFFIXES, read_volume
 from guidance.formats.volumes.research import read_nifti
 from guidance.geometry.volume import Volume
+from guidance.planning.population.landmarks import MIN_ATLASES, Atlas
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.naming import looks_turned_round, named, recognised, sides
 from guidance.errors import Refusal
 from guidance.formats.centrelines import read_centrelines, read_points
 from guidance.formats.centrelines.checks import LARGE_MM, SMALL_MM
@@ -18,6 +17,7 @@ from guidance.formats.volumes.labels import labels_in
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Tree
 from guidance.geometry.volume import Volume
+from guidance.planning.naming import looks_turned_round, named, recognised, sides
 
 MAX_LABEL_VOXELS = 30_000_000  # the arteries and the aortic root fill a sixth of this in the finest CT
 FINEST_VOXEL_MM = 0.11  # finer than any CT of a patient, as a voxel is whose size is given in centimetres
@@ -73,13 +73,13 @@ def prepare(
     volume = read_volume(path, labels=tuple(labels) or (1,))
     try:
         if (present := labels_in(volume)) is None:
-            from guidance.coronary.preparation.ct import tree_from_ct
+            from guidance.planning.preparation.ct import tree_from_ct
 
             if not clicks or labels:
                 raise Refusal("it is a CT, not a mask; give --points with each vessel's start and end, and no --label")
             tree = tree_from_ct(volume, clicks, note)
         else:
-            from guidance.coronary.preparation.mask import cropped, tree_from_mask
+            from guidance.planning.preparation.mask import cropped, tree_from_mask
 
             if clicks or units or axes:
                 raise Refusal("it is a mask, which gives its own place; --points, --units and --axes do not apply")

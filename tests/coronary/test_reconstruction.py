@@ -8,7 +8,6 @@ import pytest
 from scipy.spatial import KDTree
 
 from benchmarks.reconstruction import fitted_to, gaps_mm
-from guidance.coronary.naming import sides
 from guidance.coronary.reconstruction.phases import best_filled, end_diastoles
 from guidance.coronary.reconstruction.solving import reconstruct
 from guidance.coronary.reconstruction.views import View
@@ -16,6 +15,7 @@ from guidance.errors import Refusal
 from guidance.formats.centrelines import read_centrelines, write_centrelines
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Tree
+from guidance.planning.naming import sides
 from guidance.vessels.channels import ARTERIES
 from guidance.vessels.tracing import Vessel
 from simulators.coronary.patient import Patient, Traits

@@ -4,10 +4,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from guidance.coronary.naming import looks_turned_round, named, sides
 from guidance.geometry.merging import merge_lines
 from guidance.geometry.nodes import Nodes, line_part
 from guidance.geometry.tree import Branch, Tree
+from guidance.planning.naming import looks_turned_round, named, sides
 from simulators.coronary import scenario
 from tests.formats.making import coronaries, distance_mm, vessel, whole_paths
 

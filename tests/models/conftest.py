@@ -1,7 +1,7 @@
 import pytest
 
-from guidance.coronary.population.cycle import HeartCycle
-from guidance.coronary.population.hearts import Population
+from guidance.planning.population.cycle import HeartCycle
+from guidance.planning.population.hearts import Population
 from simulators.hearts import BeatingHeart
 
 

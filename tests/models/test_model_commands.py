@@ -166,7 +166,7 @@ def test_a_wrong_prior_is_refused(trial, monkeypatch, text, cause):
 
 @pytest.mark.skipif(find_spec("itk") is None, reason="needs the extra ct4d")
 def test_landmarks_from_4d_ct_are_within_a_voxel(trial, tmp_path, monkeypatch):
-    monkeypatch.setattr("guidance.coronary.population.registration.ITERATIONS", 40)
+    monkeypatch.setattr("guidance.planning.population.registration.ITERATIONS", 40)
     atlases = shutil.copytree(trial / "atlases", tmp_path / "atlases", ignore=shutil.ignore_patterns("*-[34].*"))
     drawn_apart = read_mesh(atlases / "atlas-2.ply").subdivided(6)
     write_mesh(atlases / "atlas-2.ply", drawn_apart)

@@ -7,14 +7,14 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 from guidance import Refusal
-from guidance.coronary.population.cycle import PHASES, HeartCycle
-from guidance.coronary.population.landmarks import Atlas, find_landmarks, fuse
-from guidance.coronary.population.motion import KINDS, best_fit_error, leave_one_out, motion_model
-from guidance.coronary.population.priors import own_prior, population_prior, static_prior
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import best_fit, transform
 from guidance.geometry.tree import Tree
 from guidance.geometry.volume import Volume
+from guidance.planning.population.cycle import PHASES, HeartCycle
+from guidance.planning.population.landmarks import Atlas, find_landmarks, fuse
+from guidance.planning.population.motion import KINDS, best_fit_error, leave_one_out, motion_model
+from guidance.planning.population.priors import own_prior, population_prior, static_prior
 from simulators.hearts import BeatingHeart
 from tests.models.conftest import cycle_of
 
@@ -153,7 +153,7 @@ def test_registrations_that_went_wrong_give_no_landmarks(monkeypatch, shifts_mm,
         shift_mm, match = next(outcomes)
         return points_mm + shift_mm, match
 
-    monkeypatch.setattr("guidance.coronary.population.landmarks.carry", carry)
+    monkeypatch.setattr("guidance.planning.population.landmarks.carry", carry)
     cycle, volume = cycle_of(0), Volume(np.zeros((40, 40, 40)), np.diag([5.0, 5, 5, 1]))
     atlas = Atlas("atlas", volume, Mesh(cycle.points_mm[0] + 100, cycle.faces))
     with pytest.raises(Refusal, match=cause):

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from guidance.arrays import Floats, Ints, Mask
-from guidance.coronary.naming import sides
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Tree
+from guidance.planning.naming import sides
 from guidance.records import Anatomy, AnatomyBranch
 
 STEP_MM = 1.0

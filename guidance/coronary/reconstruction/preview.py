@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 
 from guidance.arrays import Pixels
-from guidance.coronary.naming import sides
-from guidance.coronary.preparation import preview as prepared
-from guidance.coronary.preparation.preview import COLOURS, PANEL_PX, WHITE
 from guidance.coronary.reconstruction.solving import Agreement, Reconstruction
 from guidance.geometry.tree import Tree
+from guidance.planning.naming import sides
+from guidance.planning.preparation import preview as prepared
+from guidance.planning.preparation.preview import COLOURS, PANEL_PX, WHITE
 
 ONE_VIEW = (0, 215, 255)  # blue, green, red
 COLUMNS = len(prepared.VIEWS)

@@ -7,7 +7,6 @@ from itertools import combinations
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.naming import named
 from guidance.coronary.reconstruction.aligning import LEAST_SEPARATION_DEG, align
 from guidance.coronary.reconstruction.assembly import assemble
 from guidance.coronary.reconstruction.growing import covered
@@ -19,6 +18,7 @@ from guidance.geometry.camera import Camera
 from guidance.geometry.curves import arc_length
 from guidance.geometry.pose import compose
 from guidance.geometry.tree import Branch, Side, Tree
+from guidance.planning.naming import named
 from guidance.vessels.channels import ARTERIES
 from guidance.vessels.strokes import unit
 

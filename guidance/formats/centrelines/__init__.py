@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from guidance.coronary.naming import looks_turned_round, named
 from guidance.errors import Refusal
 from guidance.formats.centrelines.checks import in_lps_mm, without_jumps
 from guidance.formats.centrelines.lines import MAX_LINES, Lines
@@ -15,6 +14,7 @@ from guidance.formats.centrelines.vmtk import read_vmtk, write_vmtk
 from guidance.formats.output import atomic_path
 from guidance.formats.reading import Report, log_note, read_bytes, refusing, visible_files
 from guidance.geometry.tree import Branch, Tree
+from guidance.planning.naming import looks_turned_round, named
 
 READERS: dict[str, Callable[[Path], Lines]] = {
     **dict.fromkeys((".vtp", ".vtk", ".vtu"), read_vmtk),

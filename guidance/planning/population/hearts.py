@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from guidance.arrays import Floats, Ints
-from guidance.coronary.population.cycle import HeartCycle, periodic, standard_phase
-from guidance.coronary.population.motion import predicted_motion
 from guidance.errors import Refusal
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import best_fit, invert, transform
 from guidance.models.alignment import procrustes
 from guidance.models.regression import Ridge, ShapeRegression
+from guidance.planning.population.cycle import HeartCycle, periodic, standard_phase
+from guidance.planning.population.motion import predicted_motion
 
 MIN_HEARTS = 5
 SIZE_RATIO = 2.2  # hearts differ by less, and millimetres, centimetres and inches by more

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from guidance.arrays import Ints
-from guidance.coronary.preparation.openings import Opening, angle_deg, find_openings, ostium_pairs
 from guidance.geometry.curves import arc_length
 from guidance.geometry.merging import parents_from
 from guidance.geometry.nodes import Nodes
+from guidance.planning.preparation.openings import Opening, angle_deg, find_openings, ostium_pairs
 
 MAX_GAP_MM = 45.0
 MAX_GAP_RADII = 45.0  # thin vessels end near each other all the time

@@ -11,11 +11,11 @@ from itertools import combinations
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.population.registration import NoHeart, carry
 from guidance.errors import Refusal
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.surface import Surface
 from guidance.geometry.volume import Volume
+from guidance.planning.population.registration import NoHeart, carry
 
 MIN_ATLASES = 3
 BANDWIDTH_MM = 5.0

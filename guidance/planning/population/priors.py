@@ -10,13 +10,13 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from guidance.arrays import Floats, Ints
-from guidance.coronary.population.cycle import PHASES, HeartCycle, periodic, standard_phase
-from guidance.coronary.population.hearts import Population
-from guidance.coronary.population.motion import NEED_SHAPE, motion_model
-from guidance.coronary.population.placement import heart_under
 from guidance.errors import Refusal
 from guidance.geometry.pose import best_fit, transform
 from guidance.geometry.tree import Tree, TreeMotion
+from guidance.planning.population.cycle import PHASES, HeartCycle, periodic, standard_phase
+from guidance.planning.population.hearts import Population
+from guidance.planning.population.motion import NEED_SHAPE, motion_model
+from guidance.planning.population.placement import heart_under
 
 STEP_MM = 2.4
 NEIGHBOURS, REACH_MM = 30, 4.0

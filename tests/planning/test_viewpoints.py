@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from guidance.coronary.viewpoints import view_map
 from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Branch, Tree
+from guidance.planning.viewpoints import view_map
 
 
 def camera(primary_deg, secondary_deg):

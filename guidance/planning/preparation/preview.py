@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 
 from guidance.arrays import Floats, Pixels
-from guidance.coronary.naming import sides
 from guidance.geometry.tree import Tree
 from guidance.geometry.volume import Volume
+from guidance.planning.naming import sides
 
 PANEL_PX = 640
 VIEWS = {  # the directions across and down each panel, and the letters at its left, right, top and bottom

@@ -7,9 +7,14 @@ import numpy as np
 from scipy import ndimage
 
 from guidance.arrays import Floats
-from guidance.coronary.preparation.openings import angle_deg
-from guidance.coronary.preparation.paths import PathFinder
-from guidance.coronary.preparation.sections import (
+from guidance.errors import Refusal
+from guidance.geometry.curves import arc_length
+from guidance.geometry.merging import merge_lines
+from guidance.geometry.tree import Branch, Tree
+from guidance.geometry.volume import Volume
+from guidance.planning.preparation.openings import angle_deg
+from guidance.planning.preparation.paths import PathFinder
+from guidance.planning.preparation.sections import (
     STEP_MM,
     fit_circles,
     ray_points,
@@ -18,11 +23,6 @@ from guidance.coronary.preparation.sections import (
     smooth_values,
     wall_distance,
 )
-from guidance.errors import Refusal
-from guidance.geometry.curves import arc_length
-from guidance.geometry.merging import merge_lines
-from guidance.geometry.tree import Branch, Tree
-from guidance.geometry.volume import Volume
 
 MAX_CLICKS = 500
 MAX_SPAN_MM = 250.0

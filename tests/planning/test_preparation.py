@@ -3,13 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from guidance.coronary.naming import named
-from guidance.coronary.preparation.ct import tree_from_ct
-from guidance.coronary.preparation.mask import cropped, tree_from_mask
 from guidance.errors import Refusal
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Branch, Tree
 from guidance.geometry.volume import Volume
+from guidance.planning.naming import named
+from guidance.planning.preparation.ct import tree_from_ct
+from guidance.planning.preparation.mask import cropped, tree_from_mask
 from simulators.ct import Scanner, Stretch, contrast_ct, label_mask
 from tests.formats.making import coronaries, distance_mm, vessel
 

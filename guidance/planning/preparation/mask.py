@@ -7,8 +7,12 @@ import numpy as np
 from scipy import ndimage
 
 from guidance.arrays import Floats
-from guidance.coronary.preparation.bridging import bridged
-from guidance.coronary.preparation.sections import (
+from guidance.errors import Refusal
+from guidance.geometry.curves import arc_length
+from guidance.geometry.tree import Branch, Tree
+from guidance.geometry.volume import Volume
+from guidance.planning.preparation.bridging import bridged
+from guidance.planning.preparation.sections import (
     STEP_MM,
     fit_circles,
     ray_points,
@@ -17,11 +21,7 @@ from guidance.coronary.preparation.sections import (
     smooth_values,
     wall_distance,
 )
-from guidance.coronary.preparation.skeleton import skeleton
-from guidance.errors import Refusal
-from guidance.geometry.curves import arc_length
-from guidance.geometry.tree import Branch, Tree
-from guidance.geometry.volume import Volume
+from guidance.planning.preparation.skeleton import skeleton
 
 FINEST_MM = 0.2  # finer voxels add time, and nothing that a centreline needs
 CHAMBER_RADIUS_MM = 6.0  # what is thicker than this is aorta or heart
