@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from benchmarks.common import main, table
 from guidance.arrays import Floats
-from guidance.display.results import open_results
+from guidance.exports.results import open_results
 from guidance.formats.centrelines import read_centrelines, write_centrelines
 from guidance.formats.runs import open_run
 from guidance.geometry.pose import best_fit, transform

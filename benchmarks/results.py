@@ -10,7 +10,7 @@ import pydicom
 
 from benchmarks.common import median_ms, table
 from benchmarks.sweeps import cost, main
-from guidance.display.results import open_results
+from guidance.exports.results import open_results
 from guidance.messages import LoadPatient
 from guidance.pipeline.offline import Step, steps
 from guidance.pipeline.session import Session

@@ -43,7 +43,7 @@ def track(
     import numpy as np
 
     from guidance.cli.progress import bar, counted, note
-    from guidance.display.results import open_results
+    from guidance.exports.results import open_results
     from guidance.pipeline.bones.choices import BoneChoices
     from guidance.pipeline.bones.outputs import Outputs
     from guidance.pipeline.bones.trial import Trial

@@ -35,8 +35,8 @@ def track(
     capture: Annotated[Path | None, _result("F.dcm", "A DICOM secondary capture in the runs' study.")] = None,
 ) -> None:
     """Track recorded runs, frame by frame as if they were live."""
-    from guidance.display.results import open_results
-    from guidance.display.summary import Summary
+    from guidance.exports.results import open_results
+    from guidance.exports.summary import Summary
     from guidance.pipeline.compiling import CompilationNotice
     from guidance.pipeline.offline import Study
 

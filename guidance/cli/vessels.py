@@ -21,7 +21,7 @@ def vessels(
     ] = None,
 ) -> None:
     """Find the coronary arteries in single frames: centrelines, radii and names."""
-    from guidance.display.vessels import save_picture
+    from guidance.exports.vessels import save_picture
     from guidance.formats.output import atomic_path, refuse_to_overwrite
     from guidance.pipeline.compiling import CompilationNotice
     from guidance.pipeline.stills import described, read_still

@@ -1,1 +1,1 @@
-"""What people look at: the live page, the report, the video and the other exports of a run."""
+"""The live page, and an overlay drawn into its frame for viewers that show only pictures."""

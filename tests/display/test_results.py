@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 from guidance import cli
 from guidance.display.drawing import fuse
 from guidance.display.greys import greys
-from guidance.display.results import open_results
 from guidance.errors import Refusal
+from guidance.exports.results import open_results
 from guidance.formats.centrelines import write_centrelines
 from guidance.formats.recording import Recording
 from guidance.messages import NewRun

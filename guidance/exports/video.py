@@ -8,8 +8,8 @@ from pathlib import Path
 import av
 import cv2
 
-from guidance.display.results import Result, Write
-from guidance.display.sheet import Sheet
+from guidance.exports.result import Result, Write
+from guidance.exports.sheet import Sheet
 
 TICKS_PER_S = 90_000
 

@@ -16,9 +16,9 @@ import numpy as np
 from guidance import __version__
 from guidance.display.drawing import RELIABLE
 from guidance.display.packet import pack
-from guidance.display.results import Result, Write
-from guidance.display.summary import Summary
 from guidance.errors import Refusal
+from guidance.exports.result import Result, Write
+from guidance.exports.summary import Summary
 from guidance.records import Anatomy
 from guidance.wire.records import to_json
 

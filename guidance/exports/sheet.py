@@ -6,7 +6,7 @@ import numpy as np
 
 from guidance.arrays import Pixels
 from guidance.display.drawing import fuse
-from guidance.display.results import Result
+from guidance.exports.result import Result
 
 LEAST_SIDE_PX = 768  # colour is stored at half resolution, which would wash out the lines on a smaller picture
 GREATEST_SIDE_PX = 1024

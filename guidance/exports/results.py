@@ -2,29 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from guidance.errors import Refusal
+from guidance.exports.result import Result, Write
 from guidance.formats.output import atomic_path, refuse_to_overwrite
-from guidance.messages import Frame
 from guidance.pipeline.offline import Step
-from guidance.records import Anatomy, Overlay
+from guidance.records import Anatomy
 from guidance.wire.records import to_json
 
-
-@dataclass(frozen=True, eq=False)
-class Result:
-    """One instant, with all that a writer may want to say about it."""
-
-    overlay: Overlay
-    views: Sequence[Frame]
-    anatomy: Anatomy | None
-    solve_ms: float
-    series: Mapping[str, float | None]
-
-
-Write = Callable[[Result], None]
 Writer = AbstractContextManager[Write]
 
 
@@ -67,21 +53,21 @@ def open_results(
 
         writers: list[Writer] = []
         if video:
-            from guidance.display.video import video_writer
+            from guidance.exports.video import video_writer
 
             writers.append(video_writer(partial(video)))
         if report:
-            from guidance.display.report import report_writer
+            from guidance.exports.report import report_writer
 
             writers.append(report_writer(partial(report), title))
         if table or points:
-            from guidance.display.tables import frames_writer, points_writer
+            from guidance.exports.tables import frames_writer, points_writer
 
             writers += [
                 opened(partial(path)) for opened, path in ((frames_writer, table), (points_writer, points)) if path
             ]
         if capture:
-            from guidance.display.capture import capture_writer
+            from guidance.exports.capture import capture_writer
 
             writers.append(capture_writer(partial(capture), runs))
         write_line = closing.enter_context(partial(out).open("wb")).write if out else None

@@ -13,9 +13,9 @@ from pydicom.encaps import itemize_fragment
 from pydicom.tag import Tag
 
 from guidance import __version__
-from guidance.display.results import Result, Write
-from guidance.display.sheet import Sheet
 from guidance.errors import Refusal
+from guidance.exports.result import Result, Write
+from guidance.exports.sheet import Sheet
 from guidance.formats.dicom import DicomFile, is_dicom
 
 JPEG_OPTIONS = (cv2.IMWRITE_JPEG_QUALITY, 92, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_422)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from guidance.display.results import Result, Write
+from guidance.exports.result import Result, Write
 
 OVERLAY_COLUMNS = (
     *("run", "frame", "time_s", "live", "state", "reliability", "hidden_reliability"),

@@ -1,0 +1,1 @@
+"""The files that are written about a study: records, report, video, tables and DICOM capture."""
