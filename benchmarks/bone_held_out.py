@@ -13,7 +13,8 @@ from guidance.bone.shape import Bone
 from guidance.bone.training import train
 from guidance.formats.meshes import read_mesh
 from guidance.geometry.correspondence import correspond
-from guidance.geometry.mesh import Mesh, unit
+from guidance.geometry.curves import unit
+from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import invert, rigid
 from guidance.geometry.surface import Surface
 from simulators.bone.scenes import Hip, Knee

@@ -12,7 +12,8 @@ from benchmarks.common import table
 from benchmarks.femurs import femurs
 from benchmarks.sweeps import main
 from guidance.arrays import Floats
-from guidance.geometry.mesh import Mesh, unit
+from guidance.geometry.curves import unit
+from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import best_fit, transform
 from guidance.models.alignment import aligned
 from guidance.models.folds import held_out

@@ -10,6 +10,7 @@ from scipy.ndimage import distance_transform_edt
 from guidance.arrays import Floats, Ints
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
+from guidance.geometry.curves import unit
 from guidance.geometry.tree import Side
 from guidance.vessels.channels import ARTERIES
 from simulators.coronary import devices
@@ -19,7 +20,7 @@ from simulators.coronary.heart import Heart
 from simulators.coronary.kinds import USUAL_ANGLES_DEG
 from simulators.coronary.patient import CONTRAST_PER_MM
 from simulators.coronary.shadows import Ellipsoid, Tubes
-from simulators.coronary.shapes import random_field, smoothstep, unit
+from simulators.coronary.shapes import random_field, smoothstep
 from training.layers import SIDE_PX, UNNAMED, Angiogram, Backdrop, Centrelines, angiogram, backdrop
 
 ARTERY_OF = {"LM": "LM", "LAD": "LAD", "LCX": "LCX", "D": "diagonal", "OM": "marginal", "Ramus": "marginal", "S": None}

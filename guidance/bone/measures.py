@@ -12,7 +12,8 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from guidance.arrays import Floats
-from guidance.geometry.mesh import Mesh, unit
+from guidance.geometry.curves import unit
+from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import compose, invert, rigid, transform
 
 Part = Literal["proximal femur", "distal femur", "proximal tibia", "other"]

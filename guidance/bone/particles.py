@@ -9,7 +9,7 @@ import numpy as np
 from guidance.arrays import Floats
 from guidance.bone.measures import Measures
 from guidance.bone.search import Guesses, Scene
-from guidance.geometry.mesh import unit
+from guidance.geometry.curves import unit
 from guidance.work import Work
 
 PARTICLES, SHAFT_ROUNDS, ROUNDS = 1500, 6, 22

@@ -7,7 +7,7 @@ import numpy as np
 from guidance.arrays import Floats
 from guidance.errors import Refusal
 from guidance.geometry.camera import Camera
-from guidance.geometry.mesh import unit
+from guidance.geometry.curves import unit
 
 DEPTHS_MM = (200.0, 5000.0)
 LEAST_ANGLE_DEG = 8.0

@@ -17,7 +17,7 @@ from guidance.bone.silhouette import trace
 from guidance.bone.visibility import Shadow
 from guidance.compiled import kernel
 from guidance.geometry.camera import Camera
-from guidance.geometry.mesh import unit
+from guidance.geometry.curves import unit
 from guidance.geometry.pose import compose, spread_directions, transform
 from guidance.imaging.edges import DIRECTIONS, edge_nearness
 from guidance.work import Work

@@ -5,7 +5,8 @@ import numpy as np
 from guidance.arrays import Floats
 from guidance.bone.silhouette import Silhouette
 from guidance.geometry.camera import Camera
-from guidance.geometry.mesh import Mesh, unit
+from guidance.geometry.curves import unit
+from guidance.geometry.mesh import Mesh
 from guidance.geometry.thickness import thickness_map
 
 OUTER, INNER, GROOVE = 0.9, 0.8, 0.65  # the chance that a point of each kind shows

@@ -1,8 +1,17 @@
-"""Polylines: (n, d) arrays of points."""
+"""Vectors, and polylines as (n, d) arrays of points."""
 
 import numpy as np
 
 from guidance.arrays import Floats
+
+
+def unit(vectors: Floats) -> Floats:
+    return vectors / (lengths(vectors)[..., None] + 1e-30)
+
+
+def lengths(vectors: Floats) -> Floats:
+    """Several times as fast as `np.linalg.norm` along a short axis."""
+    return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
 
 
 def arc_length(points: Floats) -> Floats:

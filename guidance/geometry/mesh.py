@@ -8,6 +8,7 @@ from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from guidance.arrays import Floats, Ints, Mask
+from guidance.geometry.curves import lengths, unit
 from guidance.geometry.pose import transform
 
 
@@ -31,7 +32,7 @@ class Mesh:
 
     @cached_property
     def vertex_areas_mm2(self) -> Floats:
-        return self._gathered(_lengths(self.face_vectors_mm2) / 3)
+        return self._gathered(lengths(self.face_vectors_mm2) / 3)
 
     @cached_property
     def centre_mm(self) -> Floats:
@@ -109,7 +110,7 @@ class Mesh:
 
     def without_cuts(self) -> "Mesh":
         """Without the flat caps that close a long bone where its scan ended."""
-        areas = _lengths(self.face_vectors_mm2)
+        areas = lengths(self.face_vectors_mm2)
         normals, middles = unit(self.face_vectors_mm2), self._corners_mm().mean(axis=0)
         offsets = self.vertices_mm - self.centre_mm
         axis = np.linalg.eigh((offsets.T * self.vertex_areas_mm2) @ offsets)[1][:, -1]
@@ -151,7 +152,7 @@ class Mesh:
         for _ in range(12):
             nearest = dijkstra(fine.graph, indices=seeds, min_only=True, return_predecessors=True)[2]
             tile = _groups(nearest)[1]
-            off_mm = _lengths(points - fine._centres_mm(tile).take(tile, axis=0))
+            off_mm = lengths(points - fine._centres_mm(tile).take(tile, axis=0))
             least_mm = np.full(tile.max() + 1, np.inf)
             np.minimum.at(least_mm, tile, off_mm)
             central = np.flatnonzero(off_mm == least_mm[tile])
@@ -176,7 +177,7 @@ class Mesh:
         return self.vertices_mm.take(self.faces.T, axis=0)
 
     def _lengths_mm(self) -> Floats:
-        return _lengths(np.subtract(*self.vertices_mm.take(self.edges.T, axis=0)))
+        return lengths(np.subtract(*self.vertices_mm.take(self.edges.T, axis=0)))
 
     def _gathered(self, per_face: Floats) -> Floats:
         return np.bincount(self.faces.ravel(), np.repeat(per_face, 3), len(self.vertices_mm))
@@ -201,15 +202,6 @@ class Mesh:
         patterns = ([0, 1, 2], [0, 3, 2, 3, 1, 2], [3, 1, 4, 0, 3, 4, 0, 4, 2], [0, 3, 5, 3, 1, 4, 5, 4, 2, 3, 4, 5])
         faces = [corners[count == split][:, pattern].reshape(-1, 3) for split, pattern in enumerate(patterns)]
         return Mesh(np.r_[self.vertices_mm, self.vertices_mm[self.edges[edges]].mean(axis=1)], np.vstack(faces))
-
-
-def unit(vectors: Floats) -> Floats:
-    return vectors / (_lengths(vectors)[..., None] + 1e-30)
-
-
-def _lengths(vectors: Floats) -> Floats:
-    """Several times as fast as `np.linalg.norm` along a short axis."""
-    return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
 
 
 def _groups(keys: Ints) -> tuple[Ints, Ints]:

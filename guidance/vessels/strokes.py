@@ -6,6 +6,7 @@ from scipy.spatial import KDTree
 
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
+from guidance.geometry.curves import unit
 from guidance.vessels.features import Features
 
 # Lengths are in the maps' pixels, of about 0.5 mm.
@@ -57,10 +58,6 @@ def gap_cost(features: Features, starts: Floats, stops: Floats) -> Floats:
     )
     hidden = np.maximum(np.sqrt(lumen), 0.7 * np.maximum(catheter, wire)).mean(0)
     return np.linalg.norm(stops - starts, axis=1) * (1 - 0.8 * hidden)
-
-
-def unit(vectors: Floats) -> Floats:
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-9)
 
 
 def _facing(ends: Floats, headings: Floats, reach: float) -> tuple[Ints, Floats, Floats]:

@@ -8,10 +8,10 @@ from scipy.spatial import KDTree
 from scipy.special import log_softmax
 
 from guidance.arrays import Floats, Ints
-from guidance.geometry.curves import even_positions, sample
+from guidance.geometry.curves import even_positions, sample, unit
 from guidance.vessels.channels import ARTERIES
 from guidance.vessels.features import Features
-from guidance.vessels.strokes import gap_cost, trace_strokes, unit
+from guidance.vessels.strokes import gap_cost, trace_strokes
 
 # Lengths are in the maps' pixels, of about 0.5 mm. A prize is a length of sure artery.
 LONGEST_LINK_PX, NEAREST = 26.0, 60

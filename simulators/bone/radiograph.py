@@ -10,7 +10,8 @@ from scipy.spatial import KDTree
 
 from guidance.arrays import Floats, Pixels
 from guidance.geometry.camera import Camera
-from guidance.geometry.mesh import Mesh, unit
+from guidance.geometry.curves import unit
+from guidance.geometry.mesh import Mesh
 from guidance.geometry.thickness import thickness_map
 
 # Attenuation for each millimetre; those of bone are what it adds to the flesh that it displaces.

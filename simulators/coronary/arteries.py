@@ -7,10 +7,10 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from guidance.arrays import Floats, Ints, Mask
-from guidance.geometry.curves import arc_length, even_positions, sample
+from guidance.geometry.curves import arc_length, even_positions, sample, unit
 from guidance.geometry.tree import Branch, Side
 from simulators.coronary.heart import Heart
-from simulators.coronary.shapes import evenly, meander, smoothstep, spline_through, unit
+from simulators.coronary.shapes import evenly, meander, smoothstep, spline_through
 
 STEP_MM = 1.0
 TIP_RADIUS_MM = 0.3

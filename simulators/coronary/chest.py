@@ -8,8 +8,9 @@ from numpy.random import Generator
 
 from guidance.arrays import Floats
 from guidance.geometry.camera import Camera
+from guidance.geometry.curves import unit
 from simulators.coronary.shadows import Ellipsoid, Tubes
-from simulators.coronary.shapes import meander, unit
+from simulators.coronary.shapes import meander
 
 MIDLINE_MM = -25.0
 MOTTLE_PX, MOTTLE_STEP_MM = 384, 1.0

@@ -4,12 +4,12 @@ import numpy as np
 from numpy.random import Generator
 
 from guidance.arrays import Floats
-from guidance.geometry.curves import arc_length
+from guidance.geometry.curves import arc_length, unit
 from guidance.geometry.tree import Side
 from simulators.coronary.chest import MIDLINE_MM
 from simulators.coronary.heart import Heart
 from simulators.coronary.shadows import Tubes
-from simulators.coronary.shapes import evenly, meander, smoothstep, spline_through, unit
+from simulators.coronary.shapes import evenly, meander, smoothstep, spline_through
 
 SEATED_MM = 2.0
 OPAQUE_TIP_MM = 30.0

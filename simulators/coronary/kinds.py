@@ -7,6 +7,7 @@ import numpy as np
 
 from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
+from guidance.geometry.curves import unit
 from guidance.geometry.tree import Side
 from simulators.coronary.heart import Heart
 from simulators.coronary.motion import Heartbeat
@@ -14,7 +15,6 @@ from simulators.coronary.patient import SIDES, Patient, Traits
 from simulators.coronary.physiology import Physiology
 from simulators.coronary.playback import Scenario
 from simulators.coronary.script import CINE_NOISE, FLUOROSCOPY_NOISE, Injection, Look, Pan, Run, Turn
-from simulators.coronary.shapes import unit
 
 KINDS = (
     "plain", "occlusion", "dual", "fade", "pan", "irregular",

@@ -7,6 +7,7 @@ import numpy as np
 
 from guidance.arrays import Floats, Mask
 from guidance.geometry.camera import Camera
+from guidance.geometry.curves import unit
 from guidance.geometry.tree import Side, Tree
 from simulators.coronary import devices
 from simulators.coronary.arteries import grow_arteries
@@ -17,7 +18,7 @@ from simulators.coronary.motion import Heartbeat, Motion
 from simulators.coronary.physiology import Physiology
 from simulators.coronary.script import Run
 from simulators.coronary.shadows import Ellipsoid, Tubes
-from simulators.coronary.shapes import smoothstep, unit
+from simulators.coronary.shapes import smoothstep
 
 SIDES: tuple[Side, Side] = ("left", "right")
 CONTRAST_PER_MM = 0.14

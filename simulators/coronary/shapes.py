@@ -5,11 +5,7 @@ from numpy.random import Generator
 from scipy.interpolate import CubicSpline
 
 from guidance.arrays import Floats
-from guidance.geometry.curves import arc_length, even_positions, sample
-
-
-def unit(vectors: Floats) -> Floats:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+from guidance.geometry.curves import arc_length, even_positions, sample, unit
 
 
 def smoothstep(x: Floats | float) -> Floats:

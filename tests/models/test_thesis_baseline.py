@@ -6,7 +6,7 @@ import pytest
 from benchmarks.thesis.detection import Centrelines
 from benchmarks.thesis.registration import Beat, Registration
 from guidance.geometry.carm import Geometry
-from guidance.geometry.mesh import unit
+from guidance.geometry.curves import unit
 from guidance.planning.population.priors import population_prior
 from simulators.hearts import BeatingHeart
 

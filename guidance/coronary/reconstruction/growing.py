@@ -12,8 +12,7 @@ from guidance.compiled import kernel
 from guidance.coronary.reconstruction.matching import Grain, Lead
 from guidance.coronary.reconstruction.views import STEP_MM, Sight
 from guidance.coronary.reconstruction.wall import Wall
-from guidance.geometry.curves import even_positions, sample
-from guidance.vessels.strokes import unit
+from guidance.geometry.curves import even_positions, sample, unit
 
 POINT_STEP_MM = 1.0
 EXPLAINED = 0.22  # what is left of a traced point's worth once a path covers it: vessels do overlap

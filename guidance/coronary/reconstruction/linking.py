@@ -10,9 +10,8 @@ from guidance.arrays import Floats
 from guidance.coronary.reconstruction.growing import POINT_STEP_MM, Strand
 from guidance.coronary.reconstruction.reading import SHOWN_MM, Reading
 from guidance.coronary.reconstruction.views import Sight
-from guidance.geometry.curves import even_positions, sample
+from guidance.geometry.curves import even_positions, sample, unit
 from guidance.geometry.tree import Branch
-from guidance.vessels.strokes import unit
 
 LONGEST_LINK_MM = 25.0
 # Prices are in a strand's gain. A link must be paid for by all that hangs on it.

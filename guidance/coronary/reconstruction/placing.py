@@ -11,7 +11,7 @@ from guidance.coronary.reconstruction.growing import Strand
 from guidance.coronary.reconstruction.matching import COARSE, Lead
 from guidance.coronary.reconstruction.views import SHIFT, STEP_MM, Sight
 from guidance.coronary.reconstruction.wall import Wall
-from guidance.vessels.strokes import unit
+from guidance.geometry.curves import unit
 
 FARTHEST_MM = 36.0  # between the middles of what two views show, when each shows only a part
 ISOCENTRES_MM = 8.0  # the most that a biplane system's two are apart

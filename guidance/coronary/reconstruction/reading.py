@@ -9,8 +9,8 @@ from scipy.spatial.distance import cdist
 
 from guidance.arrays import Floats
 from guidance.coronary.reconstruction.views import Sight
+from guidance.geometry.curves import unit
 from guidance.vessels.channels import ARTERIES
-from guidance.vessels.strokes import unit
 
 SHOWN_MM = 1.0  # how near a traced line a point must be
 FORK_MM = 5.0  # nearer to one another than this, two lines may be one vessel

@@ -15,12 +15,11 @@ from guidance.coronary.reconstruction.reading import SHOWN_MM, Reading
 from guidance.coronary.reconstruction.views import SHIFT, TURN, Sight, View, separation_deg
 from guidance.errors import Refusal
 from guidance.geometry.camera import Camera
-from guidance.geometry.curves import arc_length
+from guidance.geometry.curves import arc_length, unit
 from guidance.geometry.pose import compose
 from guidance.geometry.tree import Branch, Side, Tree
 from guidance.planning.naming import named
 from guidance.vessels.channels import ARTERIES
-from guidance.vessels.strokes import unit
 
 LEAST_ARTERY_MM = 40.0  # in a view that shows a tree
 ONE_SIDED = 0.7  # of the votes, in a run that shows one tree

@@ -13,9 +13,8 @@ from scipy.spatial import KDTree
 
 from guidance.arrays import Floats, Ints, Mask
 from guidance.geometry.camera import Camera
-from guidance.geometry.curves import even_positions, sample
+from guidance.geometry.curves import even_positions, sample, unit
 from guidance.geometry.pose import rigid
-from guidance.vessels.strokes import unit
 from guidance.vessels.tracing import Vessel
 
 STEP_MM = 0.5  # between traced points, and the side of the cells that look them up

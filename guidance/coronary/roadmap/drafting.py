@@ -8,10 +8,9 @@ from scipy.spatial import KDTree
 from guidance.arrays import Floats
 from guidance.coronary.sensing.observation import Observation
 from guidance.coronary.step import Placement
-from guidance.geometry.curves import arc_length, even_positions, sample
+from guidance.geometry.curves import arc_length, even_positions, sample, unit
 from guidance.geometry.tree import Branch, Tree
 from guidance.vessels.features import Centres
-from guidance.vessels.strokes import unit
 from guidance.vessels.tracing import Vessel, trace_vessels
 
 SAME_MM, APART_MM = 0.9, 1.8  # between a known line and the frame's centrelines
