@@ -6,6 +6,7 @@ from guidance.arrays import Floats, Mask
 
 State = Literal["searching", "tracking", "coasting", "lost"]
 VALID_FOR_S = 0.5
+SOLID = ("ct", "reconstruction")  # the sources of a vessel tree that has depth
 
 
 class AnatomyBranch(TypedDict):
@@ -21,7 +22,7 @@ class AnatomyBranch(TypedDict):
 class Anatomy(TypedDict):
     type: Literal["anatomy"]
     id: str
-    source: Literal["ct", "angiogram", "bone", "none"]  # "none" has no branches: the last patient is gone
+    source: Literal["ct", "reconstruction", "angiogram", "bone", "none"]  # "none" has no branches: the patient is gone
     branches: list[AnatomyBranch]
 
 

@@ -159,7 +159,10 @@ class Vessels:
                 entry["calcium"] = branch.calcium.round(2)
             branches.append(entry)
         name = hashlib.sha256(self.points_mm.round(3).tobytes()).hexdigest()[:12]
-        return Anatomy(type="anatomy", id=name, source=self.source, branches=branches)
+        source: Literal["ct", "reconstruction", "angiogram"] = (
+            "reconstruction" if self.tree.from_angiograms else self.source
+        )
+        return Anatomy(type="anatomy", id=name, source=source, branches=branches)
 
 
 def _carried(tree: Tree) -> Mask:

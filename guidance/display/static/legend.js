@@ -4,10 +4,14 @@ import { find, make } from "./dom.js";
 
 const SOURCES = {
   ct: "CT centrelines",
+  reconstruction: "No CT: 3D tree from the angiograms",
   angiogram: "No CT: roadmap from the injection",
   bone: "Bone outlines",
   none: "No CT",
 };
+
+/** @param {Anatomy | null | undefined} anatomy */
+export const isSolid = (anatomy) => anatomy?.source === "ct" || anatomy?.source === "reconstruction";
 
 /** @param {Anatomy | null} anatomy */
 export function showLegend(anatomy) {

@@ -15,7 +15,7 @@ interface AnatomyBranch {
 interface Anatomy {
   type: "anatomy";
   id: string;
-  source: "ct" | "angiogram" | "bone" | "none";
+  source: "ct" | "reconstruction" | "angiogram" | "bone" | "none";
   branches: AnatomyBranch[];
 }
 
