@@ -6,7 +6,7 @@ from guidance.arrays import Floats, Mask
 
 State = Literal["searching", "tracking", "coasting", "lost"]
 VALID_FOR_S = 0.5
-SOLID = ("ct", "reconstruction")  # the sources of a vessel tree that has depth
+WITH_DEPTH = ("ct", "reconstruction")  # the sources of a vessel tree that has depth
 
 
 class AnatomyBranch(TypedDict):

@@ -13,7 +13,7 @@ import numpy as np
 from guidance.display.greys import greys
 from guidance.geometry.carm import Geometry
 from guidance.messages import Frame
-from guidance.records import SOLID, Anatomy, DrawnView, Overlay
+from guidance.records import WITH_DEPTH, Anatomy, DrawnView, Overlay
 from guidance.wire.records import to_json
 
 JPEG_QUALITY = 85
@@ -32,7 +32,7 @@ def pack(overlay: Overlay, views: Sequence[Frame], anatomy: Anatomy | None = Non
         for view, jpeg in zip(views, jpegs, strict=True)
     ]
     shown = {**overlay, "views": [_rounded(view) for view in overlay["views"]]}
-    if anatomy is not None and anatomy["source"] in SOLID and overlay["views"] and "tree" not in overlay:
+    if anatomy is not None and anatomy["source"] in WITH_DEPTH and overlay["views"] and "tree" not in overlay:
         shown["tree"] = _lifted(overlay["views"][0], anatomy, views[0])
     header = to_json({"overlay": shown, "images": images})
     return b"".join([struct.pack("<I", len(header)), header, *(jpeg.data for jpeg in jpegs)])

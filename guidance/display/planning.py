@@ -6,12 +6,12 @@ from aiohttp import web
 
 from guidance.geometry.tree import Branch, Tree
 from guidance.planning.viewpoints import view_map
-from guidance.records import SOLID, Anatomy
+from guidance.records import WITH_DEPTH, Anatomy
 from guidance.wire.records import to_json
 
 
 def view_map_response(anatomy: Anatomy | None, query: dict[str, str]) -> web.Response:
-    if anatomy is None or anatomy["source"] not in SOLID:
+    if anatomy is None or anatomy["source"] not in WITH_DEPTH:
         return web.Response(status=409, text="choosing views needs the patient's CT")
     branches = tuple(
         Branch(

@@ -11,7 +11,7 @@ const SOURCES = {
 };
 
 /** @param {Anatomy | null | undefined} anatomy */
-export const isSolid = (anatomy) => anatomy?.source === "ct" || anatomy?.source === "reconstruction";
+export const hasDepth = (anatomy) => anatomy?.source === "ct" || anatomy?.source === "reconstruction";
 
 /** @param {Anatomy | null} anatomy */
 export function showLegend(anatomy) {

@@ -3,7 +3,7 @@
 import { CaseBar } from "./casebar.js";
 import { find, press } from "./dom.js";
 import { showKinematics } from "./kinematics.js";
-import { isSolid } from "./legend.js";
+import { hasDepth } from "./legend.js";
 import { Link } from "./link.js";
 import { Monitor } from "./monitor.js";
 import { Planning } from "./planning.js";
@@ -35,7 +35,7 @@ monitor.onShow = (instant) => {
   planning.show(instant);
   showKinematics(instant?.overlay);
   // Until someone chooses, the panel is open when it takes no room from the X-ray.
-  const spare = innerWidth > 1.65 * innerHeight && instant?.pictures.length === 1 && isSolid(instant.anatomy);
+  const spare = innerWidth > 1.65 * innerHeight && instant?.pictures.length === 1 && hasDepth(instant.anatomy);
   if (instant && !planningChosen && spare === find(".planning").hidden) showPlanning(spare);
 };
 stage.onTap = (view, point_px, place) => {

@@ -3,7 +3,7 @@
 import { AngleMap } from "./anglemap.js";
 import { find, make, write } from "./dom.js";
 import { distance } from "./gestures.js";
-import { isSolid } from "./legend.js";
+import { hasDepth } from "./legend.js";
 import { angles } from "./look.js";
 import { tell } from "./prompts.js";
 import { Tree3D } from "./tree3d.js";
@@ -80,10 +80,10 @@ export class Planning {
     if (anatomy && anatomy.id === this.#anatomy?.id) return;
     this.#anatomy = anatomy;
     const branches = anatomy?.source === "bone" ? [] : (anatomy?.branches ?? []);
-    find(".planning").dataset.source = isSolid(anatomy) ? "solid" : (anatomy?.source ?? "none");
+    find(".planning").dataset.source = hasDepth(anatomy) ? "3d" : (anatomy?.source ?? "none");
     this.#branchList.replaceChildren(new Option("Pick a vessel"), ...branches.map(({ name }) => new Option(name)));
     this.#tree.target = this.#picked = null;
-    this.#tree.setBranches(isSolid(anatomy) ? branches : []);
+    this.#tree.setBranches(hasDepth(anatomy) ? branches : []);
     this.pick(null);
     this.setTarget(this.#target);
   }
@@ -103,7 +103,7 @@ export class Planning {
     this.#map.setBeams(this.#beams);
     if (!this.#tree.surface.width || (instant && performance.now() - this.#drawn_ms < REDRAW_MS)) return;
     this.#drawn_ms = performance.now();
-    const current = instant?.anatomy?.id === this.#anatomy?.id && isSolid(this.#anatomy);
+    const current = instant?.anatomy?.id === this.#anatomy?.id && hasDepth(this.#anatomy);
     this.#tree.setMotion((current && instant?.overlay.tree) || [], this.#beams);
   }
 
@@ -119,7 +119,7 @@ export class Planning {
     this.#request.abort();
     const range_mm = this.#highlight(place);
     this.#map.setMap(null);
-    if (!place || !range_mm || !isSolid(this.#anatomy)) return;
+    if (!place || !range_mm || !hasDepth(this.#anatomy)) return;
     const { signal } = (this.#request = new AbortController());
     const query = `branch=${place.branch}&from_mm=${range_mm[0]}&to_mm=${range_mm[1]}`;
     try {
