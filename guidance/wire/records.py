@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NotRequired, TypedDict
 
+import msgpack
 import orjson
-import ormsgpack
 
 from guidance.records import Anatomy, Record, State
 
@@ -41,12 +41,11 @@ def to_json(record: Any) -> bytes:
 
 
 def to_msgpack(record: Any) -> bytes:
-    # ormsgpack reads arrays in place, which for an overlay is seven times as fast as going through lists.
-    return ormsgpack.packb(record, default=_as_list, option=ormsgpack.OPT_SERIALIZE_NUMPY)
+    return msgpack.packb(record, default=_as_list)
 
 
-def _as_list(strided: Any) -> Any:
-    return strided.tolist()
+def _as_list(array: Any) -> Any:
+    return array.tolist()
 
 
 @dataclass(frozen=True, eq=False)
