@@ -1,7 +1,5 @@
-import os
 import shutil
 import subprocess
-import sys
 import textwrap
 
 import pytest
@@ -17,8 +15,18 @@ from tests.server.rig import Spy, listening
 @pytest.fixture
 def deploy(tmp_path):
     folder = shutil.copytree(ROOT / "deploy", tmp_path / "deploy", ignore=shutil.ignore_patterns("secrets"))
-    subprocess.check_call([folder / "make-secrets.sh", folder / "secrets"], env=os.environ | {"PYTHON": sys.executable})
+    subprocess.check_call([folder / "make-secrets.sh", folder / "secrets"])
     return folder
+
+
+def test_the_script_run_again_renews_only_what_was_deleted(deploy):
+    def secrets():
+        return {path.name: path.read_bytes() for path in (deploy / "secrets").rglob("*") if path.is_file()}
+
+    before = secrets()
+    (deploy / "secrets/token").unlink()
+    subprocess.check_call([deploy / "make-secrets.sh", deploy / "secrets"])
+    assert len(before) == 10 and [name for name, value in secrets().items() if value != before[name]] == ["token"]
 
 
 def test_the_containers_configurations_are_accepted_as_safe(deploy):
