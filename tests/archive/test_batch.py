@@ -41,9 +41,12 @@ def archive(one_study, tmp_path):
 
 @contextmanager
 def started(*arguments):
+    # A background job ignores SIGINT, and so would its children, unless it has a handler when it starts them.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(
         [sys.executable, "-m", *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
+        signal.signal(signal.SIGINT, before)
         try:
             yield process
         finally:
