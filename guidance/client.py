@@ -21,6 +21,7 @@ import zmq.auth
 
 from guidance.errors import Refusal
 from guidance.records import Anatomy, Overlay
+from guidance.server.watching import let_loop_watch_sockets
 from guidance.wire.igtl import contents
 from guidance.wire.igtl.framing import Framer, Packet
 from guidance.wire.records import Status
@@ -131,6 +132,7 @@ def records(url: Url | str, credentials: Credentials = ANONYMOUS) -> AsyncGenera
 
 
 async def _zeromq(url: Url, credentials: Credentials) -> AsyncGenerator[Map]:
+    let_loop_watch_sockets()
     with zmq.asyncio.Context.instance().socket(zmq.SUB) as socket:
         socket.linger, socket.ipv6 = 0, ":" in url.host
         credentials.secure(socket)
@@ -147,6 +149,7 @@ async def _zeromq(url: Url, credentials: Credentials) -> AsyncGenerator[Map]:
 
 
 async def _mqtt(url: Url, credentials: Credentials) -> AsyncGenerator[Map]:
+    let_loop_watch_sockets()
     tls = (
         aiomqtt.TLSParameters(ca_certs=str(credentials.ca) if credentials.ca else None)
         if url.scheme == "mqtts"

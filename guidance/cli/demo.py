@@ -86,8 +86,7 @@ async def _perform(case: Case, publish: list[str], seconds: float | None, browse
                     stop.wait(TRACKER_FIRST_S)
                     loop.call_soon_threadsafe(narrate, message)
 
-        signalled = asyncio.create_task(until_signalled())
-        await asyncio.sleep(0)  # signals are handled before anyone reads "ready"
+        signalled = until_signalled()
         print(
             f"ready: a simulated C-arm is sending to {room.sources[0]}; the display is at {room.published[0]}",
             flush=True,

@@ -44,6 +44,7 @@ def replay(
     from guidance.client import Credentials
     from guidance.formats.geometry import read_geometry
     from guidance.formats.runs import read_runs
+    from guidance.server.signals import STOP_SIGNALS
     from guidance.wire.urls import SOURCE_SCHEMES, Url
     from simulators.carm import play
     from simulators.faults import with_faults
@@ -54,7 +55,7 @@ def replay(
     script = with_faults(itertools.chain.from_iterable(itertools.repeat(played)) if loop else played, fault or [])
 
     stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: stop.set())
     with bar(f"Playing to {url}", None if loop else played.frames) as advance:
         sent = play(script, url, speed, stop, Credentials(server_key, client_key), advance)

@@ -48,9 +48,11 @@ def serve(
     """
     import asyncio
 
-    from guidance.server.signals import exit_at_once_on_signal
+    from guidance.server.signals import exit_at_once_on_signal, signal_when_input_ends
 
     exit_at_once_on_signal()
+    if supervised:
+        signal_when_input_ends()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # reaches a BLAS that is loaded late too, and starts no idle threads
 
     from guidance.pipeline.choices import anchored
@@ -79,14 +81,14 @@ def serve(
     elif rooms and room not in rooms:
         raise Refusal(f"{config}: it has no room {room}; its rooms are {', '.join(rooms)}")
     else:
-        _serve_one(configured(rooms[room] if room and rooms else common), supervised, restarted)
+        _serve_one(configured(rooms[room] if room and rooms else common), restarted)
 
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
-def _serve_one(config: "RoomConfig", supervised: bool, restarted: bool) -> None:
+def _serve_one(config: "RoomConfig", restarted: bool) -> None:
     import asyncio
     import logging
 
@@ -95,7 +97,7 @@ def _serve_one(config: "RoomConfig", supervised: bool, restarted: bool) -> None:
 
     with logging_for(config.room):
         try:
-            asyncio.run(service.serve(config, supervised, restarted))
+            asyncio.run(service.serve(config, restarted))
         except service.Stuck as stuck:
             logging.getLogger(__name__).error("%s; stopping", stuck)
             raise typer.Exit(1) from None

@@ -54,7 +54,7 @@ def watch(
                     return
 
     async def run() -> None:
-        tasks = asyncio.create_task(print_all()), asyncio.create_task(until_signalled())
+        tasks = asyncio.create_task(print_all()), until_signalled()
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
 

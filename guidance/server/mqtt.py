@@ -16,6 +16,7 @@ from guidance.messages import Frame
 from guidance.records import VALID_FOR_S
 from guidance.server.config import MqttAccess
 from guidance.server.endpoint import Endpoint, Host
+from guidance.server.watching import let_loop_watch_sockets
 from guidance.wire.records import NO_ANATOMY, Encoded, Status, to_json
 from guidance.wire.urls import Url
 
@@ -49,6 +50,7 @@ class MqttPublisher(Endpoint):
         return int(self._connected)
 
     async def open(self) -> None:
+        let_loop_watch_sockets()
         self._task = asyncio.create_task(self._stay_connected())
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._tried.wait(), FIRST_TRY_S)

@@ -1,7 +1,6 @@
 """Several rooms, a process each, so that one room's load or crash is never another's."""
 
 import asyncio
-import contextlib
 import logging
 import sys
 import tempfile
@@ -33,7 +32,7 @@ async def supervise(path: Path, rooms: Sequence[RoomConfig]) -> None:
             asyncio.create_task(_keep_running(path, room.room, room.state or Path(state), flag))
             for room, flag in zip(rooms, ready, strict=True)
         ]
-        tasks.append(asyncio.create_task(until_signalled()))
+        tasks.append(until_signalled())
         announcing = asyncio.create_task(_announce(ready, [room.room for room in rooms]))
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in (*tasks, announcing):
@@ -71,10 +70,10 @@ async def _keep_running(path: Path, name: str, state: Path, ready: asyncio.Event
 
 
 async def _stop(process: asyncio.subprocess.Process) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        process.terminate()
-        try:
-            await asyncio.wait_for(process.wait(), STOP_WITHIN_S)
-        except TimeoutError:
-            process.kill()
-            await process.wait()
+    assert process.stdin
+    process.stdin.close()  # on Windows, `terminate` would leave the room no time to withdraw its overlay
+    try:
+        await asyncio.wait_for(process.wait(), STOP_WITHIN_S)
+    except TimeoutError:
+        process.kill()
+        await process.wait()

@@ -8,8 +8,6 @@ import contextlib
 import logging
 import os
 import re
-import resource
-import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -31,6 +29,7 @@ from guidance.wire.igtl.contents import read_polydata
 MAX_CPU_S, MAX_WAIT_S = 10, 60.0
 MAX_MEMORY_BYTES = 2**30
 NICENESS = 10
+KILLED = -9  # as a process ends at its limit of CPU time
 MAX_LENGTH_M = 20  # taking a tree up holds the solver; a heart has a tenth of this
 TOO_MUCH = "it takes too much time or memory to read, as no patient's centrelines do"
 
@@ -60,7 +59,7 @@ async def read_upload(upload: Upload) -> Reading:
                 reader.kill()
             await reader.wait()
     if reader.returncode:
-        raise Refusal(TOO_MUCH if reader.returncode == -signal.SIGKILL else "it cannot be read as centrelines")
+        raise Refusal(TOO_MUCH if reader.returncode == KILLED else "it cannot be read as centrelines")
     if isinstance(answer := unpack(packed), str):
         raise Refusal(answer)
     if answer["warning"]:
@@ -111,9 +110,12 @@ def _patient(tree: Tree) -> LoadPatient:
 
 
 def _main(cpu_s: str, path: str, *options: str) -> None:
-    os.nice(NICENESS)
-    resource.setrlimit(resource.RLIMIT_CPU, (int(cpu_s),) * 2)
-    resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES,) * 2)
+    with contextlib.suppress(ImportError, ValueError):  # Windows has neither limit, and macOS refuses the second
+        import resource
+
+        os.nice(NICENESS)
+        resource.setrlimit(resource.RLIMIT_CPU, (int(cpu_s),) * 2)
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES,) * 2)
     content, given = sys.stdin.buffer.read(), dict(option.split("=") for option in options)
     try:
         answer: Any = _read_file(Path(path), content, given) if path else _read_polydata(content)

@@ -17,6 +17,7 @@ from guidance.server import limits
 from guidance.server.config import ZeroMqAccess
 from guidance.server.endpoint import Endpoint, Host
 from guidance.server.intake import Sender
+from guidance.server.watching import let_loop_watch_sockets
 from guidance.wire import zeromq
 from guidance.wire.pixels import MAX_MESSAGE_BYTES
 from guidance.wire.records import Encoded
@@ -47,6 +48,7 @@ class _Bound(Endpoint):
         return len(self._connected)
 
     async def open(self) -> None:
+        let_loop_watch_sockets()
         # Vetting also shuts out ZMTP 1, which has no greeting and which a web page's POST could pass for.
         self._gate.bind("inproc://zeromq.zap.01")
         self._socket.zap_domain = b"guidance"
