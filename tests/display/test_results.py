@@ -3,6 +3,7 @@
 import csv
 import json
 import tracemalloc
+from base64 import b64encode
 from dataclasses import replace
 
 import av
@@ -19,6 +20,7 @@ from guidance.errors import Refusal
 from guidance.exports.results import open_results
 from guidance.formats.centrelines import write_centrelines
 from guidance.formats.recording import Recording
+from guidance.formats.runs import open_run
 from guidance.messages import NewRun
 from guidance.pipeline.offline import steps, track
 from guidance.pipeline.session import Session
@@ -130,17 +132,40 @@ def test_refusal_names_its_cause_and_leaves_the_last_results(case, tmp_path, arg
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_video_is_plain_h264_at_the_frames_own_times_through_a_change_of_size(tmp_path):
+def test_video_is_av1_at_the_frames_own_times_through_a_change_of_size(tmp_path):
     first = [replace(frame_at(index), time_s=index / 7.5) for index in (0, 1, 3)]
     larger = replace(frame_at(4), pixels=np.pad(picture(4), ((0, 111), (0, 3))).astype(np.uint16) * 16)
     with open_results(video=tmp_path / "r.mp4") as results:
         play(results, [*first, NewRun(), larger])
     with av.open(tmp_path / "r.mp4") as video:
         frames = list(video.decode(video=0))
-        assert (video.streams.video[0].codec.name, frames[0].format.name) == ("h264", "yuv420p")
+        assert (video.streams.video[0].codec.canonical_name, frames[0].format.name) == ("av1", "yuv420p")
     assert [frame.time for frame in frames] == pytest.approx([0, 1 / 7.5, 3 / 7.5, 3 / 7.5 + 0.5], abs=1e-3)
     column, row = np.rint((vessel_px(1)[20:] + 0.5) * 1.5 - 0.5).astype(int).T
     assert ink(frames[1].to_ndarray(format="rgb24").astype(int))[row, column].all()
+
+
+@pytest.mark.parametrize("count", [1, 32])
+def test_a_browser_plays_the_video_to_its_end_and_seeks_in_it(page, tmp_path, count):
+    with open_results(video=tmp_path / "r.mp4") as results:
+        play(results, [replace(frame_at(index), time_s=index / 30) for index in range(count)])
+    assert len(list(open_run(tmp_path / "r.mp4").frames())) == count
+    script = """async ([source, time]) => {
+        const video = Object.assign(document.createElement("video"), {muted: true, src: source});
+        const event = (name) => new Promise((done, fail) => { video[name] = done; video.onerror = fail; });
+        await Promise.all([event("onended"), document.body.appendChild(video).play()]);
+        video.currentTime = time;
+        await event("onseeked");
+        const canvas = new OffscreenCanvas(video.videoWidth, video.videoHeight).getContext("2d");
+        canvas.drawImage(video, 0, 0);
+        return [video.duration, [...canvas.getImageData(0, 400, video.videoWidth, 1).data]];
+    }"""
+    source = f"data:video/mp4;base64,{b64encode((tmp_path / 'r.mp4').read_bytes()).decode()}"
+    duration_s, row = page.evaluate(script, [source, (count - 0.5) / 30])
+    with av.open(tmp_path / "r.mp4") as video:
+        *_, last = video.decode(video=0)
+    assert duration_s == pytest.approx(max(count, 2) / 30, abs=0.002)
+    assert np.abs(np.reshape(row, (-1, 4))[:, :3] - last.to_ndarray(format="rgb24")[400]).mean() < 2
 
 
 def test_a_capture_takes_no_more_memory_for_a_longer_run(tmp_path):

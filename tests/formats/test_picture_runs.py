@@ -1,4 +1,5 @@
 import struct
+from fractions import Fraction
 
 import av
 import imagecodecs
@@ -24,11 +25,17 @@ def folder_of(path, suffix, mode="L"):
         (path / litter).write_bytes(b"\0\5\26\7")
 
 
-def video(path, codec, pixel_format="yuv420p", **options):
+def video(path, codec, pixel_format="yuv420p", times_ms=range(0, 480, 40), display=(0,), **options):
     with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
         stream = container.add_stream(codec, 25, options, width=80, height=64, pix_fmt=pixel_format)
-        for frame in [*(av.VideoFrame.from_ndarray(frame, "gray") for frame in FRAMES), None]:
+        if path.suffix in (".mp4", ".mkv"):
+            stream.codec_context.time_base = Fraction(1, 1000)
+            stream.set_display_rotation(display[0], **dict.fromkeys(display[1:], True))
+        for pixels, time_ms in zip(FRAMES, times_ms, strict=True):
+            frame = av.VideoFrame.from_ndarray(pixels, "gray")
+            frame.pts, frame.time_base = time_ms, Fraction(1, 1000)
             container.mux(stream.encode(frame))
+        container.mux(stream.encode())
 
 
 def slicer_sequence(path, axis):
@@ -179,6 +186,57 @@ def with_matrix(path, *steps):
 )
 def test_a_video_is_turned_as_a_player_shows_it(tmp_path, steps, shown):
     assert np.abs(first_frame(with_matrix(tmp_path / "a.mp4", *steps)).astype(int) - shown).max() <= 5
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+@pytest.mark.parametrize(
+    ("display", "shown"),
+    [((90,), np.rot90(FRAMES[0])), ((0, "vflip"), FRAMES[0, ::-1]), ((90, "hflip"), np.rot90(FRAMES[0])[:, ::-1])],
+)
+def test_a_video_keeps_its_uneven_times_and_a_mirror_is_not_taken_for_a_turn(tmp_path, name, display, shown):
+    video(
+        tmp_path / name,
+        "h264",
+        times_ms=(times_ms := np.cumsum([0, *[33, 67, 140] * 4])[:12].tolist()),
+        crf="8",
+        display=display,
+    )
+    assert open_run(tmp_path / name).times_s == pytest.approx(np.divide(times_ms, 1000))
+    assert np.abs(first_frame(tmp_path / name).astype(int) - shown).max() <= 5
+
+
+@pytest.mark.parametrize(
+    ("codec", "name"), [("wmv2", "a.wmv"), ("mpeg2video", "a.mpg"), ("libvpx-vp9", "a.webm"), ("hevc", "a.mov")]
+)
+def test_other_codecs_open(tmp_path, codec, name):
+    video(tmp_path / name, codec)
+    assert [frame.time_s for frame in open_run(tmp_path / name).frames()] == pytest.approx(np.arange(12) / 25)
+
+
+def test_a_trimmed_video_holds_what_a_player_shows(tmp_path):
+    video(path := tmp_path / "a.mp4", "h264", crf="8", g="4")
+    data = bytearray(path.read_bytes())
+    lasting, start = struct.unpack_from(">II", data, at := data.index(b"elst") + 12)
+    struct.pack_into(">II", data, at, lasting // 2, start + 16000 * 3 // 25)
+    path.write_bytes(data)
+    assert np.abs(np.array([frame.pixels for frame in open_run(path).frames()], int) - FRAMES[3:9]).max() <= 5
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_video_with_a_hole_is_refused_in_silence(tmp_path, name, capfd):
+    video(path := tmp_path / name, "h264", crf="8", g="1")
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) // 2].ljust(len(data) * 3 // 4, b"\0") + data[len(data) * 3 // 4 :])
+    with pytest.raises(Refusal, match=r"damaged|declares"):
+        list(open_run(path).frames())
+    assert not capfd.readouterr().err
+
+
+def test_a_deep_video_keeps_sixteen_bits_or_says_that_it_does_not(tmp_path):
+    for bits in (12, 16):
+        video(tmp_path / f"{bits}.mkv", "ffv1", f"gray{bits}le")
+    assert np.array_equal(first_frame(tmp_path / "16.mkv"), FRAMES[0] * np.uint16(257))
+    assert open_run(tmp_path / "12.mkv").notes[0].startswith("8 of its 12 bits")
 
 
 def test_a_video_is_stretched_as_a_player_shows_it_and_refused_if_askew(tmp_path):

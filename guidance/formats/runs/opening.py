@@ -13,7 +13,7 @@ from guidance.formats.runs.images import IMAGE_SUFFIXES, open_images
 from guidance.formats.runs.run import DEFAULT_FPS, Run
 from guidance.formats.runs.sequences import open_sequence
 from guidance.formats.runs.tiff import TIFF_SUFFIXES, open_tiff
-from guidance.formats.runs.video import VIDEO_FORMATS, open_video
+from guidance.formats.runs.video import VIDEO_SUFFIXES, open_video
 from guidance.formats.runs.xa import clock_s, open_dicom, open_dicom_frames
 from guidance.messages import MAX_FPS
 
@@ -55,7 +55,7 @@ def _open_file(path: Path) -> list[Run]:
     suffix = path.suffix.lower()
     if not path.stat().st_size:
         raise Refusal("the file is empty")
-    if suffix in VIDEO_FORMATS:
+    if suffix in VIDEO_SUFFIXES:
         return [open_video(path)]
     if suffix in RASTER_SUFFIXES:
         return [open_sequence(path)]
@@ -124,7 +124,7 @@ def find_runs(folder: Path) -> list[Path]:
     """The cines at any depth in a study's folder, in the order taken. Damaged ones are listed, to be refused."""
     cines, others, frames = [], [], defaultdict(list)
     for path in visible_files(folder, "**/*"):
-        if path.suffix.lower() in (*VIDEO_FORMATS, ".mcap") or is_sequence(path):
+        if path.suffix.lower() in (*VIDEO_SUFFIXES, ".mcap") or is_sequence(path):
             others.append(path)
         elif is_dicom(path) or path.suffix.lower() == ".dcm":
             try:

@@ -1,102 +1,83 @@
 """Runs exported or captured as video."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import cv2
 import numpy as np
 
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
+from guidance.formats.runs.containers import video_tracks
 from guidance.formats.runs.orientation import STEPS, is_on_its_side, upright
-from guidance.formats.runs.run import MAX_SIDE_PX, Run
+from guidance.formats.runs.run import MAX_FRAMES, Run, check_sides
 from guidance.formats.runs.timing import is_increasing
 
-# Only these containers are opened: some others that FFmpeg knows are playlists, which open other files and addresses.
-VIDEO_FORMATS = {
-    ".mp4": "mov",
-    ".m4v": "mov",
-    ".mov": "mov",
-    ".avi": "avi",
-    ".mkv": "matroska",
-    ".webm": "matroska",
-    ".wmv": "asf",
-    ".mpg": "mpeg",
-    ".mpeg": "mpeg",
-    ".gif": "gif",
-}
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".gif")
+GREY_16 = b"Y1\0\x10"  # the one deep layout that OpenCV hands over whole
+UNDECODED = (cv2.CAP_PROP_FORMAT, -1)
 
 
 def open_video(path: Path) -> Run:
     """As a player shows it: turned, mirrored and stretched as the file says."""
-    with _opened(path) as (container, stream):
-        count, times_s = _counted(container, stream)
-        codec, aspect = stream.codec_context, stream.sample_aspect_ratio
-        if not codec.width:
-            raise Refusal(f"its frames cannot be decoded, or are past the limit of {MAX_SIDE_PX} pixels a side")
-        deep = codec.format is not None and codec.format.components[0].bits > 8
-        kind, stored = f"{codec.name} video", (codec.height, codec.width)
-        rows, columns = codec.height, round(codec.width * (aspect or 1))
-    with _opened(path) as (container, stream):
-        orientation = _orientation(next(container.decode(stream)))
+    if len(tracks := video_tracks(path)) != 1:
+        raise Refusal(f"it holds {len(tracks)} video streams; a run is one" if tracks else "it holds no video")
+    orientation = _orientation(tracks[0].steps)
+    with _opened(path, *UNDECODED) as video:
+        rows, stored_columns = int(video.get(cv2.CAP_PROP_FRAME_HEIGHT)), int(video.get(cv2.CAP_PROP_FRAME_WIDTH))
+        check_sides(rows, stored_columns)
+        columns = round(stored_columns * (video.get(cv2.CAP_PROP_SAR_NUM) / video.get(cv2.CAP_PROP_SAR_DEN) or 1))
+        layout = (int(video.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)) % 2**32).to_bytes(4, "little")
+        fps, times_s = video.get(cv2.CAP_PROP_FPS), _times_s(video)
+    unseen_s = tracks[0].shown_s - np.ptp(times_s) if len(times_s) else np.inf  # the last frame's time, as a rule
+    if len(times_s) < tracks[0].frames and unseen_s > 1.5 / fps:
+        raise Refusal(f"it declares {tracks[0].frames} frames but holds {len(times_s)}; it may be damaged")
+    if unseen_s < 0.001:  # it was trimmed, and only the decoder knows which frames are hidden
+        with _opened(path) as video:
+            times_s = _times_s(video)
+    paced_s = np.arange(len(times_s)) / fps if fps > 0 else None
 
     def decode() -> Iterator[Pixels]:
-        from av.video.reformatter import VideoReformatter
-
-        converter = VideoReformatter()  # kept, because setting one up takes longer than a frame
-        with _opened(path) as (container, stream):
-            for frame in container.decode(stream):
-                width = columns if (frame.height, frame.width) == stored else None  # another size is refused
-                grey = converter.reformat(frame, width, format="gray16le" if deep else "gray")
-                yield upright(grey.to_ndarray(), orientation)
+        with _opened(path, cv2.CAP_PROP_CONVERT_RGB, layout != GREY_16) as video:
+            video.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0)  # it would take a mirror for a turn
+            while (picture := video.read()[1]) is not None:
+                grey = cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY) if picture.ndim == 3 else picture
+                yield upright(grey if columns == stored_columns else cv2.resize(grey, (columns, rows)), orientation)
 
     shown = (columns, rows) if is_on_its_side(orientation) else (rows, columns)
-    return Run(path, kind, count, *shown, decode, times_s)
+    run = Run(path, "video", len(times_s), *shown, decode, times_s if is_increasing(times_s) else paced_s)
+    if layout != GREY_16 and 8 < (bits := min(layout[0], layout[3])) <= 16:
+        run.notes.append(f"8 of its {bits} bits are read; to keep them all, save it as TIFF, or as FFV1 in gray16le")
+    return run
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
-    import av
-
-    allowed = {"format_whitelist": ",".join(set(VIDEO_FORMATS.values()))}
-    bounded = {"max_pixels": str(MAX_SIDE_PX**2)}  # opening decodes a frame
-    with path.open("rb") as file, av.open(file, "r", container_options=allowed, options=bounded) as container:
-        streams = [each for each in container.streams.video if not each.disposition & each.disposition.attached_pic]
-        if len(streams) != 1:
-            raise Refusal(f"it holds {len(streams)} video streams; a run is one" if streams else "it holds no video")
-        streams[0].codec_context.options = dict(bounded)
-        yield container, streams[0]
-
-
-def _counted(container: Any, stream: Any) -> tuple[int, Floats | None]:
-    """How many frames are shown, and when. Refuses a file that holds fewer than it declares."""
-    packets, end_s = [], 0.0
-    for packet in container.demux():
-        if packet.size and packet.pts is not None:
-            end_s = max(end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.size and packet.stream.index == stream.index:
-            packets.append((packet.pts, packet.is_discard, packet.is_corrupt))
-    shown = [stamp for stamp, discarded, _ in packets if not discarded]
-    # An AVI counts the ticks at which no new picture comes.
-    reached = max(len(packets), (packets[-1][0] or 0) + 1 if packets and container.format.name == "avi" else 0)
-    if not shown or reached < stream.frames - (container.format.name == "avi") or any(bad for *_, bad in packets):
-        raise Refusal(f"it declares {stream.frames} frames but holds {len(packets)}; it may be cut short")
-    # Matroska counts no frames, but states how long it lasts.
-    declared_s = (container.duration or 0) / 1e6 if "matroska" in container.format.name else 0
-    if declared_s > end_s * (1 + 1.5 / len(shown)):
-        raise Refusal(f"it declares {declared_s:.3g} s but holds {end_s:.3g} s; it may be cut short")
-    times_s = np.sort(np.array(shown, float)) * float(stream.time_base or 0)
-    if is_increasing(times_s):
-        return len(shown), times_s
-    return len(shown), np.arange(len(shown)) / float(stream.average_rate) if stream.average_rate else None
+def _opened(path: Path, *options: int) -> Iterator[cv2.VideoCapture]:
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # a refusal is one line
+    level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    with path.open("rb") as file:  # given a name, FFmpeg would read a protocol or a pattern into it
+        video = cv2.VideoCapture(cast(Any, file), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1, *map(int, options)])
+        cv2.utils.logging.setLogLevel(level)
+        try:
+            if not video.isOpened():
+                raise Refusal("its frames cannot be decoded; it may be damaged or cut short")
+            yield video
+        finally:
+            video.release()
 
 
-def _orientation(frame: Any) -> int:
-    if (stated := frame.side_data.get("DISPLAYMATRIX")) is None:
-        return 1
-    steps = np.frombuffer(bytes(stated), np.int32)[[0, 1, 3, 4]].astype(float)
+def _times_s(video: cv2.VideoCapture) -> Floats:
+    times_ms: list[float] = []
+    while len(times_ms) <= MAX_FRAMES and video.grab():
+        times_ms.append(video.get(cv2.CAP_PROP_POS_MSEC))
+    return np.sort(times_ms) / 1000
+
+
+def _orientation(steps: Floats) -> int:
     for orientation, own in STEPS.items():
-        if np.allclose(steps, np.abs(steps).max() * np.array(own), atol=0.01 * np.abs(steps).max()):
+        if np.allclose(steps.ravel(), np.abs(steps).max() * np.array(own), atol=0.01 * np.abs(steps).max()):
             return orientation
     raise Refusal("its display matrix rotates it by other than a quarter turn, or distorts it; export it as shown")
