@@ -16,7 +16,7 @@ def lengths(vectors: Floats) -> Floats:
 
 def arc_length(points: Floats) -> Floats:
     """Distance along the line from its first point to each point."""
-    return np.r_[0.0, np.cumsum(np.linalg.norm(np.diff(points, axis=0), axis=1))]
+    return np.append(0.0, np.linalg.norm(points[1:] - points[:-1], axis=1).cumsum())
 
 
 def even_positions(points: Floats, step: float) -> Floats:

@@ -1,17 +1,19 @@
 """Chains centreline points into strokes: lines that run downstream, and go straight on through a crossing."""
 
+from itertools import pairwise
+
 import numpy as np
-from scipy.ndimage import map_coordinates
 from scipy.spatial import KDTree
 
-from guidance.arrays import Floats, Ints
+from guidance.arrays import Floats, Ints, Mask
 from guidance.compiled import kernel
 from guidance.geometry.curves import unit
+from guidance.imaging.sampling import bilinear
 from guidance.vessels.features import Features
 
 # Lengths are in the maps' pixels, of about 0.5 mm.
 NEIGHBOUR_PX, LONGEST_GAP_PX = 2.4, 15.0
-FEWEST_POINTS, HEADING_POINTS = 3, 7
+FEWEST_POINTS, HEADING_POINTS, FLOW_POINTS = 3, 7, 12
 MOST_COST = 9.0  # of a link across a gap, as a length of empty picture
 REVERSAL_PX = 7.0  # of sure flow against the rest of a stroke, for it to be two
 
@@ -29,13 +31,11 @@ def trace_strokes(features: Features) -> list[Ints]:
     if not chains:
         return []
 
-    tails = [tail for chain in chains for tail in (chain[:HEADING_POINTS], chain[::-1][:HEADING_POINTS])]
-    ends = points[[tail[0] for tail in tails]]
-    headings = unit(ends - points[[tail[-1] for tail in tails]])
-    log_radius = np.log([centres.radius_px[tail].mean() for tail in tails])
-    outflow = (
-        np.array([flow[chain[side]].mean(0) for chain in chains for side in (slice(12), slice(-12, None))]) * headings
-    ).sum(1)
+    tails, within = from_both_ends(chains, FLOW_POINTS)
+    ends = points[tails[:, 0]]
+    headings = unit(ends - points[tails[:, HEADING_POINTS - 1]])
+    log_radius = np.log(centres.radius_px[tails[:, :HEADING_POINTS]].mean(1, where=within[:, :HEADING_POINTS]))
+    outflow = (flow[tails] @ headings[..., None])[..., 0].mean(1, where=within)
     pairs, gap, turn = _facing(ends, headings, LONGEST_GAP_PX)
     first, second = pairs.T
     costs = (
@@ -49,36 +49,59 @@ def trace_strokes(features: Features) -> list[Ints]:
     return [part for stroke in strokes for part in _downstream(stroke, points, flow)]
 
 
+def from_both_ends(lines: list[Ints], count: int) -> tuple[Ints, Mask]:
+    """(2 × lines, count): each line's first points, then its last going back. Past the mask, the other end repeats."""
+    sizes = np.array([len(line) for line in lines])[:, None]
+    stops, steps = sizes.cumsum(0), np.minimum(np.arange(count), sizes - 1)
+    places = np.stack([stops - sizes + steps, stops - 1 - steps], 1).reshape(-1, count)
+    return np.concatenate(lines)[places], np.repeat(np.arange(count) < sizes, 2, axis=0)
+
+
 def gap_cost(features: Features, starts: Floats, stops: Floats) -> Floats:
     """The length of each straight link, most of which is forgiven where it lies in a lumen or under a device."""
-    between = starts[:, None] + np.linspace(0.1, 0.9, 6)[:, None] * (stops - starts)[:, None]
     maps = features.maps
-    lumen, catheter, wire = (
-        map_coordinates(each, between.T[::-1], order=1) for each in (maps.lumen, maps.catheter, maps.wire)
-    )
-    hidden = np.maximum(np.sqrt(lumen), 0.7 * np.maximum(catheter, wire)).mean(0)
-    return np.linalg.norm(stops - starts, axis=1) * (1 - 0.8 * hidden)
+    return _uncovered(np.maximum(np.sqrt(maps.lumen), 0.7 * np.maximum(maps.catheter, maps.wire)), starts, stops)
+
+
+@kernel
+def _uncovered(cover: Floats, starts: Floats, stops: Floats) -> Floats:
+    costs = np.empty(len(starts))
+    for link in range(len(starts)):
+        x, y, hidden = starts[link, 0], starts[link, 1], 0.0
+        across, down = stops[link, 0] - x, stops[link, 1] - y
+        for share in (0.1, 0.26, 0.42, 0.58, 0.74, 0.9):
+            hidden += bilinear(cover, x + share * across, y + share * down) / 6
+        costs[link] = np.sqrt(across**2 + down**2) * (1 - 0.8 * hidden)
+    return costs
 
 
 def _facing(ends: Floats, headings: Floats, reach: float) -> tuple[Ints, Floats, Floats]:
     """Pairs of ends within reach, their gap, and how far a line must turn to join them: 0 for not at all."""
-    pairs = KDTree(ends).query_pairs(reach, output_type="ndarray")
-    first, second = pairs.T
-    opposed = -(headings[first] * headings[second]).sum(1)
-    wanted = (first // 2 != second // 2) & (opposed > 0)
-    pairs, opposed = pairs[wanted], opposed[wanted]
-    first, second = pairs.T
-    link = ends[second] - ends[first]
-    gap = np.linalg.norm(link, axis=1)
-    ahead = (unit(link) * unit(headings[first] - headings[second])).sum(1)
-    return pairs, gap, (1 - opposed) + (1 - ahead) * np.minimum(0.5 + gap / 4, 2.5)
+    return _turns(ends, headings, KDTree(ends, balanced_tree=False).query_pairs(reach, output_type="ndarray"))
+
+
+@kernel
+def _turns(ends: Floats, headings: Floats, near: Ints) -> tuple[Ints, Floats, Floats]:
+    pairs, gaps, turns, count = np.empty_like(near), np.empty(len(near)), np.empty(len(near)), 0
+    for pair in range(len(near)):
+        first, second = near[pair, 0], near[pair, 1]
+        opposed = -headings[first, 0] * headings[second, 0] - headings[first, 1] * headings[second, 1]
+        if first // 2 != second // 2 and opposed > 0:
+            across, down = ends[second, 0] - ends[first, 0], ends[second, 1] - ends[first, 1]
+            x, y = headings[first, 0] - headings[second, 0], headings[first, 1] - headings[second, 1]
+            gap = np.sqrt(across**2 + down**2)
+            ahead = (across * x + down * y) / (gap * np.sqrt(x * x + y * y) + 1e-30)
+            pairs[count, 0], pairs[count, 1], gaps[count] = first, second, gap
+            turns[count] = (1 - opposed) + (1 - ahead) * min(0.5 + gap / 4, 2.5)
+            count += 1
+    return pairs[:count], gaps[:count], turns[:count]
 
 
 def _joined(count: int, pairs: Ints, costs: Floats) -> list[Ints]:
     """Pairs up the ends of `count` pieces, the cheapest first. Each result lists the ends by which it enters pieces."""
     order = np.argsort(costs, kind="stable")[: np.isfinite(costs).sum()]
     entered, starts = _walks(count, np.ascontiguousarray(pairs[order]))
-    return np.split(entered, starts[1:]) if count else []
+    return [entered[start:stop] for start, stop in pairwise([*starts.tolist(), count])]
 
 
 @kernel
@@ -100,11 +123,23 @@ def _walks(count: int, pairs: Ints) -> tuple[Ints, Ints]:
 
 def _downstream(stroke: Ints, points: Floats, flow: Floats) -> list[Ints]:
     """Turned to run with the flow, and cut where the flow reverses, as it does between two branches of a fork."""
-    line = points[stroke]
-    carried = np.cumsum(((line[1:] - line[:-1]) * flow[stroke[1:]]).sum(1))
-    if len(stroke) > 2 * REVERSAL_PX:
-        against = np.abs(carried) + np.abs(carried[-1] - carried) - abs(carried[-1])
-        cut = int(against.argmax()) + 1
-        if against.max() > 2 * REVERSAL_PX and FEWEST_POINTS <= cut <= len(stroke) - FEWEST_POINTS:
-            return _downstream(stroke[:cut], points, flow) + _downstream(stroke[cut:], points, flow)
-    return [stroke if carried[-1] >= 0 else stroke[::-1]]
+    cut, forward = _reversal(stroke, points, flow)
+    if FEWEST_POINTS <= cut <= len(stroke) - FEWEST_POINTS and len(stroke) > 2 * REVERSAL_PX:
+        return _downstream(stroke[:cut], points, flow) + _downstream(stroke[cut:], points, flow)
+    return [stroke if forward else stroke[::-1].copy()]
+
+
+@kernel
+def _reversal(stroke: Ints, points: Floats, flow: Floats) -> tuple[int, bool]:
+    """The place where the flow reverses, or 0; and whether the stroke as a whole runs with it."""
+    carried = np.zeros(len(stroke))
+    for place in range(1, len(stroke)):
+        here, before = stroke[place], stroke[place - 1]
+        across, down = points[here, 0] - points[before, 0], points[here, 1] - points[before, 1]
+        carried[place] = carried[place - 1] + across * flow[here, 0] + down * flow[here, 1]
+    cut, most = 0, 2 * REVERSAL_PX
+    for place in range(1, len(stroke)):
+        against = abs(carried[place]) + abs(carried[-1] - carried[place]) - abs(carried[-1])
+        if against > most:
+            cut, most = place, against
+    return cut, carried[-1] >= 0

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 from scipy.spatial import KDTree
-from scipy.special import log_softmax
 
 from guidance.arrays import Floats, Ints
-from guidance.geometry.curves import even_positions, sample, unit
+from guidance.compiled import kernel
+from guidance.geometry.curves import even_positions, lengths, sample, unit
 from guidance.vessels.channels import ARTERIES
 from guidance.vessels.features import Features
-from guidance.vessels.strokes import gap_cost, trace_strokes
+from guidance.vessels.strokes import FLOW_POINTS, HEADING_POINTS, from_both_ends, gap_cost, trace_strokes
 
 # Lengths are in the maps' pixels, of about 0.5 mm. A prize is a length of sure artery.
 LONGEST_LINK_PX, NEAREST = 26.0, 60
@@ -70,36 +70,34 @@ def trace_vessels(features: Features, least_prize_px: float = LEAST_PRIZE) -> li
 def _hang(limbs: list[_Limb], features: Features) -> None:
     """Gives each stroke the parent that is cheapest to reach from its start, as long as that makes no loop."""
     centres = features.centres
-    members = np.concatenate([limb.stroke for limb in limbs])
-    owner = np.repeat(np.arange(len(limbs)), [len(limb.stroke) for limb in limbs])
-    place = np.concatenate([np.arange(len(limb.stroke)) for limb in limbs])
+    sizes = np.array([len(limb.stroke) for limb in limbs])
+    members, owner = np.concatenate([limb.stroke for limb in limbs]), np.repeat(np.arange(len(limbs)), sizes)
+    place = np.arange(len(members)) - (sizes.cumsum() - sizes)[owner]
     points = features.map_from_px(centres.points_px)
     # A stroke may also hang by its far end, at the price of the flow that it then runs against.
-    ways = [way for limb in limbs for way in (limb.stroke, limb.stroke[::-1])]
-    against = np.array([(0, 1 + 0.6 * centres.directed[limb.stroke] @ centres.directed[limb.stroke]) for limb in limbs])
-    starts = points[[way[0] for way in ways]]
-    backwards = unit(starts - points[[way[:7][-1] for way in ways]])
-    start_radius = np.array([np.median(centres.radius_px[way[:12]]) for way in ways])
+    ways, within = from_both_ends([limb.stroke for limb in limbs], FLOW_POINTS)
+    against = np.outer(1 + 0.6 * np.bincount(owner, centres.directed[members] ** 2), [0, 1]).ravel()
+    starts = points[ways[:, 0]]
+    backwards = unit(starts - points[ways[:, HEADING_POINTS - 1]])
+    start_radius = centres.radius_px[ways].mean(1, where=within)
     gaps, near = KDTree(points[members][::2]).query(starts, NEAREST, distance_upper_bound=LONGEST_LINK_PX)
     way, near = np.nonzero(np.isfinite(gaps))[0], 2 * near[np.isfinite(gaps)]
     way, near = way[owner[near] != way // 2], near[owner[near] != way // 2]
     fork = members[near]
-    link = points[fork] - starts[way]
-    length = np.linalg.norm(link, axis=1)
-    costs = gap_cost(features, starts[way], points[fork]) + against.ravel()[way]
-    costs += (1 - (unit(link) * backwards[way]).sum(1)) * np.minimum(0.6 * length, 8)
+    start, heading, reached = starts.take(way, 0), backwards.take(way, 0), points.take(fork, 0)
+    costs = gap_cost(features, start, reached) + against[way]
+    costs += (1 - _dot(unit(reached - start), heading)) * np.minimum(0.6 * lengths(reached - start), 8)
     costs += 8 * np.maximum(np.log(start_radius[way] / centres.radius_px[fork]) - 0.1, 0)  # a child is the thinner
-    costs += (
-        2 * (1 + (centres.tangents[fork] * backwards[way]).sum(1)) * centres.directed[fork]
-    )  # and seldom turns back
+    costs += 2 * (1 + _dot(centres.tangents.take(fork, 0), heading)) * centres.directed[fork]  # and seldom turns back
     costs += 3 * (1 - centres.probability[fork])
     ostia = _at_ostium(features, limbs)
 
-    turned = set()
-    for index in np.argsort(costs, kind="stable")[: np.count_nonzero(costs < LONGEST_LINK_PX)].tolist():
-        limb, parent = limbs[way[index] // 2], limbs[owner[near[index]]]
-        if not (limb.parent or limb in ostia or parent.descends_from(limb)):
-            limb.parent, limb.fork, limb.cost = parent, place[near[index]], costs[index] - against.flat[way[index]] / 2
+    turned, order = set(), np.argsort(costs)[: np.count_nonzero(costs < LONGEST_LINK_PX)]
+    for index, child in zip(order.tolist(), (way[order] // 2).tolist(), strict=True):
+        if not (
+            (limb := limbs[child]).parent or limb in ostia or (parent := limbs[owner[near[index]]]).descends_from(limb)
+        ):
+            limb.parent, limb.fork, limb.cost = parent, place[near[index]], costs[index] - against[way[index]] / 2
             turned |= {limb} if way[index] % 2 else set()
     for limb in limbs:
         if limb.parent and limb.parent in turned:
@@ -108,13 +106,17 @@ def _hang(limbs: list[_Limb], features: Features) -> None:
             limb.stroke = limb.stroke[::-1]
 
 
+def _dot(first: Floats, second: Floats) -> Floats:
+    return np.einsum("ij,ij->i", first, second)
+
+
 def _at_ostium(features: Features, limbs: list[_Limb]) -> set[_Limb]:
     """The widest stroke that starts at each catheter's tip."""
     centres, found = features.centres, set()
-    starts_px = centres.points_px[[limb.stroke[0] for limb in limbs]]
-    sizes = np.array([(centres.radius_px * centres.probability)[limb.stroke[:25]].sum() for limb in limbs])
+    heads, within = (each[::2] for each in from_both_ends([limb.stroke for limb in limbs], 25))
+    sizes = (centres.radius_px * centres.probability)[heads].sum(1, where=within)
     for tip in features.tips:
-        near = np.linalg.norm(starts_px - tip[:2], axis=1) < 9 * features.step_px
+        near = lengths(centres.points_px[heads[:, 0]] - tip[:2]) < 9 * features.step_px
         if near.any():
             found.add(limbs[np.argmax(near * sizes)])
     return found
@@ -143,28 +145,39 @@ def _add(
     # A limb that hangs on the very end of this one is its continuation.
     while onward := [child for child in children[limb] if child.fork >= len(limb.stroke) - 3]:
         following = max(onward, key=lambda child: child.prize)
-        stroke = np.r_[stroke[: len(stroke) - len(limb.stroke) + following.fork + 1], following.stroke]
+        stroke = np.append(stroke[: len(stroke) - len(limb.stroke) + following.fork + 1], following.stroke)
         offspring, limb = [child for child in offspring if child is not following] + children[following], following
-    line = np.c_[centres.points_px[stroke], centres.radius_px[stroke]]
+    line = np.column_stack([centres.points_px[stroke], centres.radius_px[stroke]])
     if parent >= 0:
         above_px = vessels[parent].points_px
-        line = np.vstack([[*above_px[np.linalg.norm(above_px - fork_px, axis=1).argmin()], line[0, 2]], line])
+        line = np.vstack([[*above_px[lengths(above_px - fork_px).argmin()], line[0, 2]], line])
     line = sample(line, even_positions(line[:, :2], STEP_PX * step_px))
-    points_px = gaussian_filter1d(line[:, :2], SMOOTHING_PX / STEP_PX, axis=0, mode="nearest")
+    points_px = _smoothed(line[:, :2], SMOOTHING_PX)
     points_px[[0, -1]] = line[[0, -1], :2]
-    radius_px = gaussian_filter1d(line[:, 2], RADIUS_SMOOTHING_PX / STEP_PX, mode="nearest")
+    radius_px = _smoothed(line[:, 2:], RADIUS_SMOOTHING_PX)[:, 0]
     vessels.append(Vessel(points_px, radius_px, _names(features.arteries_at(points_px)), parent))
     index = len(vessels) - 1
     for child in sorted(offspring, key=lambda child: -child.prize):
         _add(vessels, child, index, children, features)
 
 
+def _smoothed(values: Floats, sigma_px: float) -> Floats:
+    return cv2.GaussianBlur(values, (1, 0), 0, sigmaY=sigma_px / STEP_PX, borderType=cv2.BORDER_REPLICATE)
+
+
+@kernel
 def _names(logits: Floats) -> Ints:
     """The likeliest name for each point of a vessel that seldom changes it (Viterbi)."""
-    scores = np.maximum(log_softmax(logits, axis=1), -3)
-    for point in range(1, len(scores)):
-        scores[point] += np.maximum(scores[point - 1], scores[point - 1].max() - RENAMING)
-    names = scores.argmax(1)
+    scores, names = np.zeros(logits.shape), np.zeros(len(logits), np.int64)
+    for point in range(len(logits)):
+        total, before = 0.0, max(point - 1, 0)
+        for logit in logits[point]:
+            total += np.exp(logit)
+        for name in range(logits.shape[1]):
+            carried = max(scores[before, name], scores[before, names[before]] - RENAMING) if point else 0.0
+            scores[point, name] = max(logits[point, name] - np.log(total), -3) + carried
+            if scores[point, name] > scores[point, names[point]] or not name:
+                names[point] = name
     for point in range(len(scores) - 2, -1, -1):
         if scores[point, names[point + 1]] >= scores[point, names[point]] - RENAMING:
             names[point] = names[point + 1]
