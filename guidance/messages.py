@@ -1,7 +1,7 @@
 """Everything that goes into a session, as plain values. `guidance.records` holds what comes out."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
@@ -97,7 +97,7 @@ class StartAt:
 class Restore:
     """Give back what `Session.learnt()` returned for the patient now loaded."""
 
-    learnt: dict[str, Floats]
+    learnt: dict[str, Any]
 
 
 Command = LoadPatient | SetGeometry | Reset | ChooseTree | StartAt | Restore

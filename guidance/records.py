@@ -24,6 +24,7 @@ class Anatomy(TypedDict):
     id: str
     source: Literal["ct", "reconstruction", "angiogram", "bone", "none"]  # "none" has no branches: the patient is gone
     branches: list[AnatomyBranch]
+    reconstruction: NotRequired["Anatomy"]  # with a flat roadmap: the same tree in 3D, once there is one
 
 
 class DrawnBranch(TypedDict):
@@ -45,6 +46,15 @@ class MovingBranch(TypedDict):
     depth95_mm: Floats  # along the first view's beam, which one view hardly observes
 
 
+class StoredView(TypedDict):
+    """A position of the C-arm that has a roadmap."""
+
+    number: int
+    geometry: dict[str, Any]
+    sides: list[str]
+    present: bool
+
+
 class BonePose(TypedDict):
     name: str
     world_from_bone: Floats  # (4, 4)
@@ -64,6 +74,7 @@ class Estimate(TypedDict):
     respiration_mm: NotRequired[float | None]  # the heart's descent with the breath, from an arbitrary zero
     ahead_ms: NotRequired[float]  # the lines are predicted this far past time_s
     assumed_geometry: NotRequired[list[str]]  # values that a roadmap without CT had to assume
+    stored_views: NotRequired[list[StoredView]]  # with no CT
     tree: NotRequired[list[MovingBranch]]
     bones: NotRequired[list[BonePose]]
     kinematics: NotRequired[dict[str, float]]  # while every one of several bones is placed

@@ -50,7 +50,7 @@ def earlier_outcome(path: Path, inputs: str, results: Path) -> Outcome | None:
 
 def fingerprint(folder: Path, choices: Choices) -> str:
     """By content: times of modification survive some edits, and do not survive a copy."""
-    values = choices.model_dump_json(exclude={"geometry": True, "motion_prior": {"paths"}})
+    values = choices.model_dump_json(exclude={"geometry": True, "roadmaps": True, "motion_prior": {"paths"}})
     settings = values, [digest(path) for path in choices.paths]
     return _combined([_program(), settings, _contents(folder, visible_files(folder, "**/*"))])
 

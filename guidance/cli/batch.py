@@ -20,7 +20,7 @@ app = typer.Typer()
 
 
 @app.command(epilog="Example: guidance batch archive/ --out results/")
-@tracking_options(without=("patient", "start_at"))
+@tracking_options(without=("patient", "roadmaps", "start_at"))
 def batch(
     choices: "Choices",
     studies: Annotated[

@@ -20,6 +20,7 @@ Table = dict[str, tuple[Any, str | None, str, str]]  # by name: its type, metava
 
 TRACKING: Table = {
     "patient": (Path, "FILE", "The CT's centrelines. Without them, the roadmap comes from the injection.", "Patient"),
+    "roadmaps": (Path, "FILE", "Roadmaps that were saved from this patient's earlier runs.", "Patient"),
     "units": (str, "mm|cm|m", "The centrelines' unit, if not as the file says.", "Patient"),
     "axes": (str, "lps|ras", "The centrelines' axes, if not as the file says.", "Patient"),
     "ignore_patient_ids": (bool, None, "Go on although the files' patient IDs differ.", "Patient"),

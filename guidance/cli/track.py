@@ -33,15 +33,24 @@ def track(
     table: Annotated[Path | None, _result("F.csv", "A row for each frame.")] = None,
     points: Annotated[Path | None, _result("F.csv", "A row for each point drawn.")] = None,
     capture: Annotated[Path | None, _result("F.dcm", "A DICOM secondary capture in the runs' study.")] = None,
+    save_roadmaps: Annotated[
+        Path | None, _result("F.roadmaps", "With no CT, each view's roadmap, for --roadmaps.")
+    ] = None,
 ) -> None:
     """Track recorded runs, frame by frame as if they were live."""
     from guidance.exports.results import open_results
     from guidance.exports.summary import Summary
+    from guidance.formats.output import refuse_to_overwrite
     from guidance.pipeline.compiling import CompilationNotice
     from guidance.pipeline.offline import Study
 
     wanted = (out, video, report, table, points, capture)
-    if not any(wanted):
+    if save_roadmaps and choices.patient:
+        raise Refusal(f"{save_roadmaps}: with --patient no roadmap is learnt, so there is none to save")
+    refuse_to_overwrite(
+        filter(None, [save_roadmaps]), [*runs, *(path for path in choices.paths if path != choices.roadmaps)]
+    )
+    if not (any(wanted) or save_roadmaps):
         raise Refusal("name a file for the results, such as --out results.jsonl")
     study, summary = Study(runs, choices, note), Summary()
     title = runs[0].resolve().name + (f" and {len(runs) - 1} more" if len(runs) > 1 else "")
@@ -57,4 +66,6 @@ def track(
                 advance()
         if not summary.frames:
             raise Refusal(f"{runs[0]}: it holds no frame that can be tracked")
+    if save_roadmaps:
+        study.save_roadmaps(save_roadmaps)
     note("; ".join(f"{name.lower()}: {value}" for name, value in summary.facts()))

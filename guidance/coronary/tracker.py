@@ -3,27 +3,29 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
-from guidance.arrays import Floats
 from guidance.coronary.hindsight import Hindsight
 from guidance.coronary.hypotheses import Hypotheses
 from guidance.coronary.model import state
 from guidance.coronary.model.motion import MotionModel
 from guidance.coronary.model.vessels import Vessels
-from guidance.coronary.roadmap.mapper import Mapper
+from guidance.coronary.roadmap.depth import Depth, Reconstructing
+from guidance.coronary.roadmap.mapper import Mapper, Roadmap
+from guidance.coronary.roadmap.storing import restored, stored
 from guidance.coronary.saved import SavedTrack
 from guidance.coronary.sensing.assumed import usual_geometry
 from guidance.coronary.sensing.observation import Instant
 from guidance.coronary.sensing.scene import observe
 from guidance.coronary.sensing.signals import Signals
-from guidance.coronary.stations import Stations
+from guidance.coronary.stations import Station, Stations
 from guidance.coronary.verdict import verdict
 from guidance.errors import Refusal
 from guidance.geometry.tree import Tree, TreeMotion
 from guidance.messages import ChooseTree, Frame, NewRun, Reset, Restore, Signal, StartAt
-from guidance.records import Anatomy, DrawnView, Estimate, nothing_to_draw
+from guidance.records import Anatomy, DrawnView, Estimate, StoredView, nothing_to_draw
 
 USUAL_STEP_S = 1 / 15
 SAME_VIEW_DEG = {"ct": 1.5, "angiogram": 5.0}  # a CT can be carried to any other angle; a roadmap has only its own
@@ -43,7 +45,7 @@ class CoronaryTracker:
         hindsight: list[Hindsight] | None = None,
     ) -> None:
         self._ct = Hypotheses(MotionModel(Vessels(tree, "ct"), motion)) if tree else None
-        self._mapper = Mapper()
+        self._mapper, self._depth = Mapper(), Depth()
         self._stations = Stations(SAME_VIEW_DEG["ct" if tree else "angiogram"])
         self._signals = Signals()
         self._ahead_s, self._moving_tree = ahead_ms / 1000, moving_tree
@@ -72,17 +74,17 @@ class CoronaryTracker:
             self._start = None
         step = None
         with self._searching_again_on_divergence():
-            step = self._ct.step(instant) if self._ct else self._mapper.step(instant)
+            step = self._ct.step(instant) if self._ct else self._mapper.step(instant, arrived)
         if hypotheses := self.hypotheses:
-            self.anatomy, result = (
-                hypotheses.vessels.anatomy,
-                verdict(hypotheses, step, instant, self._ahead_s, self._moving_tree),
-            )
+            self.anatomy = hypotheses.vessels.anatomy
+            result = verdict(hypotheses, step, instant, self._ahead_s, self._moving_tree)
         else:
-            self.anatomy, result = (
-                None,
-                nothing_to_draw("searching", "learning the roadmap" if instant.contrast else "no contrast yet"),
-            )
+            self.anatomy, result = None, nothing_to_draw("searching", self._why_no_roadmap(instant))
+        if (present := self._mapper.present) and present.flat and (in_depth := self._depth.trees.get(present.side)):
+            self.anatomy = present.hypotheses.vessels.anatomy.copy()
+            self.anatomy["reconstruction"] = in_depth.hypotheses.vessels.anatomy
+        if not self._ct:
+            result["stored_views"] = self._stored_views()
         if self._hindsight is not None:
             if arrived or self._hindsight[-1].full:
                 self._hindsight.append(Hindsight(self._moving_tree))
@@ -94,6 +96,8 @@ class CoronaryTracker:
         if instant:
             with self._searching_again_on_divergence():
                 (self._ct or self._mapper).update(instant)
+            if not self._ct and (station := self._stations.present):
+                self._depth.see(station.frame, instant, self._mapper.shown)
             if self._hindsight:
                 self._hindsight[-1].note(self.hypotheses)
 
@@ -105,8 +109,8 @@ class CoronaryTracker:
                 self._signals.take(message)
             case Reset():
                 self._stations.forget()
-                self._last_saved = None
-                self._mapper.begin([])
+                self._last_saved, self._depth = None, Depth()
+                self._mapper.begin(station.roadmaps if (station := self._stations.present) else [])
                 if self._ct:
                     self._ct = Hypotheses(self._ct.model, chosen=self._ct.chosen)
             case ChooseTree():
@@ -121,9 +125,47 @@ class CoronaryTracker:
                 self._search_again()
             case Restore() if self._ct and message.learnt:
                 self._ct.memory.restore(message.learnt)
+            case Restore() if "roadmaps" in message.learnt:
+                self._restore(*restored(message.learnt))
 
-    def learnt(self) -> dict[str, Floats]:
-        return self._ct.memory.arrays() if self._ct else {}
+    def learnt(self) -> dict[str, Any]:
+        if self._ct:
+            return self._ct.memory.arrays()
+        roadmaps = {each: each.roadmaps for each in self._stations.visited}
+        if self._mapper.present and (station := self._stations.present):
+            roadmaps[station] = self._mapper.roadmaps()
+        return stored(roadmaps, list(self._depth.trees.values()))
+
+    def errands(self) -> list[Reconstructing]:
+        return self._depth.errands()
+
+    def _restore(self, stations: list[Station], trees: list[Roadmap]) -> None:
+        """A 3D tree is published at once, since views are planned between runs."""
+        if stations:
+            self._stations.visited, self._time_s = stations, None
+            self._mapper.begin([])
+        for tree in trees:
+            self._depth.take(tree)
+            self.anatomy = tree.hypotheses.vessels.anatomy
+
+    def _stored_views(self) -> list[StoredView]:
+        views = []
+        for station in sorted(self._stations.visited, key=lambda station: station.number):
+            geometry, here = station.frame.geometry, station is self._stations.present
+            roadmaps = [*station.roadmaps, *filter(None, [self._mapper.present] * here)]
+            if sides := sorted({each.side for each in roadmaps if each.flat and each.side}):
+                views.append(StoredView(number=station.number, geometry=geometry.as_map(), sides=sides, present=here))
+        return views
+
+    def _why_no_roadmap(self, instant: Instant) -> str:
+        if not instant.contrast:
+            return "no contrast yet"
+        side = self._mapper.side
+        return (
+            f"learning the roadmap of the {side} tree, as chosen"
+            if side in ("left", "right")
+            else "learning the roadmap"
+        )
 
     @contextmanager
     def _searching_again_on_divergence(self) -> Iterator[None]:
@@ -135,7 +177,7 @@ class CoronaryTracker:
             if self._ct:
                 self._ct = Hypotheses(self._ct.model, chosen=self._ct.chosen)
             else:
-                self._mapper.begin([])
+                self._mapper.lose_present()
 
     def _search_again(self) -> None:
         if self._ct:
@@ -160,10 +202,11 @@ class CoronaryTracker:
         """Reads the frames, and takes up guidance anew if they begin a run or a new angle, which it also returns."""
         time_s, views = frames[0].time_s, observe(frames)
         step_s, self._time_s = None if self._time_s is None else time_s - self._time_s, time_s
-        arrived = step_s is None or not self._stations.follows(views)
-        if arrived:
+        pans = None if step_s is None else self._stations.stay(frames[0], views, step_s)
+        if arrived := pans is None:
             self._leave()
-        pans_mm, slack_mm = self._stations.arrive(views) if arrived else self._stations.pan(views, step_s)
+        pans = pans or self._stations.arrive(frames[0], views)
+        pans_mm, slack_mm = np.array([pan.by_mm for pan in pans]), np.array([pan.slack_mm for pan in pans])
         elapsed_s = step_s or USUAL_STEP_S
         r_wave, breath = self._signals.r_wave(frames[0], elapsed_s), self._signals.breath(time_s)
         instant = Instant(views, elapsed_s, pans_mm, slack_mm, r_wave, breath)
@@ -181,7 +224,7 @@ class CoronaryTracker:
         station = self._stations.present
         assert station
         if not self._ct:
-            self._mapper.begin(station.roadmaps, instant)
+            self._mapper.begin(station.roadmaps, instant, self._depth.begin())
         elif saved := station.saved or self._last_saved:
             saved.resume(self._ct, instant, after_gap, same_place=saved is station.saved)
         else:

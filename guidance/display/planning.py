@@ -11,8 +11,9 @@ from guidance.wire.records import to_json
 
 
 def view_map_response(anatomy: Anatomy | None, query: dict[str, str]) -> web.Response:
+    anatomy = anatomy and anatomy.get("reconstruction", anatomy)
     if anatomy is None or anatomy["source"] not in WITH_DEPTH:
-        return web.Response(status=409, text="choosing views needs the patient's CT")
+        return web.Response(status=409, text="choosing views needs the patient's CT, or injections from two angles")
     branches = tuple(
         Branch(
             branch["name"],

@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from guidance.errors import bad_option
+from guidance.errors import Refusal, bad_option
 from guidance.formats.centrelines import read_centrelines
 from guidance.formats.geometry import read_geometry
 from guidance.formats.motion import PriorChoice, read_motion_prior
 from guidance.formats.reading import Report, log_note
+from guidance.formats.roadmaps import read_roadmaps
 from guidance.geometry.carm import Geometry
 from guidance.messages import MAX_FPS, ChooseTree, Command, LoadPatient, StartAt
 from guidance.pipeline.settings import Settings
@@ -30,6 +31,7 @@ ONE_OR_MORE = BeforeValidator(lambda value: (value,) if isinstance(value, str | 
 
 class Choices(Settings):
     patient: Path | None = None
+    roadmaps: Path | None = None
     units: Annotated[Literal["mm", "cm", "m"] | None, ANY_CASE] = None
     axes: Annotated[Literal["lps", "ras"] | None, ANY_CASE] = None
     ignore_patient_ids: bool = False
@@ -55,7 +57,11 @@ class Choices(Settings):
     @property
     def paths(self) -> list[Path]:
         """Of every file that these choices name."""
-        return [*filter(None, [self.patient]), *self.geometry, *(self.motion_prior.paths if self.motion_prior else ())]
+        return [
+            *filter(None, [self.patient, self.roadmaps]),
+            *self.geometry,
+            *(self.motion_prior.paths if self.motion_prior else ()),
+        ]
 
     def read_geometries(self) -> list[Geometry]:
         return [read_geometry(path) for path in self.geometry]
@@ -65,9 +71,12 @@ class Choices(Settings):
         return LoadPatient(tree, read_motion_prior(self.motion_prior, tree))
 
     def hints(self) -> list[Command]:
-        """What the user has said about where to search."""
+        """What the user has said about where to search, and has given of earlier runs."""
+        if self.roadmaps and self.patient:
+            raise Refusal(f"{self.roadmaps}: roadmaps stand in for a CT; give --roadmaps or --patient, not both")
+        roadmaps = [read_roadmaps(self.roadmaps)] if self.roadmaps else []
         tree = [ChooseTree(self.tree)] if self.tree else []
-        return [*tree, *([StartAt(self.start_at)] if self.start_at else [])]
+        return [*roadmaps, *tree, *([StartAt(self.start_at)] if self.start_at else [])]
 
 
 def anchored(model: Model, folder: Path, but: Mapping[str, Any] | None = None) -> Model:

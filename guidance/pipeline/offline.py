@@ -3,14 +3,20 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from guidance.coronary.hindsight import Hindsight
 from guidance.errors import Refusal
-from guidance.formats.reading import Report, log_note
+from guidance.formats.output import atomic_path
+from guidance.formats.patient_id import hash_id, matches
+from guidance.formats.reading import Report, log_note, refusing
 from guidance.formats.recording import Recording, is_recording
+from guidance.formats.roadmaps import roadmaps_file
 from guidance.formats.runs import Replayed, Runs, read_runs
+from guidance.formats.runs.playlist import OVERRIDE
+from guidance.formats.runs.run import Run
 from guidance.geometry.carm import for_view
 from guidance.messages import MAX_VIEWS, Frame, LoadPatient, Message, NewRun, Restore, SetGeometry
 from guidance.pipeline.choices import Choices
@@ -18,6 +24,7 @@ from guidance.pipeline.session import Session
 from guidance.pipeline.settings import Settings
 from guidance.pipeline.smoothing import smoothed
 from guidance.pipeline.threads import one_thread
+from guidance.pipeline.tracker import Errand
 from guidance.records import Record
 
 
@@ -68,6 +75,15 @@ class Study:
             report=note,
         )
         self._source = next((group.recording for group in opened.groups if isinstance(group, Replayed)), opened)
+        self._hints, self._session = self._choices.hints(), Session()
+        self._patient_id = next((run.patient_id for run in self._runs if run.patient_id), None)
+        saved_for = next((hint.learnt.get("patient_hash") for hint in self._hints if isinstance(hint, Restore)), None)
+        if (
+            saved_for
+            and self._patient_id
+            and not (self._choices.ignore_patient_ids or matches(saved_for, self._patient_id))
+        ):
+            raise Refusal(f"{self._choices.roadmaps}: its patient ID differs from the runs'; {OVERRIDE}")
 
     @property
     def frames(self) -> int | None:
@@ -77,9 +93,19 @@ class Study:
     @property
     def paths(self) -> list[Path]:
         """Of every view of every run."""
-        if isinstance(self._source, Recording):
-            return [self._source.path]
-        return [run.path for group in self._source.groups if isinstance(group, tuple) for run in group]
+        return [self._source.path] if isinstance(self._source, Recording) else [run.path for run in self._runs]
+
+    @property
+    def _runs(self) -> list[Run]:
+        groups = () if isinstance(self._source, Recording) else self._source.groups
+        return [run for group in groups if isinstance(group, tuple) for run in group]
+
+    def save_roadmaps(self, path: Path) -> None:
+        """Those of the runs that have been tracked, and any that were loaded."""
+        with refusing(path, "roadmaps"):
+            content = roadmaps_file(self._session.learnt(), self._patient_id and hash_id(self._patient_id))
+        with atomic_path(path) as partial:
+            partial.write_bytes(content)
 
     def __iter__(self) -> Iterator[Step]:
         with one_thread():
@@ -89,13 +115,17 @@ class Study:
             yield from steps if runs is None else smoothed(steps, runs)
 
     def _track(self, runs: Runs, hindsight: list[Hindsight] | None) -> Iterator[Step]:
-        session = Session(self._choices.settings, hindsight=hindsight)
-        for command in (self._patient, *self._choices.hints()):
+        session = self._session = Session(self._choices.settings, hindsight=hindsight)
+        for command in (self._patient, *self._hints):
             yield from _handle(session, command)
         first_views = (group[0].path for group in runs.groups if isinstance(group, tuple))
-        for message in runs:
+        done: Sequence[Errand] = ()
+        for message in chain(runs, [NewRun()]):
             if isinstance(message, NewRun):
-                path = next(first_views)
+                due, done = [errand for errand in session.errands() if errand not in done], session.errands()
+                for result in filter(None, (errand() for errand in due)):
+                    yield from _handle(session, result)
+                path = next(first_views, None)
             try:
                 yield from _handle(session, message)
             except Refusal as refusal:
@@ -104,7 +134,7 @@ class Study:
     def _replay(self, recording: Recording, hindsight: list[Hindsight] | None) -> Iterator[Step]:
         """As it happened live, apart from what the user chooses now."""
         chosen = self._choices.model_dump(include=set(Settings.model_fields), exclude_unset=True)
-        session = Session(Settings(**recording.settings | chosen), hindsight=hindsight)
+        session = self._session = Session(Settings(**recording.settings | chosen), hindsight=hindsight)
         for message in self._overruled(recording.messages()):
             try:
                 yield from _handle(session, message)
@@ -112,7 +142,7 @@ class Study:
                 self._note(f"{recording.path}: {refusal}")
 
     def _overruled(self, recorded: Iterable[Message]) -> Iterator[Message]:
-        hints = self._choices.hints()
+        hints = self._hints
         replaced: tuple[type, ...] = (LoadPatient, Restore) if self._patient.tree else ()
         yield from (self._patient, *hints)
         if self._geometries:

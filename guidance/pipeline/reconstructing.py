@@ -9,24 +9,22 @@ from pathlib import Path
 import numpy as np
 
 from guidance.arrays import Pixels
-from guidance.coronary.reconstruction.phases import Cine, best_filled, end_diastoles
+from guidance.coronary.reconstruction.phases import Cine, frames_to_offer
 from guidance.coronary.reconstruction.solving import Reconstruction, reconstruct
-from guidance.coronary.reconstruction.views import View
+from guidance.coronary.reconstruction.views import View, features_of
 from guidance.errors import Refusal
 from guidance.formats.patient_id import hash_id
 from guidance.formats.reading import Report, log_note, refusing
 from guidance.formats.runs import Replayed, read_runs
-from guidance.formats.runs.run import DEFAULT_FPS, Run
+from guidance.formats.runs.run import Run
 from guidance.geometry.camera import Camera
 from guidance.pipeline.choices import Choices
 from guidance.pipeline.preparing import Prepared
 from guidance.pipeline.threads import one_thread
-from guidance.vessels.features import Features, find_features
 from guidance.vessels.tracing import trace_vessels
 
 MAX_RUNS = 24  # a diagnostic study has about eight
 SOLVING_FRAMES = 80  # matching a run takes about as long as reading this many frames
-NEIGHBOUR_S = 0.067  # how far from end-diastole, either way, a better match is looked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +72,10 @@ def reconstruct_runs(
             for run in group:
                 decoded = islice(run.frames(), max(chosen) + 1)
                 frames |= {(names[run], index): frame.pixels for index, frame in enumerate(decoded) if index in chosen}
-                traced = (trace_vessels(_features(run, index, frames[names[run], index])) for index in chosen)
+                cameras = {index: _camera(run, index) for index in chosen}
                 views[names[run]] = [
-                    View(vessels, _camera(run, index), index, exposure)
-                    for vessels, index in zip(traced, chosen, strict=True)
+                    View(trace_vessels(features_of(frames[names[run], index], camera)), camera, index, exposure)
+                    for index, camera in cameras.items()
                 ]
         found = reconstruct(views, lambda: advance(SOLVING_FRAMES))
     if patient_id := next((run.patient_id for run in runs if run.patient_id), None):
@@ -123,21 +121,10 @@ def _camera(run: Run, index: int) -> Camera:
         return run.camera(min(index, len(run.geometries) - 1))
 
 
-def _features(run: Run, index: int, pixels: Pixels) -> Features:
-    return find_features(pixels, float(_camera(run, index).pixel_mm(np.zeros(3))))
-
-
 def _frames_to_offer(planes: tuple[Run, ...], advance: Callable[..., None]) -> list[int]:
-    """The likeliest first. The planes of a biplane run offer the same frames."""
-    count, times_s = min(map(len, planes)), planes[0].times_s
-    fps = 1 / float(np.median(np.diff(times_s))) if len(times_s) > 1 else DEFAULT_FPS
     cines = [Cine() for _ in planes]
     for cine, run in zip(cines, planes, strict=True):
         for index, frame in enumerate(run.frames()):
-            cine.add(_features(run, index, frame.pixels))
+            cine.add(features_of(frame.pixels, _camera(run, index)))
             advance()
-    marked = np.array(sorted({index for run in planes for index in run.r_waves if index < count}), int)
-    beats = marked if len(marked) else end_diastoles(np.mean([cine.size(fps)[:count] for cine in cines], axis=0), fps)
-    best = best_filled(beats, np.mean([cine.filling[:count] for cine in cines], axis=0))
-    step = round(NEIGHBOUR_S * fps)
-    return list(dict.fromkeys(index + by for by in (0, -step, step) for index in best if 0 <= index + by < count))
+    return frames_to_offer(cines, planes[0].times_s, [index for run in planes for index in run.r_waves])

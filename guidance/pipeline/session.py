@@ -1,5 +1,6 @@
 """One room's guidance as a plain object: a message in, records out. Files and sockets are its drivers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from guidance.arrays import Floats
@@ -21,7 +22,7 @@ from guidance.messages import (
 )
 from guidance.pipeline.screening import Screening
 from guidance.pipeline.settings import Settings
-from guidance.pipeline.tracker import Deferring, Tracker
+from guidance.pipeline.tracker import Deferring, Delegating, Errand, Tracker
 from guidance.records import VALID_FOR_S, Anatomy, Overlay, Record
 
 Notice = NewRun | Signal | Reset | ChooseTree | StartAt | Restore
@@ -71,6 +72,14 @@ class Session:
         """Arrays that a `Restore` message gives back to a new session with the same patient."""
         self.settle()
         return self._tracker.learnt()
+
+    def errands(self) -> Sequence[Errand]:
+        """Seconds of work, such as a 3D tree from the runs so far, for the driver to do when and where it likes.
+
+        The result is a message, so a recording holds it, and its replay needs no errand.
+        """
+        self.settle()
+        return self._tracker.errands() if isinstance(self._tracker, Delegating) else ()
 
     def settle(self) -> None:
         """Do now the work that the last overlay did not need. It changes no result: `handle` would do it first."""

@@ -1,11 +1,13 @@
 """What a session asks of the part that knows the anatomy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable
 
 from guidance.arrays import Floats
 from guidance.messages import ChooseTree, Frame, NewRun, Reset, Restore, Signal, StartAt
 from guidance.records import Anatomy, Estimate
+
+Errand = Callable[[], Restore | None]  # equal to another if it would do the same; it can be pickled
 
 
 class Tracker(Protocol):
@@ -29,3 +31,11 @@ class Deferring(Protocol):
 
     def settle(self) -> None:
         """Finish the last frame's work, if any is left. The session calls this before anything else."""
+
+
+@runtime_checkable
+class Delegating(Protocol):
+    """A tracker with work that is too long for any frame to wait for."""
+
+    def errands(self) -> Sequence[Errand]:
+        """What is worth doing as things stand, whether or not it has been done. Asking changes nothing."""

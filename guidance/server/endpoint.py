@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Awaitable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from guidance.display.case import Details
 from guidance.messages import Frame, Signal
@@ -25,6 +25,8 @@ class Host(Protocol):
     def refuse(self, cause: str, peer: str) -> None: ...
 
     def status(self) -> Status: ...
+
+    def learnt(self) -> Awaitable[dict[str, Any]]: ...
 
     def ailment(self) -> str | None:
         """Why the room cannot do its work, if it cannot."""

@@ -16,6 +16,7 @@ from guidance.display.case import Details
 from guidance.display.feed import Feed
 from guidance.errors import Refusal
 from guidance.formats.reading import read_text
+from guidance.formats.roadmaps import roadmaps_file
 from guidance.messages import Frame
 from guidance.server import limits
 from guidance.server.config import HttpAccess
@@ -46,6 +47,7 @@ class HttpPort(Endpoint):
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/status", self._status)
+        app.router.add_get("/roadmaps", self._roadmaps)
         app.router.add_post("/command", self._command)
         app.router.add_post("/patient", self._patient)
         app.on_response_prepare.append(_keep_to_this_site)
@@ -132,6 +134,13 @@ class HttpPort(Endpoint):
 
     async def _status(self, request: web.Request) -> web.Response:
         return web.json_response(self._host.status())
+
+    async def _roadmaps(self, request: web.Request) -> web.Response:
+        try:
+            body = roadmaps_file(await self._host.learnt())
+        except Refusal as refusal:
+            return _failure(409, str(refusal))
+        return web.Response(body=body, headers={"Content-Disposition": 'attachment; filename="study.roadmaps"'})
 
     async def _command(self, request: web.Request) -> web.Response:
         if (request.content_length or 0) > MAX_COMMAND_BYTES:

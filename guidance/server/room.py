@@ -25,6 +25,7 @@ from guidance.server.checkpoint import Checkpoint
 from guidance.server.config import RoomConfig
 from guidance.server.dispatch import Dispatch, Held
 from guidance.server.endpoint import Endpoint
+from guidance.server.errands import Errands
 from guidance.server.geometries import Geometries
 from guidance.server.inbox import Inbox
 from guidance.server.intake import Intake, Sender
@@ -174,6 +175,9 @@ class Room:
             clients=sum(endpoint.clients for endpoint in self.endpoints),
         )
 
+    def learnt(self) -> Awaitable[dict[str, Any]]:
+        return self._solver.call(lambda: self._caseload.case.session.learnt())
+
     def ailment(self) -> str | None:
         return f"the solver has been stuck for over {STUCK_S:.0f} s" if self._solver.busy_s > STUCK_S else None
 
@@ -274,6 +278,7 @@ class Room:
             raise Refusal(f"{self.config.record}: the recording cannot start: {fault}")
         self._spawn(self._announce_regularly())
         self._spawn(self._saver.save_regularly())
+        self._spawn(Errands(self._solver, self._caseload, self.complain).run())
 
     async def _bind_all(self) -> None:
         publishers = [await self._bind(publisher_at(url, self.config, self)) for url in self.config.publish]

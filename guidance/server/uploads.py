@@ -1,20 +1,13 @@
-"""Reads centrelines that were sent to a running room, in a process that may take only so much time and memory.
+"""Reads centrelines that were sent to a running room, in a process that may take only so much time and memory."""
 
-A thread would not do: it shares the interpreter with the solver, and cannot be stopped.
-"""
-
-import asyncio
 import contextlib
 import logging
-import os
 import re
 import sys
 import tempfile
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
 from typing import Any, cast
 
-import guidance
 from guidance.errors import Refusal
 from guidance.formats.centrelines import assemble, read_centrelines
 from guidance.formats.centrelines.lines import Lines
@@ -22,13 +15,13 @@ from guidance.formats.packed import pack, unpack
 from guidance.formats.reading import Report
 from guidance.geometry.tree import Branch, Tree
 from guidance.messages import LoadPatient
+from guidance.server.apart import run_apart
 from guidance.server.readings import Options, Reading, examine
 from guidance.wire.commands import PolyDataUpload, Upload
 from guidance.wire.igtl.contents import read_polydata
 
 MAX_CPU_S, MAX_WAIT_S = 10, 60.0
 MAX_MEMORY_BYTES = 2**30
-NICENESS = 10
 KILLED = -9  # as a process ends at its limit of CPU time
 MAX_LENGTH_M = 20  # taking a tree up holds the solver; a heart has a tenth of this
 TOO_MUCH = "it takes too much time or memory to read, as no patient's centrelines do"
@@ -43,33 +36,18 @@ async def read_upload(upload: Upload) -> Reading:
     # Both processes remove the file, since either may be killed.
     with tempfile.TemporaryDirectory() as folder:
         path = "" if isinstance(upload, PolyDataUpload) else f"{folder}/patient{suffix[0] if suffix else ''}"
-        reader = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", __name__, str(MAX_CPU_S), path, *map("=".join, options.items())),
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(_import_path())},
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=DEVNULL,
-        )
+        arguments = (str(MAX_CPU_S), path, *map("=".join, options.items()))
         try:
-            packed, _ = await asyncio.wait_for(reader.communicate(upload.content), MAX_WAIT_S)
+            code, packed = await run_apart(__name__, arguments, upload.content, MAX_WAIT_S)
         except TimeoutError:
             raise Refusal(TOO_MUCH) from None
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                reader.kill()
-            await reader.wait()
-    if reader.returncode:
-        raise Refusal(TOO_MUCH if reader.returncode == KILLED else "it cannot be read as centrelines")
+    if code:
+        raise Refusal(TOO_MUCH if code == KILLED else "it cannot be read as centrelines")
     if isinstance(answer := unpack(packed), str):
         raise Refusal(answer)
     if answer["warning"]:
         log.warning("the patient's file: %s", answer["warning"])
     return cast(Reading, answer)
-
-
-def _import_path() -> list[str]:
-    """The reader must be this very copy of the program, wherever it was started from."""
-    return [str(Path(guidance.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
 
 
 def _read_file(path: Path, content: bytes, given: Options) -> Reading:
@@ -113,7 +91,6 @@ def _main(cpu_s: str, path: str, *options: str) -> None:
     with contextlib.suppress(ImportError, ValueError):  # Windows has neither limit, and macOS refuses the second
         import resource
 
-        os.nice(NICENESS)
         resource.setrlimit(resource.RLIMIT_CPU, (int(cpu_s),) * 2)
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES,) * 2)
     content, given = sys.stdin.buffer.read(), dict(option.split("=") for option in options)

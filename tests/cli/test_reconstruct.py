@@ -1,3 +1,4 @@
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -56,3 +57,12 @@ def test_a_refusal_is_one_line_and_writes_nothing(guidance, arguments, cause):
     edit(RUNS[2], DistanceSourceToDetector=None)
     code, _, err = guidance("reconstruct", *arguments, "--out", "patient.vtp")
     assert code == 2 and cause in err.splitlines()[-1] and not list(Path().glob("patient*"))
+
+
+def test_roadmaps_are_saved_and_loaded_for_one_patient(guidance):
+    edit(RUNS[0], PatientID="A12")
+    assert guidance("track", RUNS[0], "--save-roadmaps", "study.roadmaps")[0] == 0
+    assert any(record.get("state") == "coasting" for record in islice(track(RUNS[0], roadmaps="study.roadmaps"), 6))
+    edit(RUNS[0], PatientID="B34")
+    code, _, err = guidance("track", RUNS[0], "--roadmaps", "study.roadmaps", "--out", "results.jsonl")
+    assert code == 2 and "study.roadmaps: its patient ID differs" in err

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
+from guidance.coronary.roadmap.mapper import YOUNG_S
 from guidance.geometry.carm import Geometry
 from guidance.geometry.curves import even_positions, sample
 from guidance.messages import ChooseTree, Frame, StartAt
@@ -98,7 +99,7 @@ def test_a_fuller_roadmap_inherits_the_beat_and_the_catheters_samples():
         session.settle()
         if (hypotheses := session._tracker.hypotheses) and (track := hypotheses.leader):
             seen.append((hypotheses, track.smoother.seen_s, len(track.views[0].catheter.landmarks[-1].samples)))
-    handed = [(before, after) for before, after in pairwise(seen) if after[0] is not before[0]]
+    handed = [(before, after) for before, after in pairwise(seen) if after[0] is not before[0] and before[1] > YOUNG_S]
     assert len(handed) > 1 and all(after[1] > before[1] for before, after in handed) and handed[-1][1][2] > 5
 
 
@@ -124,6 +125,29 @@ def test_runs_without_angles_are_told_apart_by_their_pictures(two_runs_and_back)
     first, second, third = runs_of(follow(two_runs_and_back, lambda frame: replace(frame, geometry=Geometry())))
     assert not second[0][0]["views"] and np.median(gaps_mm(second[-1][0], second[-1][2])) < 0.5
     assert first[-1][1]["id"] == third[0][1]["id"] != second[-1][1]["id"]
+
+
+def test_a_cut_to_another_view_is_noticed_without_angles_or_a_pause(two_runs_and_back):
+    first, second, _ = two_runs_and_back.runs
+    case = replace(two_runs_and_back, runs=(replace(first, seconds=2.4), replace(second, start_s=2.4)))
+    session, overlays = Session(), []
+    for index, frame in enumerate(case.frames()):
+        overlays.append(session.handle(replace(frame, index=index, geometry=Geometry()))[-1])
+    before, after = ([each for each in overlays if (each["time_s"] < 2.39) == early] for early in (True, False))
+    assert before[-1]["anatomy"] not in [each["anatomy"] for each in after] and after[-1]["state"] == "tracking"
+    assert [(view["number"], view["present"]) for view in after[-1]["stored_views"]] == [(0, False), (1, True)]
+
+
+def test_a_view_is_recalled_a_few_degrees_off_with_a_wider_corridor(two_runs_and_back):
+    first = replace(two_runs_and_back.runs[0], seconds=3)
+    near = first.views[0].model_copy(update={"primary_deg": first.views[0].primary_deg + 4})
+    returns = [
+        replace(first, start_s=s, seconds=1, injections=(), views=(view,))
+        for s, view in ((9, first.views[0]), (18, near))
+    ]
+    _, same, off = (run[-1] for run in runs_of(follow(replace(two_runs_and_back, runs=(first, *returns)))))
+    assert same[1]["id"] == off[1]["id"] and np.median(gaps_mm(off[0], off[2])) < 2
+    assert off[0]["reliability"] < same[0]["reliability"]
 
 
 def test_the_left_and_the_right_tree_at_one_angle_are_both_kept():

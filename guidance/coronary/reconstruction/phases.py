@@ -1,5 +1,7 @@
 """Which frames of a run to build from: those at end-diastole, when the heart is largest, in the best filled beats."""
 
+from collections.abc import Iterable, Sequence
+
 import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d
@@ -12,6 +14,7 @@ BEAT_S = 0.4, 1.5
 DRIFT_S, SYSTOLE_S = 0.5, 0.25
 FILLED, FULL = 0.6, 0.95  # of the most contrast in a run: for a beat to be worth trying, and to be as good as any
 MOST_BEATS = 3
+NEIGHBOUR_S = 0.067  # how far from end-diastole, either way, a better match is looked for
 
 
 class Cine:
@@ -47,6 +50,17 @@ class Cine:
             max(self.filling) + 1e-9
         )  # an empty tree's is noise
         return size - gaussian_filter1d(size, DRIFT_S * fps, mode="nearest")
+
+
+def frames_to_offer(planes: Sequence[Cine], times_s: Sequence[float] | Floats, r_waves: Iterable[int]) -> list[int]:
+    """The likeliest first. The planes of a biplane run offer the same frames."""
+    count = min(len(cine.filling) for cine in planes)
+    fps = 1 / float(np.median(np.diff(times_s))) if count > 1 else 1.0
+    marked = np.array(sorted({index for index in r_waves if index < count}), int)
+    beats = marked if len(marked) else end_diastoles(np.mean([cine.size(fps)[:count] for cine in planes], axis=0), fps)
+    best = best_filled(beats, np.mean([cine.filling[:count] for cine in planes], axis=0))
+    step = round(NEIGHBOUR_S * fps)
+    return list(dict.fromkeys(index + by for by in (0, -step, step) for index in best if 0 <= index + by < count))
 
 
 def end_diastoles(size: Floats, fps: float) -> Ints:

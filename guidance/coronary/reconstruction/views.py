@@ -11,10 +11,11 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from guidance.arrays import Floats, Ints, Mask
+from guidance.arrays import Floats, Ints, Mask, Pixels
 from guidance.geometry.camera import Camera
 from guidance.geometry.curves import even_positions, sample, unit
 from guidance.geometry.pose import rigid
+from guidance.vessels.features import Features, find_features
 from guidance.vessels.tracing import Vessel
 
 STEP_MM = 0.5  # between traced points, and the side of the cells that look them up
@@ -162,6 +163,10 @@ def _with_direction(points: Floats, tangents: Floats, sureness: Floats | float) 
     """The angle is doubled, so that a line traced against the flow is still found."""
     x, y = tangents.T
     return np.c_[points, sureness * TURN_MM / 2 * np.c_[x * x - y * y, 2 * x * y]]
+
+
+def features_of(pixels: Pixels, camera: Camera) -> Features:
+    return find_features(pixels, float(camera.pixel_mm(np.zeros(3))))
 
 
 def separation_deg(first: Camera, second: Camera) -> float:

@@ -1,16 +1,22 @@
 """Decides when to take a roadmap from the images, when to grow it, and which stored one an injection belongs to."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.hypotheses import Hypotheses
+from guidance.coronary.hypotheses import DOUBTFUL, SURE, Hypotheses
+from guidance.coronary.model.motion import MotionModel
+from guidance.coronary.model.rhythm import Rhythm
+from guidance.coronary.model.vessels import Vessels
 from guidance.coronary.roadmap.drafting import draft
-from guidance.coronary.roadmap.handover import following
+from guidance.coronary.roadmap.handover import handed_over, model_of, started
 from guidance.coronary.saved import SavedTrack
-from guidance.coronary.sensing.observation import Instant
+from guidance.coronary.sensing.observation import PROBABILITY, RADIUS, Instant
 from guidance.coronary.step import Step
+from guidance.coronary.trust.identity import Identity
+from guidance.geometry.tree import Tree
 
 SHORTEST_MM, WORTH_KEEPING_MM, MOST_ROADMAPS = 35.0, 80.0, 4
 # A tree takes about a second to fill; after that only slow flow, another phase or a pan shows more.
@@ -18,16 +24,29 @@ PAUSE_S = ((0.6, 3.0), (0.19, 0.6))  # between drafts, by the time that the road
 FULL = 0.7  # of the most artery seen, and of the proximal tree: anything less is a wash-out, with its veins
 WORTH_CHANGING = 0.04  # the share of a roadmap's length
 FOREIGN, FOREIGN_S = 0.45, 0.2  # an injection that a roadmap explains less of than this, for so long, is another's
+YOUNG_S, OUTGROWN = 0.6, 1.2  # a roadmap so young is begun again when the arteries on show grow so much
+WIDE_RADIUS_MM = 0.5
 
 
 @dataclass(eq=False)
 class Roadmap:
+    """One view's flat tree, or the 3D tree that stands in where a view has none."""
+
+    tree: Tree
     hypotheses: Hypotheses
     saved: SavedTrack | None = None
+
+    @classmethod
+    def of(cls, tree: Tree) -> "Roadmap":
+        return cls(tree, Hypotheses(MotionModel(Vessels(tree, "ct" if tree.from_angiograms else "angiogram"))))
 
     @property
     def side(self) -> str | None:
         return self.hypotheses.vessels.sides[0]
+
+    @property
+    def flat(self) -> bool:
+        return not self.tree.from_angiograms
 
 
 class Mapper:
@@ -37,77 +56,148 @@ class Mapper:
 
     @property
     def hypotheses(self) -> Hypotheses | None:
-        return self._present.hypotheses if self._present else None
+        return self.present.hypotheses if self.present else None
 
-    def begin(self, stored: list[Roadmap], instant: Instant | None = None) -> None:
-        """Start on a run, at a position whose roadmaps are `stored`, the latest last. New ones are added to it."""
+    @property
+    def shown(self) -> Roadmap | None:
+        """The present roadmap, while it lies on the vessels of an injection."""
+        return self.present if self._step and self._step.tracking and not self._foreign_s else None
+
+    def begin(self, stored: list[Roadmap], instant: Instant | None = None, in_depth: Roadmap | None = None) -> None:
+        """Start on a run, at a position whose roadmaps are `stored`, the latest last. New ones are added to it.
+
+        `in_depth` is the 3D tree of the side that was last injected.
+        """
         self._stored = stored
-        self._present: Roadmap | None = None
-        self._untried = [each for each in stored if self.side in (None, "both", each.side)]
+        self.present: Roadmap | None = None
+        self._recalled: Roadmap | None = None  # the stored roadmap that the present one is, or grew from
+        self._stand_in = in_depth if in_depth and all(each.side != in_depth.side for each in stored) else None
+        offered = [*stored, *filter(None, [self._stand_in])]
+        self._untried = [each for each in offered if self.side in (None, "both", each.side)]
         self.start_px: Floats | None = None  # the operator's ostium
+        self._surest: Identity | None = None  # of the present one, when it last lay surely on a full tree
         self._step: Step | None = None
-        self._foreign_s = self._drafted_s = 0.0
+        self._growing: Iterator[Roadmap | None] | None = None
+        self._rhythm = Rhythm()
+        self._foreign_s = self._drafted_s = self._started_mm = 0.0
         if instant:
             self._try_next(instant)
 
     def start_again(self) -> None:
         self.put_by()
+        self.lose_present()
+
+    def lose_present(self) -> None:
+        """The next contrast gets a new roadmap."""
         self.begin(self._stored)
         self._untried = []
 
-    def put_by(self) -> None:
-        if present := self._present:
-            present.saved = SavedTrack.of(present.hypotheses.leader) or present.saved
-            others = [each for each in self._stored if each is not present]
-            worth = present.saved and present.hypotheses.vessels.tree.length_mm > WORTH_KEEPING_MM
-            self._stored[:] = (others + [present] * bool(worth))[-MOST_ROADMAPS:]
+    def roadmaps(self) -> list[Roadmap]:
+        """Those of this position, if the run were to end now."""
+        present, leader = self.present, self.hypotheses and self.hypotheses.leader
+        if not (present and leader) or present.tree.length_mm < WORTH_KEEPING_MM:
+            return list(self._stored)
+        if self._surest and DOUBTFUL < leader.identity.chance < self._surest.chance:  # a wash-out is no sign against it
+            leader = leader.copy()
+            leader.identity = self._surest
+        saved = SavedTrack.of(leader)
+        if saved and present.saved and not leader.watched_s:  # only vessels show a flat tree's shape at another angle
+            saved = replace(saved, beam=present.saved.beam)
+        if not (saved or self._surest):
+            return list(self._stored)
+        others = [each for each in self._stored if each is not self._recalled]
+        return [*others, replace(present, saved=saved)][-MOST_ROADMAPS:]
 
-    def step(self, instant: Instant) -> Step | None:
+    def put_by(self) -> None:
+        self._stored[:], self.present = self.roadmaps(), None
+
+    def step(self, instant: Instant, first: bool) -> Step | None:
+        """The `first` frame of a run may be its only one, so its draft cannot wait."""
         if self._foreign_s > FOREIGN_S:
             self.put_by()
             self._try_next(instant)
-        if not self._present and instant.views[0].artery_mm > SHORTEST_MM:
-            tree, _ = draft(instant.views[0], None, self.side, self.start_px)
-            if tree and tree.length_mm > SHORTEST_MM:
-                self._present, self._drafted_s = Roadmap(following(tree, instant, None, None)), 0.0
-        self._step = self._present.hypotheses.step(instant) if self._present else None
+        if first and not self.present:
+            self._start(instant)
+        self._step = self.present.hypotheses.step(instant) if self.present else None
         return self._step
 
     def update(self, instant: Instant) -> None:
-        if not (present := self._present):
+        self._drafted_s += instant.step_s
+        if not self.present or self._outgrown(instant):
+            self._start(instant)
+        if self._growing or self._due():
+            self._growing = self._growing or self._grow()
+            if (grown := next(self._growing, self.present)) is not None:
+                self.present, self._growing = grown, None
+        if not self.present:
+            self._rhythm = self._rhythm.advanced(instant.step_s, instant.r_wave)
             return
-        hypotheses, step, view = present.hypotheses, self._step, instant.views[0]
-        leader, self._drafted_s = hypotheses.leader, self._drafted_s + instant.step_s
-        if leader and step and self._due(step, leader.smoother.seen_s):
-            self._drafted_s = 0.0
-            tree, changed_mm = draft(view, step.placements[0], self.side, self.start_px)
-            if tree and changed_mm > WORTH_CHANGING * tree.length_mm and tree.length_mm > SHORTEST_MM:
-                present.hypotheses = hypotheses = following(tree, instant, leader, step)
-                present.saved, step = None, hypotheses.step(instant)
+        hypotheses, view = self.present.hypotheses, instant.views[0]
+        step = hypotheses.reading or hypotheses.step(instant)
         hypotheses.update(instant)
-        fullest_mm = step.identity.fullest_mm if step else 0.0
-        if view.artery_mm > max(SHORTEST_MM, FULL * fullest_mm):
+        self._rhythm = hypotheses.rhythm
+        if view.artery_mm > max(SHORTEST_MM, FULL * (step.identity.fullest_mm if step else 0.0)):
             own = step and step.tracking and self._accounts_for(step)
             self._foreign_s = 0.0 if own else self._foreign_s + instant.step_s
+            if own and step and step.identity.chance > SURE:
+                self._surest = step.identity
+
+    def _outgrown(self, instant: Instant) -> bool:
+        """While a tree fills, its roadmap has learnt nothing yet that is worth the wait for a handover."""
+        leader = self.hypotheses.leader if self.hypotheses else None
+        young = not (self._recalled or (leader and leader.smoother.seen_s > YOUNG_S))
+        return young and instant.artery_mm > OUTGROWN * self._started_mm
+
+    def _start(self, instant: Instant) -> None:
+        if instant.artery_mm > SHORTEST_MM:
+            tree, _ = draft(instant.views[0], None, self.side, self.start_px)
+            if tree and tree.length_mm > SHORTEST_MM:
+                self.present = Roadmap(tree, started(model_of(tree, None), instant, self._rhythm))
+                self._step, self._growing, self._drafted_s, self._started_mm = None, None, 0.0, instant.artery_mm
+
+    def _grow(self) -> Iterator[Roadmap | None]:
+        """A third of the work on each frame, so that none waits long. The last gives the fuller roadmap."""
+        self._drafted_s, drafted, hypotheses = 0.0, self._step, self.hypotheses
+        assert drafted and hypotheses and hypotheses.leader
+        leader = hypotheses.leader
+        tree, changed_mm = draft(drafted.placements[0].view, drafted.placements[0], self.side, self.start_px)
+        if not tree or changed_mm < WORTH_CHANGING * tree.length_mm or tree.length_mm < SHORTEST_MM:
+            return
+        yield None
+        model = model_of(tree, drafted)
+        yield None
+        if self._step and hypotheses.leader is leader:
+            yield Roadmap(tree, handed_over(model, leader, drafted, self._step))
 
     def _try_next(self, instant: Instant) -> None:
-        self._present, self._foreign_s = self._untried.pop() if self._untried else None, 0.0
-        if self._present and self._present.saved:
-            self._present.saved.resume(self._present.hypotheses, instant, after_gap=True, same_place=True)
+        self.present, self._foreign_s, self._growing = self._untried.pop() if self._untried else None, 0.0, None
+        self._recalled, self._surest = self.present, None
+        if present := self.present:
+            if present.saved:
+                present.saved.resume(present.hypotheses, instant, True, same_place=present is not self._stand_in)
+            else:
+                present.hypotheses.begin(after_gap=True)
 
     def _accounts_for(self, step: Step) -> bool:
-        """What the operator has chosen may be a small part of an injection."""
+        """What the operator has chosen may be a small part of an injection. A 3D tree must leave out no artery."""
+        fit, centres = step.placements[0].fit, step.placements[0].view.centres
+        if self.present and not self.present.flat:
+            wide_mm = centres[:, PROBABILITY] * (centres[:, RADIUS] > WIDE_RADIUS_MM)
+            return bool(fit and wide_mm @ (1 - fit.association.explained) < SHORTEST_MM)
         chosen = self.side in ("left", "right") or self.start_px is not None
         return step.identity.explained > FOREIGN * (0.3 if chosen else 1)
 
-    def _due(self, step: Step, watched_s: float) -> bool:
+    def _due(self) -> bool:
+        step, present = self._step, self.present
+        if not (step and present and present.flat and (leader := present.hypotheses.leader)):
+            return False
         fit, view = step.placements[0].fit, step.placements[0].view
-        if not fit or self._drafted_s < np.interp(watched_s, *PAUSE_S) or not self._accounts_for(step):
+        if not fit or self._drafted_s < np.interp(leader.smoother.seen_s, *PAUSE_S) or not self._accounts_for(step):
             return False
         part = fit.shape.part
         proximal = (fit.shape.clear > 0) * part.radius_mm**2 * np.exp(-part.along_mm / 30) + 1e-9
         in_view_mm = fit.shape.projection.model.vessels.step_mm * np.count_nonzero(fit.shape.clear)
-        return (
+        return bool(
             view.artery_mm > FULL * max(step.identity.fullest_mm, 0.6 * in_view_mm)
             and proximal @ fit.association.filled > FULL * proximal.sum()
         )

@@ -26,6 +26,7 @@ HEART_OFF_CENTRE_MM = 50.0
 class Pan(NamedTuple):
     by_mm: Floats
     slack_mm: float
+    likeness: float  # of the background to the last one, once moved
 
 
 def observe(frames: Sequence[Frame]) -> tuple[Observation, ...]:
@@ -74,19 +75,18 @@ class Scene:
         reach_px = min(band.shape) // 3 if step_s is None else int(np.clip(FASTEST_PAN_MM_S * step_s / pixel_mm, 3, 12))
         by_px, likeness = self._drift.follow(band, self._field, reach_px, told_mm / pixel_mm)
         if likeness < LEAST_LIKENESS:
-            return Pan(np.zeros(2), np.inf if step_s is None else turned_mm + min(30 * step_s, 6.0))
+            return Pan(np.zeros(2), np.inf if step_s is None else turned_mm + min(30 * step_s, 6.0), likeness)
         moved_mm = np.hypot(*by_px) * pixel_mm
         if step_s is None:
             slack_mm = 1 + 2 * PAN_ERROR * moved_mm
         else:
             slack_mm = PAN_ERROR * moved_mm * np.sqrt(PAN_S / np.clip(step_s, 0.01, PAN_S))
-        return Pan(by_px * pixel_mm - told_mm, turned_mm + slack_mm)
+        return Pan(by_px * pixel_mm - told_mm, turned_mm + slack_mm, likeness)
 
-    def likeness(self, view: Observation) -> float:
-        """Of a new run's background to the last one here, wherever the table has taken it."""
-        smooth, behind = self._sized(view)
-        band = (field := Field(smooth)).band_pass(behind)
-        return copy(self._drift).follow(band, field, min(band.shape) // 3, np.zeros(2)).likeness
+    def copy(self) -> "Scene":
+        twin = copy(self)
+        twin._drift = copy(self._drift)
+        return twin
 
     def _sized(self, view: Observation) -> list[Floats]:
         """Raising the detector a little can change the size of the maps."""
