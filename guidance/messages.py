@@ -43,6 +43,9 @@ class Frame:
             raise Refusal(f"{name}: it claims to be view {self.view} of {self.views}")
 
 
+Views = tuple[Frame, ...]  # of one instant, in view order
+
+
 @dataclass(frozen=True, eq=False)
 class Signal:
     """Samples of a physiological trace in any unit, on the frames' clock."""

@@ -22,7 +22,8 @@ class AnatomyBranch(TypedDict):
 class Anatomy(TypedDict):
     type: Literal["anatomy"]
     id: str
-    source: Literal["ct", "reconstruction", "angiogram", "bone", "none"]  # "none" has no branches: the patient is gone
+    source: str  # "ct", "reconstruction", "angiogram", "bone"; or "none", with no branches: the patient is gone
+    solid: NotRequired[bool]  # its branches are bodies, which fill the picture and are drawn by their outlines
     branches: list[AnatomyBranch]
     reconstruction: NotRequired["Anatomy"]  # with a flat roadmap: the same tree in 3D, once there is one
 

@@ -58,6 +58,7 @@ def anatomy_of(bones: Sequence[Bone]) -> Anatomy:
         type="anatomy",
         id=digest.hexdigest()[:16],
         source="bone",
+        solid=True,
         branches=[{"name": bone.name, "points_mm": points} for bone, points in zip(bones, samples, strict=True)],
     )
 

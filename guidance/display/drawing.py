@@ -35,27 +35,27 @@ def fuse(
     picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)
     if view < len(overlay["views"]):
         lines = picture.copy()
-        _draw(lines, overlay, overlay["views"][view], scale, anatomy is not None and anatomy["source"] == "bone")
+        _draw(lines, overlay, overlay["views"][view], scale, bool(anatomy and anatomy.get("solid")))
         cv2.addWeighted(lines, OPACITY, picture, 1 - OPACITY, 0, dst=picture)
     if caption:
         _caption(picture, overlay)
     return picture
 
 
-def _draw(picture: Pixels, overlay: Overlay, view: DrawnView, scale: float, is_bone: bool) -> None:
+def _draw(picture: Pixels, overlay: Overlay, view: DrawnView, scale: float, is_solid: bool) -> None:
     solid: list[Pixels] = []
     doubtful: list[Pixels] = []
     dashed: list[Pixels] = []
     for branch in view["branches"]:
         points_px, seen = (branch["points_px"] + 0.5) * scale - 0.5, branch["seen"]
         both_ends_seen = seen[:-1] & seen[1:]
-        doubted = (branch["error95_mm"][:-1] > DOUBTFUL_MM) & (overlay["state"] == "tracking" and not is_bone)
+        doubted = (branch["error95_mm"][:-1] > DOUBTFUL_MM) & (overlay["state"] == "tracking" and not is_solid)
         solid += _stretches(points_px, both_ends_seen & ~doubted)
         doubtful += _stretches(points_px, both_ends_seen & doubted)
         dashed += _stretches(points_px, ~both_ends_seen & (np.arange(len(both_ends_seen)) % 4 < 2))
     colour = _colour(overlay)
     thickness = 1 if max(picture.shape[:2]) < 700 else 2
-    cv2.polylines(picture, dashed, False, colour if is_bone else UNSEEN, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
+    cv2.polylines(picture, dashed, False, colour if is_solid else UNSEEN, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
     cv2.polylines(picture, doubtful, False, DOUBTFUL, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
     cv2.polylines(picture, solid, False, colour, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
 

@@ -63,7 +63,8 @@ class _Report:
 
     def finish(self) -> None:
         sources = {anatomy["source"] for anatomy in self._anatomies.values()}
-        ct = [] if "bone" in sources else [("Patient’s CT", "used" if "ct" in sources else "not used")]
+        solid = any(anatomy.get("solid") for anatomy in self._anatomies.values())
+        ct = [] if solid else [("Patient’s CT", "used" if "ct" in sources else "not used")]
         best = max(range(len(self._merits)), key=self._merits.__getitem__)
         report = {"facts": ct + self._summary.facts(), "anatomies": self._anatomies, "frames": self._frames}
         self._embed("report", to_json(report | {"best": best}))
@@ -73,9 +74,9 @@ class _Report:
 
 
 def _filling(result: Result) -> float:
-    """How much darker the picture is along the drawn lines than around them, in all. It is 1 for bones."""
+    """How much darker the picture is along the drawn lines than around them, in all. It is 1 for solids."""
     drawn, pixels = result.overlay["views"], result.views[0].pixels
-    if not (drawn and drawn[0]["branches"]) or "bones" in result.overlay:
+    if not (drawn and drawn[0]["branches"]) or (result.anatomy and result.anatomy.get("solid")):
         return 1.0
     points_px = np.concatenate([branch["points_px"] for branch in drawn[0]["branches"]])
     offsets_px = BESIDE_MM / drawn[0]["pixel_mm"] * np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])

@@ -94,7 +94,7 @@ class Screening:
         ]
         self._stated -= {view.view for view in live}
         # A limb fills the picture and moves between runs, so there is no scenery behind it to go by.
-        if any(changed) and not (tracker.anatomy and tracker.anatomy["source"] == "bone"):
+        if any(changed) and not (tracker.anatomy and tracker.anatomy.get("solid")):
             return nothing_to_draw("lost", VIEW_CHANGED)
         if RUN_GAP_S < gap_s < np.inf:  # the video went on, but the X-rays had stopped
             tracker.notice(NewRun())

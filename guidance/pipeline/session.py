@@ -19,7 +19,9 @@ from guidance.messages import (
     SetGeometry,
     Signal,
     StartAt,
+    Views,
 )
+from guidance.pipeline.pairing import Pairing
 from guidance.pipeline.screening import Screening
 from guidance.pipeline.settings import Settings
 from guidance.pipeline.tracker import Deferring, Delegating, Errand, Tracker
@@ -29,7 +31,7 @@ Notice = NewRun | Signal | Reset | ChooseTree | StartAt | Restore
 
 
 class Session:
-    """Numbers the runs, pairs the views, and hands each instant to a tracker. It reads no clock.
+    """Numbers the runs, and hands each instant to a tracker. It reads no clock.
 
     It starts as a coronary session with no CT; send `LoadPatient` for one, or pass another `tracker`.
     """
@@ -40,28 +42,35 @@ class Session:
         """A list given as `hindsight` is added to for each run, with what smoothing it will need."""
         self.settings, self._hindsight = settings or Settings(), hindsight
         self.late_frames = 0
-        self.shown: tuple[Frame, ...] = ()  # the views that the last overlay belongs to
+        self.shown: Views = ()  # those that the last overlay belongs to
         self._tracker = tracker or self._coronary(LoadPatient(None))
         self._screening = Screening()
         self._overrides: dict[int, Geometry] = {}
         self._anatomy_id: str | None = None
         self._run = -1
         self._times_s: dict[int, float] = {}  # by view; empty between runs
-        self._waiting: dict[int, Frame] = {}
+        self._pairing = Pairing(RUN_GAP_S)
 
-    def handle(self, message: Message) -> list[Record]:
-        """Raises Refusal for a message that cannot be used, and is then ready for the next."""
+    def handle(self, message: Message | Views) -> list[Record]:
+        """The views of an instant may come one by one, or together in a tuple.
+
+        Raises Refusal for a message that cannot be used, and is then ready for the next.
+        """
         self.settle()
         overlay = None
         match message:
             case Frame():
+                message.check()
+                overlay = self._take(views) if (views := self._pairing.completed_by(message)) else None
+            case tuple():
                 overlay = self._take(message)
             case NewRun():
                 self._times_s.clear()
+                self._pairing.give_up()
             case LoadPatient():
                 self._tracker = self._coronary(message)
                 self._screening.notice(message)
-                self._waiting.clear()
+                self._pairing.give_up()
             case SetGeometry():
                 self._overrides[message.view] = message.geometry
             case _:
@@ -95,30 +104,24 @@ class Session:
         self._screening.notice(message)
         self._tracker.notice(message)
 
-    def _take(self, frame: Frame) -> Overlay | None:
-        frame.check()
-        step_s = frame.time_s - self._times_s.get(frame.view, frame.time_s)
-        if not self._times_s or abs(step_s - frame.skipped_s) > RUN_GAP_S:
+    def _take(self, views: Views) -> Overlay | None:
+        for view in views:
+            view.check()
+        steps_s = {view: view.time_s - self._times_s[view.view] for view in views if view.view in self._times_s}
+        if not steps_s or any(abs(step_s - view.skipped_s) > RUN_GAP_S for view, step_s in steps_s.items()):
             self._run += 1
             self._times_s.clear()
-            self._waiting.clear()
             self._notice(NewRun())
-        elif step_s <= 0 and frame.view in self._times_s:
-            self.late_frames += 1
+        elif late := sum(step_s <= 0 for step_s in steps_s.values()):
+            self.late_frames += late
             return None
-        self._times_s[frame.view] = frame.time_s
-        if frame.view in self._overrides:
-            frame = replace(frame, geometry=frame.geometry.overridden_by(self._overrides[frame.view]))
-
-        # A view whose partner was dropped is superseded by the next pair.
-        self._waiting = {
-            view: other
-            for view, other in self._waiting.items()
-            if (other.index, other.views) == (frame.index, frame.views)
-        } | {frame.view: frame}
-        if len(self._waiting) < frame.views:
-            return None
-        views = tuple(self._waiting.pop(view) for view in range(frame.views))
+        self._times_s |= {view.view: view.time_s for view in views}
+        views = tuple(
+            replace(view, geometry=view.geometry.overridden_by(self._overrides[view.view]))
+            if view.view in self._overrides
+            else view
+            for view in views
+        )
         estimate, live = self._screening.track(self._tracker, views)
         self.shown = views
         anatomy = self._tracker.anatomy

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from guidance.display.case import Details, Target
 from guidance.errors import Refusal
 from guidance.formats.recording import topic_of
-from guidance.messages import ChooseTree, Command, Frame, LoadPatient, Message, Restore
+from guidance.messages import ChooseTree, Command, Frame, LoadPatient, Message, Restore, Views
 from guidance.pipeline.session import Session
 from guidance.server.exposures import Exposures
 from guidance.server.readings import Reading
@@ -54,7 +54,7 @@ class Case:
             self.details = details
             self._listener.described(details)
 
-    def handle(self, message: Message, arrived_s: float = 0.0) -> None:
+    def handle(self, message: Message | Views, arrived_s: float = 0.0) -> None:
         """The recording gets messages in the very order that the session does."""
         try:
             records = [Encoded(record) for record in self.session.handle(message)]
@@ -63,7 +63,8 @@ class Case:
                 self._listener.solved(records, self.session.shown, arrived_s)
         finally:
             if self.recorder:
-                self.recorder.add(topic_of(message), message)
+                for each in message if isinstance(message, tuple) else [message]:
+                    self.recorder.add(topic_of(each), each)
         if self.recorder:
             for record in records:
                 self.recorder.add(record.type, record)

@@ -14,7 +14,7 @@ from guidance.messages import ChooseTree, Command, LoadPatient, NewRun, Reset, S
 from guidance.pipeline.session import Session
 from guidance.pipeline.tracker import Tracker
 from guidance.server.case import Case, Listener
-from guidance.server.checkpoint import Checkpoint, Saved
+from guidance.server.checkpoint import Checkpoint, Saved, kind_of
 from guidance.server.config import RoomConfig
 from guidance.server.exposures import Exposures
 from guidance.server.inbox import Inbox
@@ -84,7 +84,7 @@ class Caseload:
         if request.case not in (None, self.case.details.id):
             raise Refusal("the case that it was meant for has ended")
         if isinstance(request, Upload) and self._tracker:
-            raise Refusal("this room tracks bones, and cannot take centrelines")
+            raise Refusal("this room does not track coronary arteries, and cannot take centrelines")
         return self.case.details.id
 
     def apply(self, command: Command) -> None:
@@ -148,6 +148,7 @@ class Caseload:
         saved = Saved(
             commands=tuple(case.rebuilding()),
             details=case.details,
+            kind=kind_of(self._tracker),
             remedied=case.remedied,
             to_be_recorded=case.to_be_recorded or (False if self._config.record else None),
             attended_s=case.attended_s,
@@ -210,7 +211,7 @@ class Caseload:
             raise Refusal(f"there is no interrupted case to {choice.command}")
         if choice.command == "discard":
             self._checkpoint.discard(saved)
-        elif saved.is_coronary != (self._tracker is None):
+        elif saved.kind != kind_of(self._tracker):
             raise Refusal("the interrupted case is of another anatomy than this room tracks")
         else:
             self._checkpoint.take_up(saved)

@@ -17,21 +17,30 @@ from guidance.display.case import Details, Offer
 from guidance.formats.packed import pack, unpack
 from guidance.messages import ChooseTree, Command, LoadPatient, Restore
 from guidance.pipeline.repeats import Fingerprint
+from guidance.pipeline.tracker import Tracker
 from guidance.server.readings import Reading
 
-FORMAT = 2  # 1 had only version, commands, label and start
+FORMAT = 3  # 2 had no kind, and the target among its details; 1 had only version, commands, label and start
 LAYOUT = "0.1.0"  # the release that last changed how what is learnt, or a fingerprint, is laid out
 KEPT_DETAILS = ("id", "confirmed", "exposed", "ct_name", "ct_loads", "warning", "remedy", "target")
+KEPT_OF_CASE = ("kind", "remedied", "to_be_recorded", "attended_s", "used")
 SAME_CASE_S = 120.0  # no patient leaves the table and another takes their place in less
 OFFERED_S = 12 * 3600.0
+CORONARY = "coronary"
 
 log = logging.getLogger(__name__)
+
+
+def kind_of(tracker: Tracker | None) -> str:
+    """What a room tracks. It takes up only cases of its own kind."""
+    return tracker.anatomy["source"] if tracker and tracker.anatomy else CORONARY
 
 
 @dataclass(frozen=True, eq=False)
 class Saved:
     commands: tuple[Command, ...]  # they rebuild the case in a new session
     details: Details
+    kind: str = CORONARY  # of anatomy
     remedied: Reading | None = None
     to_be_recorded: bool | None = None  # False if it was stopped in spite of --record; None leaves it to the room
     attended_s: float = field(default_factory=time.time)
@@ -42,10 +51,6 @@ class Saved:
     @property
     def age_s(self) -> float:
         return abs(time.time() - self.saved_s)
-
-    @property
-    def is_coronary(self) -> bool:
-        return isinstance(self.commands[0], LoadPatient)
 
     @property
     def is_empty(self) -> bool:
@@ -59,9 +64,9 @@ class Saved:
 
 
 class Checkpoint:
-    def __init__(self, folder: Path, room: str, opening: Sequence[Command], coronary: bool = True) -> None:
+    def __init__(self, folder: Path, room: str, opening: Sequence[Command], kind: str = CORONARY) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder, self._room, self._coronary = folder, room, coronary
+        self._folder, self._room, self._kind = folder, room, kind
         self._path, self._partial = folder / f"{room}.case", folder / f"{room}.case.partial"
         self._start = hashlib.sha256(pack(opening)).digest()
         self._offers: dict[Saved, Path] = {}
@@ -78,7 +83,7 @@ class Checkpoint:
         if not (found := _read(self._path)):
             return None
         saved, start = found
-        if start == self._start and saved.is_coronary == self._coronary and saved.age_s < SAME_CASE_S:
+        if start == self._start and saved.kind == self._kind and saved.age_s < SAME_CASE_S:
             return saved
         if saved.is_empty or (self.offers() and not saved.used):
             self._path.unlink()
@@ -111,7 +116,7 @@ class Checkpoint:
             "commands": saved.commands,
             "label": saved.details.label,
             "details": {name: getattr(saved.details, name) for name in KEPT_DETAILS},
-            "case": {name: getattr(saved, name) for name in ("remedied", "to_be_recorded", "attended_s", "used")},
+            "case": {name: getattr(saved, name) for name in KEPT_OF_CASE},
             "left_over": [(view, asdict(image)) for view, image in saved.left_over.items()],
         }
         packed, endings = pack(stored), self._endings
@@ -149,12 +154,13 @@ def _read(path: Path) -> tuple[Saved, bytes] | None:
         commands = tuple(each for each in stored["commands"] if same_layout or not isinstance(each, Restore))
         tree = next((command.side for command in commands if isinstance(command, ChooseTree)), None)
         details = Details(label=stored["label"], tree=tree, **stored.get("details", {}))
-        saved = Saved(commands, details, saved_s=saved_s, **stored.get("case", {}))
+        kind = CORONARY if isinstance(commands[0], LoadPatient) else "bone"  # the only two before format 3
+        saved = Saved(commands, details, saved_s=saved_s, **{"kind": kind} | stored.get("case", {}))
         left_over = {view: Fingerprint(**image) for view, image in stored.get("left_over", ()) if same_layout}
         return replace(saved, left_over=left_over), stored["start"]
     except FileNotFoundError:
         return None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         log.warning("a checkpoint cannot be read, so it is deleted")
         path.unlink()
         return None

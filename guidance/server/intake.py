@@ -8,14 +8,13 @@ import numpy as np
 from guidance.errors import Refusal
 from guidance.messages import MAX_VIEWS, RUN_GAP_S, Frame, NewRun, Signal
 from guidance.pipeline.grabber import Grabber, PrintedAngles
+from guidance.pipeline.pairing import Pairing
 from guidance.server.geometries import Geometries
 from guidance.server.inbox import Inbox, Instant
 from guidance.wire.clocks import Steps
 from guidance.wire.pixels import Levels
 
 PAIR_WITHIN_S = 0.2
-MAX_UNPAIRED = 8
-MAX_UNPAIRED_BYTES = 64 * 2**20
 
 
 @dataclass(eq=False)
@@ -40,11 +39,10 @@ class Sender:
 class Intake:
     def __init__(self, inbox: Inbox, geometries: Geometries, grabber: Grabber | None) -> None:
         self.frames = 0
-        self.unpaired = 0
+        self.pairing = Pairing(PAIR_WITHIN_S)
         self._inbox, self._geometries, self._grabber = inbox, geometries, grabber
         self._printed = PrintedAngles(grabber.angles) if grabber and grabber.angles else None
         self._senders: dict[int, Sender] = {}  # by view
-        self._partial: dict[int, dict[int, Frame]] = {}  # by index, then view
 
     def take(self, frame: Frame, sender: Sender, arrived_s: float | None = None) -> None:
         arrived_s = arrived_s or time.monotonic()
@@ -58,7 +56,7 @@ class Intake:
         if self._printed and self._printed.have_changed(captured, stated=not frame.geometry_carried):
             raise Refusal("the angles on the monitor have changed and no new geometry has come")
         self.frames += 1
-        if views := self._paired(frame):
+        if views := self.pairing.completed_by(frame):
             self._inbox.put(Instant(views, arrived_s))
 
     def _admit(self, frame: Frame, sender: Sender, now_s: float) -> None:
@@ -75,28 +73,7 @@ class Intake:
                 for view, other in self._senders.items()
             )
             if not joins:
-                self._drop_partial(len(self._partial))
+                self.pairing.give_up()
                 self._inbox.put(NewRun())
             self._senders[frame.view] = sender
         sender.heard_s = now_s
-
-    def _paired(self, frame: Frame) -> tuple[Frame, ...]:
-        if frame.views == 1:
-            return (frame,)
-        partners = self._partial.pop(frame.index, {})
-        views = {
-            view: other
-            for view, other in partners.items()
-            if other.views == frame.views and abs(other.time_s - frame.time_s) < PAIR_WITHIN_S
-        } | {frame.view: frame}
-        self.unpaired += len(partners) + 1 - len(views)
-        if len(views) == frame.views:
-            return tuple(views[view] for view in range(frame.views))
-        self._partial[frame.index] = views
-        room_for = min(MAX_UNPAIRED, max(MAX_UNPAIRED_BYTES // frame.pixels.nbytes, 1))
-        self._drop_partial(len(self._partial) - room_for)
-        return ()
-
-    def _drop_partial(self, oldest: int) -> None:
-        for index in list(self._partial)[: max(oldest, 0)]:
-            self.unpaired += len(self._partial.pop(index))

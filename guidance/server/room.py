@@ -21,7 +21,7 @@ from guidance.server import limits
 from guidance.server.addresses import QUICKEST_FIRST, publisher_at, shares_connection, source_at
 from guidance.server.broadcast import Broadcast
 from guidance.server.caseload import Caseload
-from guidance.server.checkpoint import Checkpoint
+from guidance.server.checkpoint import Checkpoint, kind_of
 from guidance.server.config import RoomConfig
 from guidance.server.dispatch import Dispatch, Held
 from guidance.server.endpoint import Endpoint
@@ -68,7 +68,7 @@ class Room:
         self._geometries = Geometries(config.read_geometries())
         self._intake = Intake(self._inbox, self._geometries, config.grabber)
         start = [*([self._ct["patient"]] if self._ct else []), *self._opening]
-        self._checkpoint = Checkpoint(config.state, config.room, start, tracker is None) if config.state else None
+        self._checkpoint = Checkpoint(config.state, config.room, start, kind_of(tracker)) if config.state else None
         self._local = Sender("this process")
         self._report_rate = limits.Rate(limits.LOGGED_REFUSALS_PER_S)
         self._refused = self._commands = 0
@@ -208,7 +208,7 @@ class Room:
             self._loop.call_soon_threadsafe(work, *arguments)
 
     def _count_skipped(self) -> int:
-        return self._inbox.skipped + self._intake.unpaired + self._dispatch.skipped + self._broadcast.expired
+        return self._inbox.skipped + self._intake.pairing.unpaired + self._dispatch.skipped + self._broadcast.expired
 
     def _announce(self) -> None:
         news, case = Encoded(self.status()), self._caseload.case

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Protocol, TypeVar
 
 from guidance.errors import Refusal
-from guidance.messages import Frame, Message, NewRun, Reset, Signal
+from guidance.messages import Frame, Message, NewRun, Reset, Signal, Views
 from guidance.pipeline.threads import one_thread
 from guidance.server.caseload import Caseload
 from guidance.server.inbox import Inbox, Instant, Item, Skipped
@@ -90,14 +90,14 @@ class Solver:
         if not (views := case.exposures.admit(instant.views)):
             self._listener.withheld()
             return
-        causes = [self._survive(view, instant.arrived_s) for view in views]
-        if self._inbox.stays_empty(PUBLISHING_S) and (cause := self._survive(None)):
-            self._listener.failed(cause)
+        cause = self._survive(views, instant.arrived_s)
+        if self._inbox.stays_empty(PUBLISHING_S) and (failure := self._survive(None)):
+            self._listener.failed(failure)
         live = case.note_pictures(views)
-        if cause := next(filter(None, causes), None):
+        if cause:
             self._listener.unsolved(views, cause, live, instant.arrived_s)
 
-    def _survive(self, message: Message | None, arrived_s: float = 0.0) -> str | None:
+    def _survive(self, message: Message | Views | None, arrived_s: float = 0.0) -> str | None:
         """Returns why the message was of no use. With no message, the session finishes its last frame."""
         case = self._caseload.case
         try:
