@@ -103,5 +103,26 @@ class Restore:
     learnt: dict[str, Any]
 
 
-Command = LoadPatient | SetGeometry | Reset | ChooseTree | StartAt | Restore
+@dataclass(frozen=True, eq=False)
+class Place:
+    """A point of the vessels, with enough of its surroundings to be found on any later anatomy."""
+
+    anatomy: str  # the one that it was taken from
+    point_mm: Floats
+    around_mm: Floats  # (n, 4): it and the lines near it as they were drawn, with their directions; or none
+    geometry: Geometry  # of that drawing
+
+
+MarkKind = Literal["target", "stent"]
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """Set the target's one place or a stent's two, or clear them with none. `Session.marks.mark` makes one."""
+
+    kind: MarkKind
+    places: tuple[Place, ...] = ()
+
+
+Command = LoadPatient | SetGeometry | Reset | ChooseTree | StartAt | Restore | Mark
 Message = Frame | Signal | NewRun | Command

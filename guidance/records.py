@@ -56,6 +56,56 @@ class StoredView(TypedDict):
     present: bool
 
 
+class Spot(TypedDict):
+    """A point of the overlay's own anatomy."""
+
+    branch: int
+    point: float  # an index into the branch's points, which may lie between two
+    along_mm: float  # from the ostium
+
+
+class Stent(TypedDict):
+    """All but the length are diameters, or follow from them, and are None if the anatomy has no radii."""
+
+    marks: list[Spot]  # proximal, then distal
+    length_mm: float
+    proximal_mm: float | None
+    distal_mm: float | None
+    minimum_mm: float | None
+    reference_mm: float | None  # at the minimum, as it would be without disease
+    stenosis_percent: float | None
+
+
+class Marked(TypedDict):
+    """What the operator has marked, where it is on this anatomy."""
+
+    target: NotRequired[Spot]
+    stent: NotRequired[Stent]
+
+
+class Departure(Spot):
+    """Where a wire has left its vessel."""
+
+    off_mm: float  # of its tip
+
+
+class Device(TypedDict):
+    kind: Literal["catheter", "wire"]
+    view: int
+    tip_px: tuple[float, float]
+    tip95_mm: float
+    # A wire's. Up to `off95_mm` they are None where it is in no vessel.
+    branch: NotRequired[int | None]
+    point: NotRequired[float | None]
+    along_mm: NotRequired[float | None]
+    along95_mm: NotRequired[float | None]
+    off_mm: NotRequired[float | None]  # from the centreline, in the image
+    off95_mm: NotRequired[float | None]
+    outside: NotRequired[Departure | None]
+    side_branch: NotRequired[bool]
+    target_mm: NotRequired[float | None]  # still to go; negative past the target
+
+
 class BonePose(TypedDict):
     name: str
     world_from_bone: Floats  # (4, 4)
@@ -77,11 +127,12 @@ class Estimate(TypedDict):
     assumed_geometry: NotRequired[list[str]]  # values that a roadmap without CT had to assume
     stored_views: NotRequired[list[StoredView]]  # with no CT
     tree: NotRequired[list[MovingBranch]]
+    devices: NotRequired[list[Device]]
     bones: NotRequired[list[BonePose]]
     kinematics: NotRequired[dict[str, float]]  # while every one of several bones is placed
 
 
-class Overlay(Estimate):
+class Overlay(Estimate, Marked):
     type: Literal["overlay"]
     anatomy: str | None
     run: int

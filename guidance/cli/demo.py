@@ -12,7 +12,6 @@ from guidance.cli.progress import note
 
 if TYPE_CHECKING:
     from guidance.arrays import Floats
-    from guidance.display.case import Target
     from guidance.pipeline.tracker import Tracker
     from guidance.records import Anatomy
     from simulators.demo import KneeCase
@@ -103,7 +102,7 @@ async def _perform(case: Case, publish: list[str], seconds: float | None, browse
         print(f"{room.status()['frames']} frames came, and {room.status()['skipped']} were skipped")
 
 
-def _nearest(anatomy: "Anatomy", point_mm: "Floats") -> "Target":
+def _nearest(anatomy: "Anatomy", point_mm: "Floats") -> dict[str, Any]:
     gaps_mm2 = [((branch["points_mm"] - point_mm) ** 2).sum(axis=1) for branch in anatomy["branches"]]
     branch = min(range(len(gaps_mm2)), key=lambda index: gaps_mm2[index].min())
     return {"anatomy": anatomy["id"], "branch": branch, "point": int(gaps_mm2[branch].argmin())}

@@ -4,15 +4,10 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
+from guidance.coronary.intervention.stent import Straightened
 from guidance.geometry.tree import Side
-
-
-class Target(TypedDict):
-    """A point of an anatomy, by its indices."""
-
-    anatomy: str
-    branch: int
-    point: int
+from guidance.messages import MarkKind
+from guidance.records import Marked
 
 
 class Offer(TypedDict):
@@ -35,7 +30,10 @@ class Details:
     warning: str = ""  # about the CT, until someone answers it
     remedy: str = ""  # what can be done about the warning, as a button says it
     tree: Side | Literal["both"] | None = None
-    target: Target | None = None
+    marks: tuple[MarkKind, ...] = ()  # those that are set, though the present anatomy may lack their vessel
+    marked: dict[str, Marked] = field(default_factory=dict)  # by anatomy, so that an earlier picture can show them
+    vessel: Straightened | None = field(default=None, compare=False)  # the stent's; it changes only with `marked`
+    corrections: tuple[str, ...] = ()  # the commands that can be undone, the last first to go
     recording_file: str = ""  # the present one, or the last
     recording_fault: str = ""
     skipped_before: int = 0  # the room's count when the case began

@@ -127,8 +127,9 @@ class Feed:
 
     def narrate(self, narration: str) -> None:
         """Say that the case is simulated, and what it is showing now."""
-        self._case = self._case | {"simulated": True, "narration": narration}
-        self._wake()
+        if not self._case.get("simulated") or narration != self._case["narration"]:
+            self._case = self._case | {"simulated": True, "narration": narration}
+            self._wake()
 
     def _wake(self) -> None:
         for page in self._pages:
@@ -169,7 +170,7 @@ class Feed:
         anatomy, status, instant = None, None, None
         try:
             while True:
-                if case != self._case:
+                if case is not self._case and self._case:
                     anatomy = anatomy if case.get("id") == self._case["id"] else None  # the page has forgotten it
                     await tell(case := self._case)
                 elif self._anatomy is not None and anatomy is not self._anatomy:

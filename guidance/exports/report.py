@@ -14,12 +14,14 @@ from typing import Any, TextIO
 import numpy as np
 
 from guidance import __version__
+from guidance.coronary.intervention.routes import Routes
+from guidance.coronary.intervention.stent import straightened
 from guidance.display.drawing import RELIABLE
 from guidance.display.packet import pack
 from guidance.errors import Refusal
 from guidance.exports.result import Result, Write
 from guidance.exports.summary import Summary
-from guidance.records import Anatomy
+from guidance.records import Anatomy, Stent
 from guidance.wire.records import to_json
 
 STATIC = files("guidance.display") / "static"
@@ -45,6 +47,7 @@ class _Report:
         self._summary = Summary()
         self._anatomies: dict[str, Anatomy] = {}
         self._frames: list[dict[str, Any]] = []
+        self._plan: tuple[Stent, Anatomy] | None = None  # the last
         self._merits: list[tuple[bool, float]] = []
 
     def add(self, result: Result) -> None:
@@ -55,6 +58,7 @@ class _Report:
         self._summary.add(overlay, result.solve_ms)
         if result.anatomy:
             self._anatomies[result.anatomy["id"]] = result.anatomy
+            self._plan = (overlay["stent"], result.anatomy) if "stent" in overlay else self._plan
         self._merits.append((overlay["reliability"] >= RELIABLE, overlay["reliability"] * _filling(result)))
         kept = ("run", "time_s", "state", "reliability", "hidden_reliability", "cardiac_phase", "respiration_mm")
         self._frames.append(
@@ -67,10 +71,15 @@ class _Report:
         ct = [] if solid else [("Patient’s CT", "used" if "ct" in sources else "not used")]
         best = max(range(len(self._merits)), key=self._merits.__getitem__)
         report = {"facts": ct + self._summary.facts(), "anatomies": self._anatomies, "frames": self._frames}
-        self._embed("report", to_json(report | {"best": best}))
+        self._embed("report", to_json(report | {"best": best, "plan": self._plan and _laid_out(*self._plan)}))
 
     def _embed(self, kind: str, data: bytes) -> None:
         self._file.write(f'<script type="text/plain" class="{kind}-data">{_base64(zlib.compress(data, 1))}</script>\n')
+
+
+def _laid_out(stent: Stent, anatomy: Anatomy) -> dict[str, Any]:
+    routes, distal = Routes(anatomy), stent["marks"][1]
+    return {"stent": stent, "vessel": straightened(routes, routes.position(distal["branch"], distal["point"]))}
 
 
 def _filling(result: Result) -> float:

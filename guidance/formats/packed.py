@@ -8,11 +8,11 @@ import numpy as np
 
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Branch, Tree, TreeMotion
-from guidance.messages import Message
+from guidance.messages import Message, Place
 
 # An array is one item. A byte that opens a map or a list takes a hundred in memory.
 MAX_ITEMS, MAX_LIST = 1_000_000, 25_000
-CLASSES = {kind.__name__: kind for kind in (*get_args(Message), Tree, Branch, TreeMotion)}
+CLASSES = {kind.__name__: kind for kind in (*get_args(Message), Place, Tree, Branch, TreeMotion)}
 
 
 def pack(value: Any) -> bytes:

@@ -20,7 +20,7 @@ from guidance.formats.mcap_records import messages_in, metadata_in
 from guidance.formats.packed import unpack
 from guidance.messages import Frame, Message, NewRun, Signal
 
-FORMAT = 1
+FORMAT = 2  # 1 had no marks or corrections among its messages
 Topic = Literal["frames", "signals", "control", "skipped", "commands", "anatomy", "overlay", "status"]
 HANDLED: tuple[Topic, ...] = ("frames", "signals", "control")
 PUBLISHED: tuple[Topic, ...] = ("anatomy", "overlay", "status")
@@ -84,8 +84,10 @@ class Recording:
                 self.settings: dict[str, Any] = orjson.loads(about["settings"])
             except (*DAMAGE, StopIteration):
                 raise Refusal(f"{path}: it is not a recording made by guidance, or its start is damaged") from None
-            if stored_format != FORMAT:
-                raise Refusal(f"{path}: it is in recording format {stored_format}, and this version reads {FORMAT}")
+            if not 1 <= stored_format <= FORMAT:
+                raise Refusal(
+                    f"{path}: it is in recording format {stored_format}, and this version reads 1 to {FORMAT}"
+                )
             self.frames = _count_frames(file)  # None if it was cut short
 
     def messages(self) -> Iterator[Message]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from guidance.arrays import Floats
 from guidance.coronary.hindsight import Hindsight
+from guidance.coronary.intervention.marks import Marks
 from guidance.coronary.tracker import CoronaryTracker
 from guidance.geometry.carm import Geometry
 from guidance.messages import (
@@ -12,6 +13,7 @@ from guidance.messages import (
     ChooseTree,
     Frame,
     LoadPatient,
+    Mark,
     Message,
     NewRun,
     Reset,
@@ -43,6 +45,7 @@ class Session:
         self.settings, self._hindsight = settings or Settings(), hindsight
         self.late_frames = 0
         self.shown: Views = ()  # those that the last overlay belongs to
+        self.marks = Marks()
         self._tracker = tracker or self._coronary(LoadPatient(None))
         self._screening = Screening()
         self._overrides: dict[int, Geometry] = {}
@@ -68,13 +71,21 @@ class Session:
                 self._times_s.clear()
                 self._pairing.give_up()
             case LoadPatient():
-                self._tracker = self._coronary(message)
+                self._tracker, self.marks = self._coronary(message), Marks()
                 self._screening.notice(message)
                 self._pairing.give_up()
             case SetGeometry():
                 self._overrides[message.view] = message.geometry
+            case Mark():
+                self.marks.take(message)
             case _:
                 self._notice(message)
+        if anatomy := self._tracker.anatomy:
+            self.marks.see(anatomy, overlay["views"][0] if overlay and overlay["views"] else None)
+        if anatomy and overlay:
+            overlay.update(self.marks.marked.get(anatomy["id"], {}))
+        if overlay and "devices" in overlay:
+            overlay["devices"] = [self.marks.guided(device) for device in overlay["devices"]]
         return [record for record in (self._changed_anatomy(), overlay) if record is not None]
 
     def learnt(self) -> dict[str, Floats]:

@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from guidance.display.case import Details, Target
-from guidance.errors import Refusal
+from guidance.display.case import Details
 from guidance.formats.recording import topic_of
 from guidance.messages import ChooseTree, Command, Frame, LoadPatient, Message, Restore, Views
 from guidance.pipeline.session import Session
@@ -58,6 +57,9 @@ class Case:
         """The recording gets messages in the very order that the session does."""
         try:
             records = [Encoded(record) for record in self.session.handle(message)]
+            if (marks := self.session.marks).marked is not self.details.marked:
+                self.details = replace(self.details, marks=marks.kinds, marked=marks.marked, vessel=marks.vessel)
+                self._listener.described(self.details)
             if records:
                 self.anatomy = records[0] if records[0].type == "anatomy" else self.anatomy
                 self._listener.solved(records, self.session.shown, arrived_s)
@@ -85,16 +87,7 @@ class Case:
         self.handle(reading["patient"])
         self.remedied = reading["remedied"]
         doubts = {"warning": reading["warning"], "remedy": reading["remedy"]}
-        self.describe(ct_name=name, ct_loads=self.details.ct_loads + 1, tree=None, target=None, **doubts)
-
-    def mark(self, target: Target) -> None:
-        anatomy = self.anatomy.record if self.anatomy else None
-        if not anatomy or anatomy["type"] != "anatomy" or anatomy["id"] != target["anatomy"]:
-            raise Refusal("the anatomy has changed since that point was picked")
-        branches = anatomy["branches"]
-        if target["branch"] >= len(branches) or target["point"] >= len(branches[target["branch"]]["points_mm"]):
-            raise Refusal("the anatomy has no such point")
-        self.describe(target=target)
+        self.describe(ct_name=name, ct_loads=self.details.ct_loads + 1, tree=None, **doubts)
 
     def review(self) -> None:
         """Tell the displays what has changed with time alone."""
@@ -118,4 +111,5 @@ class Case:
     def rebuilding(self) -> list[Command]:
         """What would bring a new session to where this one is."""
         learnt = self.session.learnt()
-        return [self.patient, ChooseTree(self.details.tree), *([Restore(learnt)] if learnt else [])]
+        restoring = [Restore(learnt)] if learnt else []
+        return [self.patient, ChooseTree(self.details.tree), *restoring, *self.session.marks.messages()]

@@ -1,5 +1,6 @@
 """A room's cases, one after another, and the commands that begin, change and end them. On the solver's thread."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -7,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from guidance.display.case import Details, Offer, Target
+from guidance.display.case import Details, Offer
 from guidance.errors import Refusal
 from guidance.formats.recording import topic_of
-from guidance.messages import ChooseTree, Command, LoadPatient, NewRun, Reset, StartAt
+from guidance.messages import ChooseTree, Command, LoadPatient, Mark, NewRun, Reset, StartAt
 from guidance.pipeline.session import Session
 from guidance.pipeline.tracker import Tracker
 from guidance.server.case import Case, Listener
@@ -25,6 +26,7 @@ from guidance.wire.commands import (
     OfferChoice,
     Request,
     StartPoint,
+    StentChoice,
     TargetChoice,
     TreeChoice,
     Upload,
@@ -112,7 +114,10 @@ class Caseload:
             case OfferChoice():
                 self._choose_offer(request)
             case TargetChoice():
-                case.mark(Target(anatomy=request.anatomy, branch=request.branch, point=request.point))
+                case.handle(case.session.marks.mark("target", request.anatomy, [(request.branch, request.point)]))
+            case StentChoice():
+                spots = [(mark.branch, mark.point) for mark in request.marks]
+                case.handle(case.session.marks.mark("stent", request.anatomy, spots))
             case TreeChoice():
                 case.handle(ChooseTree(request.side))
             case StartPoint():
@@ -127,7 +132,9 @@ class Caseload:
             case _ if request.command == "confirm":
                 case.describe(confirmed=True)
             case _ if request.command == "clear_target":
-                case.describe(target=None)
+                case.handle(Mark("target"))
+            case _ if request.command == "clear_stent":
+                case.handle(Mark("stent"))
             case _ if request.command == "start_recording" and not (case.recorder and case.recorder.open):
                 self._record_from_mid_case()
             case _ if request.command == "stop_recording":
@@ -211,7 +218,7 @@ class Caseload:
             raise Refusal(f"there is no interrupted case to {choice.command}")
         if choice.command == "discard":
             self._checkpoint.discard(saved)
-        elif saved.kind != kind_of(self._tracker):
+        elif not saved.suits(kind_of(self._tracker)):
             raise Refusal("the interrupted case is of another anatomy than this room tracks")
         else:
             self._checkpoint.take_up(saved)
@@ -223,6 +230,9 @@ class Caseload:
             self.case.stop_recording()
         self._succeed(saved.details, saved.commands)
         case, self._used = self.case, saved.used
+        if target := saved.target:
+            with contextlib.suppress(Refusal):  # it was on a roadmap, of which nothing was kept
+                case.handle(case.session.marks.mark("target", target["anatomy"], [(target["branch"], target["point"])]))
         case.remedied, case.attended_s = saved.remedied, saved.attended_s
         case.exposures.keep_out(saved.left_over)
         if saved.to_be_recorded and not case.to_be_recorded:

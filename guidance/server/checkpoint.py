@@ -12,17 +12,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from guidance.display.case import Details, Offer
 from guidance.formats.packed import pack, unpack
-from guidance.messages import ChooseTree, Command, LoadPatient, Restore
+from guidance.messages import ChooseTree, Command, LoadPatient, Mark, Restore
 from guidance.pipeline.repeats import Fingerprint
 from guidance.pipeline.tracker import Tracker
 from guidance.server.readings import Reading
 
 FORMAT = 3  # 2 had no kind, and the target among its details; 1 had only version, commands, label and start
 LAYOUT = "0.1.0"  # the release that last changed how what is learnt, or a fingerprint, is laid out
-KEPT_DETAILS = ("id", "confirmed", "exposed", "ct_name", "ct_loads", "warning", "remedy", "target")
+KEPT_DETAILS = ("id", "confirmed", "exposed", "ct_name", "ct_loads", "warning", "remedy")
 KEPT_OF_CASE = ("kind", "remedied", "to_be_recorded", "attended_s", "used")
 SAME_CASE_S = 120.0  # no patient leaves the table and another takes their place in less
 OFFERED_S = 12 * 3600.0
@@ -40,22 +41,29 @@ def kind_of(tracker: Tracker | None) -> str:
 class Saved:
     commands: tuple[Command, ...]  # they rebuild the case in a new session
     details: Details
-    kind: str = CORONARY  # of anatomy
+    kind: str | None = None  # of anatomy
     remedied: Reading | None = None
     to_be_recorded: bool | None = None  # False if it was stopped in spite of --record; None leaves it to the room
     attended_s: float = field(default_factory=time.time)
     left_over: dict[int, Fingerprint] = field(default_factory=dict)
     used: bool = True  # False while it holds only what the room was started with
     saved_s: float = field(default_factory=time.time)
+    target: dict[str, Any] | None = None  # as format 2 had it: an anatomy's id, a branch and a point
 
     @property
     def age_s(self) -> float:
         return abs(time.time() - self.saved_s)
 
+    def suits(self, kind: str) -> bool:
+        """Before format 3, the only sign was that a coronary case begins by loading its patient."""
+        return self.kind == kind if self.kind else isinstance(self.commands[0], LoadPatient) == (kind == CORONARY)
+
     @property
     def is_empty(self) -> bool:
         has_ct = isinstance(first := self.commands[0], LoadPatient) and first.tree
-        return not (self.details.label or has_ct or any(isinstance(command, Restore) for command in self.commands))
+        return not (
+            self.details.label or has_ct or any(isinstance(command, Restore | Mark) for command in self.commands)
+        )
 
     @property
     def offer(self) -> Offer:
@@ -83,7 +91,7 @@ class Checkpoint:
         if not (found := _read(self._path)):
             return None
         saved, start = found
-        if start == self._start and saved.kind == self._kind and saved.age_s < SAME_CASE_S:
+        if start == self._start and saved.suits(self._kind) and saved.age_s < SAME_CASE_S:
             return saved
         if saved.is_empty or (self.offers() and not saved.used):
             self._path.unlink()
@@ -153,14 +161,14 @@ def _read(path: Path) -> tuple[Saved, bytes] | None:
         same_layout = stored["version"] == LAYOUT
         commands = tuple(each for each in stored["commands"] if same_layout or not isinstance(each, Restore))
         tree = next((command.side for command in commands if isinstance(command, ChooseTree)), None)
+        target = stored.get("details", {}).pop("target", None)
         details = Details(label=stored["label"], tree=tree, **stored.get("details", {}))
-        kind = CORONARY if isinstance(commands[0], LoadPatient) else "bone"  # the only two before format 3
-        saved = Saved(commands, details, saved_s=saved_s, **{"kind": kind} | stored.get("case", {}))
+        saved = Saved(commands, details, saved_s=saved_s, target=target, **stored.get("case", {}))
         left_over = {view: Fingerprint(**image) for view, image in stored.get("left_over", ()) if same_layout}
         return replace(saved, left_over=left_over), stored["start"]
     except FileNotFoundError:
         return None
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         log.warning("a checkpoint cannot be read, so it is deleted")
         path.unlink()
         return None

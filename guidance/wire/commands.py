@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, TypeAdapter, ValidationError
 
 from guidance.errors import bad_value
 from guidance.geometry.carm import Geometry, Offset
@@ -21,7 +21,9 @@ class _Map(BaseModel):
 
 
 class Plain(_Map):
-    command: Literal["clear_patient", "reset", "confirm", "clear_target", "start_recording", "stop_recording"]
+    command: Literal[
+        "clear_patient", "reset", "confirm", "clear_target", "clear_stent", "start_recording", "stop_recording"
+    ]
 
 
 class Upload(_Map):
@@ -48,11 +50,22 @@ class WarningAnswer(_Map):
     remedy: bool
 
 
-class TargetChoice(_Map):
+class Pick(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    branch: NonNegativeInt
+    point: NonNegativeFloat
+
+
+class TargetChoice(_Map, Pick):
     command: Literal["mark_target"]
     anatomy: Identifier
-    branch: NonNegativeInt
-    point: NonNegativeInt
+
+
+class StentChoice(_Map):
+    command: Literal["plan_stent"]
+    anatomy: Identifier
+    marks: Annotated[list[Pick], Field(min_length=1, max_length=2)]
 
 
 class GeometryChoice(_Map):
@@ -77,7 +90,18 @@ class Label(_Map):
     text: LabelText
 
 
-Request = Plain | Upload | OfferChoice | WarningAnswer | TargetChoice | GeometryChoice | TreeChoice | StartPoint | Label
+Request = (
+    Plain
+    | Upload
+    | OfferChoice
+    | WarningAnswer
+    | TargetChoice
+    | StentChoice
+    | GeometryChoice
+    | TreeChoice
+    | StartPoint
+    | Label
+)
 _REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="command")])
 
 

@@ -151,7 +151,7 @@ def test_a_server_that_dies_is_noticed_while_frozen_and_what_was_lost_is_said(pa
         attend(theatre, page)
         click(page, "Record")
         says(page, "h1", "Tracking")
-        click(page, "3D views")
+        click(page, "Plan")
         page.select_option("#branch", index=1)
         click(page, "Freeze")
         page.locator("#recording").wait_for()

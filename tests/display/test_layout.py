@@ -83,7 +83,7 @@ def test_keys_belong_to_an_open_box_and_pointing_waits_for_its_tap(page):
 
 def test_a_room_of_bones_shows_their_motion_and_offers_nothing_coronary(page):
     puppet = Puppet("tibia")
-    puppet.anatomy["source"] = "bone"
+    puppet.anatomy |= {"source": "bone", "solid": True}
     puppet.says = {"kinematics": {"tibia_flexion_deg": 31.24, "tibia_medial_space_mm": 4.0}}
     with Theatre(puppet, filming=False) as theatre:
         page.goto(theatre.url)

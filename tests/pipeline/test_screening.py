@@ -152,7 +152,7 @@ def test_geometry_stated_over_a_held_image_vouches_for_the_next_exposure(runs):
 
 def test_a_limb_that_has_moved_between_runs_is_not_a_change_of_view(runs):
     tracker = Spy()
-    tracker.anatomy["source"] = "bone"
+    tracker.anatomy["solid"] = True
     session, fixed = Session(tracker=tracker), {"geometry": runs[0][0].geometry, "geometry_carried": True}
     as_video(session, runs[0][:8], **fixed)
     assert as_video(session, runs[1][:1], start_s=10, **fixed)[0]["state"] == "tracking"

@@ -52,7 +52,7 @@ async def test_a_target_is_a_point_of_the_present_anatomy():
         for anatomy, point, cause in (("stand-in", 5, "no such point"), ("another", 1, "has changed")):
             marking = {"command": "mark_target", "anatomy": anatomy, "branch": 0, "point": point}
             assert cause in await room.command(parse_command(marking))
-        assert room.details.target is None
+        assert not room.details.marks
 
 
 @pytest.mark.parametrize("standing", [False, True], ids=["on command", "with --record"])

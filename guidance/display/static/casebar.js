@@ -26,7 +26,7 @@ export class CaseBar {
       { icon: "record", label: "Record", act: () => this.order(`${this.#recording.on ? "stop" : "start"}_recording`) },
       keysTool([
         ["Space ← → Esc", "Freeze, step back, step forward, return"],
-        ["P L V", "Patient, label, 3D views"],
+        ["C V P L", "Correct, plan, patient, label"],
       ]),
     );
     this.#recording = new Recording(recordButton);
@@ -37,7 +37,7 @@ export class CaseBar {
     find("#keep").onclick = () => this.order("answer_warning", { remedy: false });
     find("#reset").onclick = () => this.order("reset");
     find("#clear").onclick = find("#another").onclick = () =>
-      this.#endAfterAsking("Its label, CT, pictures, target and recording end with it.", "End case", "clear_patient");
+      this.#endAfterAsking("Its label, CT, pictures, marks and recording end with it.", "End case", "clear_patient");
     find("#start-at").onclick = () => stand("#pointing", "Tap the catheter’s tip in the image");
     find("#tree").onclick = ({ target }) => {
       if (target instanceof HTMLButtonElement) this.order("choose_tree", { side: target.value || null });

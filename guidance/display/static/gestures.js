@@ -8,11 +8,16 @@ const TAP_SLACK_PX = 6;
  * @param {(by: Point2, secondary: boolean) => void} on.drag `secondary` for the right mouse button
  * @param {(factor: number, about: Point2) => void} on.zoom
  * @param {(at: Point2) => void} on.tap
+ * @param {(at: Point2) => ((to: Point2 | null, released: boolean) => void) | null} [on.grab]
+ *   may take a drag for itself. What it returns is told where the pointer is, or null if the drag is called off.
  */
-export function watchGestures(element, { drag, zoom, tap }) {
+export function watchGestures(element, { drag, zoom, tap, grab }) {
   /** @type {Map<number, Point2>} */
   const pointers = new Map();
   let travelled = 0;
+  /** @type {ReturnType<NonNullable<typeof grab>> | undefined} */
+  let held;
+  const letGo = (/** @type {Point2 | null} */ at) => (held = void held?.(at, true));
 
   /** @type {(event: MouseEvent) => Point2} */
   const place = ({ clientX, clientY }) => {
@@ -24,6 +29,8 @@ export function watchGestures(element, { drag, zoom, tap }) {
     element.setPointerCapture(event.pointerId);
     travelled = pointers.size || event.button ? Infinity : 0;
     pointers.set(event.pointerId, place(event));
+    letGo(null);
+    if (!travelled) held = grab?.(place(event));
   };
   element.onpointermove = (event) => {
     const from = pointers.get(event.pointerId);
@@ -34,12 +41,14 @@ export function watchGestures(element, { drag, zoom, tap }) {
     travelled += distance(from, to);
     // Zooming about the finger that stayed still keeps both fingers on the anatomy that they touched.
     if (other) zoom(Math.max(distance(to, other), 1) / Math.max(distance(from, other), 1), other);
+    else if (held) held(to, false);
     else drag([to[0] - from[0], to[1] - from[1]], event.buttons === 2);
   };
   element.onpointerup = (event) => {
+    letGo(travelled < TAP_SLACK_PX ? null : place(event));
     if (pointers.delete(event.pointerId) && travelled < TAP_SLACK_PX) tap(place(event));
   };
-  element.onpointercancel = (event) => pointers.delete(event.pointerId);
+  element.onpointercancel = (event) => (letGo(null), pointers.delete(event.pointerId));
   element.oncontextmenu = (event) => event.preventDefault();
   element.onwheel = (event) => {
     event.preventDefault();
@@ -53,6 +62,16 @@ export function watchGestures(element, { drag, zoom, tap }) {
  */
 export function distance(a, b) {
   return Math.hypot(...a.map((value, axis) => value - b[axis]));
+}
+
+/**
+ * @template {number[]} Point
+ * @param {Point[]} points
+ * @param {number} at an index, which may lie between two
+ */
+export function between(points, at) {
+  const [before, after] = [points[Math.floor(at)], points[Math.ceil(at)]];
+  return /** @type {Point} */ (before.map((value, axis) => value + (at % 1) * (after[axis] - value)));
 }
 
 /**

@@ -24,6 +24,7 @@ const PATHS = {
   fit: "M4 8V4h4M16 4h4v4M20 16v4h-4M8 20H4v-4M9 9h6v6H9z",
   screen: "M14 4h6v6M20 4l-6 6M10 20H4v-6M4 20l6-6",
   cube: "M12 2.5 20.5 7v10L12 21.5 3.5 17V7zM3.5 7 12 11.5 20.5 7M12 11.5v10",
+  correct: "M3 20C4 12 9 12 11 9M14 6l1.5 13 3-4.5 4.5-1z",
   patient: "M12 3a4 4 0 1 0 0 8 4 4 0 0 0 0-8zM4 21c0-9 16-9 16 0",
   record: `${CIRCLE}M12 9a3 3 0 1 0 0 6 3 3 0 0 0 0-6zM12 11v2`,
   keys: "M2 6h20v12H2zM6 10h.1M10 10h.1M14 10h.1M18 10h.1M7 14h10",

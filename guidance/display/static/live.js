@@ -1,6 +1,7 @@
 // The live page: joins the feed to the parts of the screen.
 
 import { CaseBar } from "./casebar.js";
+import { Correcting } from "./correcting.js";
 import { find, press } from "./dom.js";
 import { showKinematics } from "./kinematics.js";
 import { hasDepth } from "./legend.js";
@@ -9,14 +10,19 @@ import { Monitor } from "./monitor.js";
 import { Planning } from "./planning.js";
 import { Stage } from "./stage.js";
 import { Toolbar } from "./toolbar.js";
+import { Wires } from "./wires.js";
 
 const toolbar = new Toolbar();
 const stage = new Stage(toolbar);
 const monitor = new Monitor(stage, toolbar);
-const planning = new Planning(stage, (command, values) => caseBar.order(command, values));
+const wires = new Wires();
+/** @type {CaseBar["order"]} */
+const order = (command, values) => caseBar.order(command, values);
+const correcting = new Correcting(stage, monitor, toolbar, order);
+const planning = new Planning(stage, order);
 const [planningButton] = toolbar.group({
   icon: "cube",
-  label: "3D views",
+  label: "Plan",
   key: "v",
   toggle: (on) => ((planningChosen = true), showPlanning(on)),
 });
@@ -33,20 +39,24 @@ function showPlanning(on) {
 
 monitor.onShow = (instant) => {
   planning.show(instant);
+  correcting.show(instant);
+  wires.show(instant);
   showKinematics(instant?.overlay);
   // Until someone chooses, the panel is open when it takes no room from the X-ray.
   const spare = innerWidth > 1.65 * innerHeight && instant?.pictures.length === 1 && hasDepth(instant.anatomy);
   if (instant && !planningChosen && spare === find(".planning").hidden) showPlanning(spare);
 };
 stage.onTap = (view, point_px, place) => {
-  if (!caseBar.takeTap(view, point_px) && !find(".planning").hidden) planning.pickOnPicture(place);
+  if (caseBar.takeTap(view, point_px)) return;
+  if (stage.correcting) correcting.choose(place);
+  else if (!find(".planning").hidden) planning.pickOnPicture(place);
 };
 
 /** @param {Anatomy | null} anatomy */
 function setAnatomy(anatomy) {
   stage.suit(anatomy);
-  planningButton.disabled = anatomy?.source === "bone";
-  planning.setAnatomy(anatomy);
+  planningButton.disabled = correcting.button.disabled = !!anatomy?.solid;
+  planning.setAnatomy(anatomy?.solid ? null : anatomy);
 }
 
 // Nobody touches a display while they are scrubbed in, and it must not go to sleep.
@@ -61,10 +71,12 @@ function setCase(current) {
     stage.restoreDefaults();
     monitor.forget();
     planning.forget();
+    wires.forget();
     setAnatomy(null);
   }
   caseBar.setCase(current);
-  planning.setTarget(current.target);
+  planning.setCase(current);
+  correcting.setMade(current.corrections);
 }
 
 new Link({

@@ -11,6 +11,7 @@ export const COLOURS = {
   unseen: "#ff8cff",
   calcium: "#fffbe0",
   target: "#fff23c",
+  device: "#ffffff",
   quiet: "#93a0b1",
   rule: "#26303c",
 };

@@ -11,6 +11,7 @@ const HELD_AFTER_MS = 400;
 export class Monitor {
   /** @type {(instant: Instant | null) => void} */
   onShow = () => {};
+  onThaw = () => {};
   #readout = new Readout();
   #vitals = new Vitals();
   /** @type {Instant[]} */
@@ -39,10 +40,10 @@ export class Monitor {
     this.stage = stage;
     this.freezeButton = toolbar.group(
       { icon: "back", label: "Back", key: "ArrowLeft", act: () => this.#step(-1) },
-      { icon: "pause", label: "Freeze", key: " ", toggle: (on) => (on ? this.#step(0) : this.#thaw()) },
+      { icon: "pause", label: "Freeze", key: " ", toggle: (on) => (on ? this.freeze() : this.thaw()) },
       { icon: "forward", label: "Forward", key: "ArrowRight", act: () => this.#frozen && this.#step(1) },
     )[1];
-    toolbar.keys({ Escape: () => this.#thaw() });
+    toolbar.keys({ Escape: () => this.thaw() });
     setInterval(() => this.#count(), 1000);
     this.#explain();
   }
@@ -91,7 +92,7 @@ export class Monitor {
     this.#history = [];
     this.stage.clear();
     this.#vitals.clear();
-    this.#thaw();
+    this.thaw();
     this.withdraw();
   }
 
@@ -141,7 +142,12 @@ export class Monitor {
     if (this.#frozen === frozen && frozen.at === at) this.#show(frozen.frames[at], bitmaps);
   }
 
-  #thaw() {
+  freeze() {
+    this.#step(0);
+  }
+
+  thaw() {
+    this.onThaw();
     if (!this.#frozen) return;
     this.#frozen = null;
     press(this.freezeButton, false);

@@ -1,4 +1,4 @@
-// The panel beside the image: the tree in 3D, a picked stretch of it, its best views, and the target.
+// The panel beside the image: the tree in 3D, a picked stretch of it, its best views, the target and the stent.
 
 import { AngleMap } from "./anglemap.js";
 import { find, make, write } from "./dom.js";
@@ -6,7 +6,9 @@ import { distance } from "./gestures.js";
 import { hasDepth } from "./legend.js";
 import { angles } from "./look.js";
 import { tell } from "./prompts.js";
+import { StentPlan, caveatOf } from "./stent.js";
 import { Tree3D } from "./tree3d.js";
+import { wiresOf } from "./wires.js";
 
 const REDRAW_MS = 45; // the 3D view takes every other frame of a fast stream, and leaves the time to the X-ray
 const DOUBLE_TAP_MS = 500;
@@ -15,15 +17,19 @@ const PIN_WORDS = { beam: "C-arm now", tapped: "tapped", best: "" };
 export class Planning {
   #tree = new Tree3D(find("#tree3d"));
   #map = new AngleMap(find("#angle-map"));
+  #stent = new StentPlan();
   #branchList = /** @type {HTMLSelectElement} */ (find("#branch"));
   #lengthList = /** @type {HTMLSelectElement} */ (find("#length"));
   #slider = /** @type {HTMLInputElement} */ (find("#position"));
   /** @type {Anatomy | null} */
-  #anatomy = null;
+  #anatomy = null; // that the pick belongs to
+  /** @type {Anatomy | null} */
+  #newest = null;
   /** @type {Place | null} */
   #picked = null;
-  /** @type {Target | null} */
-  #target = null;
+  /** @type {Pick<Case, "marks" | "marked" | "vessel">} */
+  #case = { marks: [], marked: {}, vessel: null };
+  #caveat = "";
   /** @type {Instant | null} */
   #shown = null;
   /** @type {Geometry[]} */
@@ -38,7 +44,7 @@ export class Planning {
   constructor(stage, order) {
     this.stage = stage;
     this.#tree.onPick = (place) => {
-      if (!this.#picked) {
+      if (place && !this.#picked) {
         // The first pick brings up buttons, perhaps under the second tap of a double tap.
         find(".planning").inert = true;
         setTimeout(() => (find(".planning").inert = false), DOUBLE_TAP_MS);
@@ -63,9 +69,15 @@ export class Planning {
       const drawn = this.#shown?.overlay.views.some(({ branches }) =>
         branches.some((b) => b.branch === picked?.branch),
       );
-      if (!drawn)
+      if (!hasDepth(this.#anatomy)) this.pick(null);
+      else if (!drawn)
         tell("problem", "The target is marked, but its vessel is not being tracked, so the X-ray has no ring yet");
     };
+    find("#plan").onclick = async () => {
+      if (await order("plan_stent", { anatomy: this.#anatomy?.id, marks: [this.#picked] })) this.pick(null);
+    };
+    this.#stent.onMove = (anatomy, marks) => order("plan_stent", { anatomy, marks });
+    find("#unplan").onclick = () => order("clear_stent");
     find("#unmark").onclick = () => order("clear_target");
     this.setAnatomy(null);
   }
@@ -75,47 +87,70 @@ export class Planning {
     this.#tree.restoreDefaults();
   }
 
-  /** @param {Anatomy | null} anatomy */
+  /**
+   * A pick on a roadmap outlives it, since the server can find the same place on the next.
+   * @param {Anatomy | null} anatomy
+   */
   setAnatomy(anatomy) {
-    if (anatomy && anatomy.id === this.#anatomy?.id) return;
-    this.#anatomy = anatomy;
-    const branches = anatomy?.source === "bone" ? [] : (anatomy?.branches ?? []);
-    find(".planning").dataset.source = hasDepth(anatomy) ? "3d" : (anatomy?.source ?? "none");
-    this.#branchList.replaceChildren(new Option("Pick a vessel"), ...branches.map(({ name }) => new Option(name)));
-    this.#tree.target = this.#picked = null;
-    this.#tree.setBranches(hasDepth(anatomy) ? branches : []);
-    this.pick(null);
-    this.setTarget(this.#target);
+    this.#newest = anatomy;
+    if (!(this.#picked && anatomy?.source === "angiogram")) this.#offer(anatomy);
+    this.#showMarks();
   }
 
-  /** @param {Target | null} target */
-  setTarget(target) {
-    this.#target = target;
-    this.#tree.target = target?.anatomy === this.#anatomy?.id ? target : null;
-    find("#unmark").hidden = !this.#tree.target;
-    this.#highlight(this.#picked);
+  /** @param {Case} current */
+  setCase(current) {
+    this.#case = current;
+    this.stage.mark(current.marked);
+    this.#showMarks();
+  }
+
+  /** @param {Anatomy | null} anatomy whose vessels can be picked */
+  #offer(anatomy) {
+    if (anatomy && anatomy.id === this.#anatomy?.id) return;
+    this.#anatomy = anatomy;
+    const branches = anatomy?.branches ?? [];
+    find(".planning").dataset.source = hasDepth(anatomy) ? "3d" : (anatomy?.source ?? "none");
+    this.#branchList.replaceChildren(new Option("Pick a vessel"), ...branches.map(({ name }) => new Option(name)));
+    Object.assign(this.#tree, { marked: {}, wires: [], stretch: null });
+    this.#tree.setBranches(hasDepth(anatomy) ? branches : []);
+    this.#request.abort();
+    this.#highlight(null);
+  }
+
+  #showMarks() {
+    const { marks, marked, vessel } = this.#case;
+    const present = marked[this.#newest?.id ?? ""] ?? {};
+    const absent = marks.filter((kind) => !present[kind]).join(" and the ");
+    write(find("#elsewhere"), absent && `This view does not show where the ${absent} ${absent.includes(" ") ? "are" : "is"}.`);
+    find("#unmark").hidden = !marks.includes("target");
+    find("#unplan").hidden = !marks.includes("stent");
+    this.#stent.show(marked[vessel?.anatomy ?? ""]?.stent, vessel, this.#caveat);
+    this.#tree.marked = marked[this.#anatomy?.id ?? ""] ?? {};
+    this.#tree.draw();
   }
 
   /** @param {Instant | null} instant */
   show(instant) {
     this.#shown = instant;
+    if (instant?.anatomy && this.#caveat !== (this.#caveat = caveatOf(instant))) this.#showMarks();
     this.#beams = instant?.pictures.map(({ geometry }) => geometry) ?? this.#beams;
     this.#map.setBeams(this.#beams);
     if (!this.#tree.surface.width || (instant && performance.now() - this.#drawn_ms < REDRAW_MS)) return;
     this.#drawn_ms = performance.now();
     const current = instant?.anatomy?.id === this.#anatomy?.id && hasDepth(this.#anatomy);
+    this.#tree.wires = current ? wiresOf(instant?.overlay) : [];
     this.#tree.setMotion((current && instant?.overlay.tree) || [], this.#beams);
   }
 
   /** @param {Place | null} place on the picture, whose anatomy may since have been replaced */
   pickOnPicture(place) {
-    if (!place || this.#shown?.overlay.anatomy === this.#anatomy?.id) this.pick(place);
-    else tell("problem", "This picture shows an earlier roadmap. Pick on a later one");
+    if (place && this.#shown?.anatomy) this.#offer(this.#shown.anatomy);
+    this.pick(place);
   }
 
   /** @param {Place | null} place */
   async pick(place) {
-    if (this.#anatomy?.source === "bone") place = null;
+    if (!place) this.#offer(this.#newest);
     this.#request.abort();
     const range_mm = this.#highlight(place);
     this.#map.setMap(null);
@@ -149,7 +184,7 @@ export class Planning {
     const first = along_mm.findIndex((at_mm) => at_mm >= from_mm);
     this.#tree.stretch = place && { branch: place.branch, first, last: along_mm.findLastIndex((mm) => mm <= to_mm) };
     this.#tree.draw();
-    this.stage.mark(this.#anatomy, this.#tree.target, this.#tree.stretch);
+    this.stage.highlight(this.#anatomy?.id, this.#tree.stretch);
 
     find(".planning").classList.toggle("picked", place !== null);
     this.#branchList.selectedIndex = place ? place.branch + 1 : 0;

@@ -66,8 +66,8 @@ export class Readout {
   /** @param {Instant} instant */
   show({ overlay, anatomy }) {
     const tone = toneOf(overlay);
-    const isBone = anatomy?.source === "bone";
-    const reason = overlay.reason ?? (tone === "doubtful" ? "Low reliability" : isBone ? "" : MEANINGS[overlay.state]);
+    const meaning = anatomy?.solid ? "" : MEANINGS[overlay.state];
+    const reason = overlay.reason ?? (tone === "doubtful" ? "Low reliability" : meaning);
     this.say(tone, WORDS[overlay.state], reason, overlay);
   }
 

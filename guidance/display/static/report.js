@@ -1,4 +1,4 @@
-// The report: plays and scrubs the frames that guidance/display/report.py embedded.
+// The report: plays and scrubs the frames that guidance/exports/report.py embedded.
 
 import { find, make, press, write } from "./dom.js";
 import { keysTool } from "./keys.js";
@@ -6,7 +6,9 @@ import { decode, unpack } from "./packet.js";
 import { plotAll } from "./plots.js";
 import { Readout } from "./readout.js";
 import { Stage } from "./stage.js";
+import { StentPlan, caveatOf } from "./stent.js";
 import { Toolbar } from "./toolbar.js";
+import { Wires } from "./wires.js";
 
 const PAUSE_S = 0.5; // stands for the time between runs
 
@@ -19,7 +21,7 @@ function inflate(element) {
 
 const packets = document.querySelectorAll(".frame-data");
 /** @type {StudyReport} */
-const { facts, best, anatomies, frames } = await inflate(find(".report-data")).json();
+const { facts, best, anatomies, frames, plan } = await inflate(find(".report-data")).json();
 let elapsed_s = 0;
 const times_s = frames.map(({ run, time_s }, index) => {
   const before = frames[Math.max(index - 1, 0)];
@@ -29,6 +31,8 @@ const times_s = frames.map(({ run, time_s }, index) => {
 const toolbar = new Toolbar();
 const stage = new Stage(toolbar);
 const readout = new Readout();
+const wires = new Wires();
+const stent = new StentPlan();
 const slider = /** @type {HTMLInputElement} */ (find("#scrub"));
 const movePlayhead = plotAll(find(".plots"), frames, times_s, stopAt);
 const [, playButton] = toolbar.group(
@@ -52,6 +56,8 @@ async function show(index) {
   stage.show(instant, await decode(instant));
   stage.suit(instant.anatomy);
   readout.show(instant);
+  wires.show(instant);
+  if (plan) stent.show(plan.stent, plan.vessel, caveatOf(instant));
   movePlayhead(shown);
   write(find("#time"), `${times_s[shown].toFixed(2)} s${overlay.live ? "" : " · not live"}`);
   loading = false;

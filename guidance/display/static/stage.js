@@ -13,14 +13,17 @@ export class Stage {
   layers = { ...USUAL_LAYERS };
   /** @type {(view: number, point_px: Point2, place: Place | null) => void} */
   onTap = () => {};
+  /** @type {(view: number, place: Place, to_px: Point2) => void} */
+  onDrag = () => {};
+  correcting = false;
   /** @type {Viewport[]} */
   #viewports = [];
   /** @type {Instant | null} */
   #instant = null;
-  /** @type {{target: Place | null, stretch: Stretch | null}} */
-  #marks = { target: null, stretch: null };
-  /** @type {string | undefined} */
-  #markedAnatomy;
+  /** @type {Record<string, Marked> | null} */
+  #marked = null; // by anatomy; without it, each overlay's own marks are drawn
+  /** @type {{anatomy?: string | null, stretch: Stretch | null}} */
+  #highlighted = { stretch: null };
   #withdrawn = false;
   #hidden = false;
   #windowing = false;
@@ -91,8 +94,8 @@ export class Stage {
   suit(anatomy) {
     const branches = anatomy?.branches ?? [];
     showLegend(anatomy);
-    document.body.dataset.source = anatomy?.source ?? "none";
-    write(find("span", this.layerButtons[0]), anatomy?.source === "bone" ? "Contour" : "Centreline");
+    document.body.classList.toggle("solid", !!anatomy?.solid);
+    write(find("span", this.layerButtons[0]), anatomy?.solid ? "Contour" : "Centreline");
     this.layerButtons[1].disabled = !branches.some(({ radius_mm }) => radius_mm);
     this.layerButtons[3].disabled = !branches.some(({ calcium }) => calcium);
   }
@@ -112,13 +115,18 @@ export class Stage {
     this.#lay(0);
   }
 
+  /** @param {Record<string, Marked>} marked */
+  mark(marked) {
+    this.#marked = marked;
+    this.#draw();
+  }
+
   /**
-   * @param {Anatomy | null} anatomy
-   * @param {Place | null} target
+   * @param {string | null | undefined} anatomy
    * @param {Stretch | null} stretch
    */
-  mark(anatomy, target, stretch) {
-    [this.#markedAnatomy, this.#marks] = [anatomy?.id, { target, stretch }];
+  highlight(anatomy, stretch) {
+    this.#highlighted = { anatomy, stretch };
     this.#draw();
   }
 
@@ -132,13 +140,16 @@ export class Stage {
 
   #draw() {
     const instant = this.#withdrawn || this.#hidden ? null : this.#instant;
-    const marks = instant?.anatomy?.id === this.#markedAnatomy ? this.#marks : { target: null, stretch: null };
+    const id = instant?.overlay.anatomy ?? "";
+    const marked = (this.#marked ? this.#marked[id] : instant?.overlay) ?? {};
+    const stretch = id === this.#highlighted.anatomy ? this.#highlighted.stretch : null;
     this.element.classList.toggle("withdrawn", this.#withdrawn);
     this.element.classList.toggle("windowing", this.#windowing);
     this.element.classList.toggle("overlay-hidden", this.#hidden);
     for (const viewport of this.#viewports) {
       viewport.windowing = this.#windowing;
-      viewport.setScene(instant && { ...instant, ...marks, layers: this.layers });
+      viewport.onDrag = this.correcting ? (place, to_px) => this.onDrag(viewport.index, place, to_px) : null;
+      viewport.setScene(instant && { ...instant, marked, stretch, layers: this.layers });
     }
   }
 }

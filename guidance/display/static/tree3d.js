@@ -1,9 +1,9 @@
 // The beating tree in three dimensions, with the direction of each beam. A few hundred tubes need no WebGL.
 
 import { Surface } from "./dom.js";
-import { distance, nearest, watchGestures } from "./gestures.js";
+import { between, distance, nearest, watchGestures } from "./gestures.js";
 import { COLOURS } from "./look.js";
-import { drawTarget } from "./vessels.js";
+import { drawTarget, drawTip } from "./vessels.js";
 
 const SEGMENT_POINTS = 4;
 const USUAL_EYE = { primary_deg: -15, secondary_deg: 5 };
@@ -34,13 +34,15 @@ function axes({ primary_deg = 0, secondary_deg = 0 }) {
 }
 
 export class Tree3D {
-  /** @type {(place: Place) => void} */
+  /** @type {(place: Place | null) => void} */
   onPick = () => {};
   onTurn = () => {};
   /** @type {Required<Geometry>} */
   eye = USUAL_EYE;
-  /** @type {Place | null} */
-  target = null;
+  /** @type {Marked} */
+  marked = {};
+  /** @type {Device[]} */
+  wires = [];
   /** @type {Stretch | null} */
   stretch = null;
   /** @type {Geometry[]} */
@@ -67,10 +69,7 @@ export class Tree3D {
         this.#zoom = Math.min(Math.max(this.#zoom * factor, 0.6), 4);
         this.draw();
       },
-      tap: (at) => {
-        const place = nearest(this.#lines(), at);
-        if (place) this.onPick(place);
-      },
+      tap: (at) => this.onPick(nearest(this.#lines(), at)),
     });
   }
 
@@ -152,8 +151,12 @@ export class Tree3D {
     }
     for (const beam of beams) this.#drawBeam(context, beam, beam[2] > 0 ? 1 : -1);
     this.#drawCompass(context);
-    const marked = this.target && lines[this.target.branch]?.points[this.target.point];
-    if (marked) drawTarget(context, [marked[0], marked[1]], 0);
+    const at = (/** @type {Place} */ { branch, point }) => /** @type {Point2} */ (between(lines[branch].points, point));
+    for (const [x, y] of this.marked.stent?.marks.map(at) ?? []) {
+      Object.assign(context, { fillStyle: COLOURS.target }).fillRect(x - 4, y - 4, 8, 8);
+    }
+    if (this.marked.target) drawTarget(context, at(this.marked.target), 0);
+    for (const wire of this.wires) drawTip(context, at(wire.outside ?? /** @type {Place} */ (wire)), 8, !!wire.outside);
   }
 
   get #scale() {

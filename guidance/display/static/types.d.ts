@@ -15,7 +15,8 @@ interface AnatomyBranch {
 interface Anatomy {
   type: "anatomy";
   id: string;
-  source: "ct" | "reconstruction" | "angiogram" | "bone" | "none";
+  source: string;
+  solid?: boolean;
   branches: AnatomyBranch[];
 }
 
@@ -36,7 +37,53 @@ interface DrawnView {
   branches: DrawnBranch[];
 }
 
-interface Overlay {
+interface Spot extends Place {
+  along_mm: number;
+}
+
+interface Stent {
+  marks: Spot[];
+  length_mm: number;
+  proximal_mm: number | null;
+  distal_mm: number | null;
+  minimum_mm: number | null;
+  reference_mm: number | null;
+  stenosis_percent: number | null;
+}
+
+interface Straightened {
+  anatomy: string;
+  name: string;
+  branch: number[];
+  point: number[];
+  along_mm: number[];
+  diameter_mm: (number | null)[];
+  reference_mm: (number | null)[];
+  calcium: number[];
+}
+
+interface Marked {
+  target?: Spot;
+  stent?: Stent;
+}
+
+interface Device {
+  kind: "catheter" | "wire";
+  view: number;
+  tip_px: Point2;
+  tip95_mm: number;
+  branch?: number | null;
+  point?: number | null;
+  along_mm?: number | null;
+  along95_mm?: number | null;
+  off_mm?: number | null;
+  off95_mm?: number | null;
+  outside?: (Spot & { off_mm: number }) | null;
+  side_branch?: boolean;
+  target_mm?: number | null;
+}
+
+interface Overlay extends Marked {
   anatomy: string | null;
   run: number | null;
   frame: number;
@@ -54,6 +101,7 @@ interface Overlay {
   ahead_ms?: number;
   assumed_geometry?: string[];
   tree?: { branch: number; points_mm: Point3[] }[];
+  devices?: Device[];
   bones?: { name: string; reliability: number }[];
   kinematics?: Record<string, number | null>;
 }
@@ -84,14 +132,10 @@ interface Status {
   skipped?: number;
 }
 
-/** A point of the anatomy, by its indices. */
+/** A point of the anatomy, by its indices. `point` may lie between two. */
 interface Place {
   branch: number;
   point: number;
-}
-
-interface Target extends Place {
-  anatomy: string;
 }
 
 interface Offer {
@@ -111,7 +155,10 @@ interface Case {
   ct_loads: number;
   warning: string;
   remedy: string;
-  target: Target | null;
+  marks: ("target" | "stent")[];
+  marked: Record<string, Marked>; // by anatomy
+  vessel: Straightened | null;
+  corrections: ("drag_point" | "delete_branch" | "start_again")[];
   recording_file: string;
   recording_fault: string;
   skipped_before: number;
@@ -162,6 +209,7 @@ interface StudyReport {
   best: number; // the frame to open on
   anatomies: Record<string, Anatomy>;
   frames: ReportFrame[];
+  plan: { stent: Stent; vessel: Straightened } | null; // the last
 }
 
 declare const uPlot: any;

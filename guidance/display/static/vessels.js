@@ -1,5 +1,6 @@
 // Draws one view of an overlay. Its canvas is translucent as a whole, so no pile of layers can hide a wire.
 
+import { between } from "./gestures.js";
 import { COLOURS, toneOf } from "./look.js";
 
 const CORRIDOR_ALPHA = 0.4;
@@ -11,7 +12,7 @@ const CALCIUM_THRESHOLD = 0.1;
  * @property {Overlay} overlay
  * @property {Anatomy | null} anatomy
  * @property {Layers} layers
- * @property {Place | null} target
+ * @property {Marked} marked
  * @property {Stretch | null} stretch
  */
 
@@ -25,23 +26,23 @@ const CALCIUM_THRESHOLD = 0.1;
  * @param {number} perMm screen pixels to a millimetre of anatomy
  * @param {number} pen the width of a centreline, in screen pixels
  */
-export function drawVessels(context, { overlay, anatomy, layers, target, stretch }, view, toScreen, perMm, pen) {
+export function drawVessels(context, { overlay, anatomy, layers, marked, stretch }, view, toScreen, perMm, pen) {
   const colour = COLOURS[toneOf(overlay)];
-  const isBone = anatomy?.source === "bone";
+  const solid = anatomy?.solid;
   const [seenKind, doubtfulKind, unseenKind, bridgedKind] = [
     { style: colour, dashes: [] },
     { style: COLOURS.doubtful, dashes: [] },
-    { style: isBone ? colour : COLOURS.unseen, dashes: [3 * pen, 2 * pen] },
+    { style: solid ? colour : COLOURS.unseen, dashes: [3 * pen, 2 * pen] },
     { style: COLOURS.unseen, dashes: [pen, 1.5 * pen] },
   ].map((kind) => ({ ...kind, centre: new Path2D(), wall: new Path2D(), corridor: new Path2D() }));
   const kinds = [bridgedKind, unseenKind, doubtfulKind, seenKind];
-  const [calcium, picked] = [new Path2D(), new Path2D()];
+  const [calcium, picked, landing] = [new Path2D(), new Path2D(), new Path2D()];
 
   for (const { branch, points_px, error95_mm, seen } of view.branches) {
     const points = points_px.map(toScreen);
-    const known = isBone ? undefined : anatomy?.branches[branch];
+    const known = solid ? undefined : anatomy?.branches[branch];
     const radius = (/** @type {number} */ at) => (known?.radius_mm?.[at] ?? 1) * perMm;
-    const doubted = (/** @type {number} */ at) => overlay.state === "tracking" && !isBone && error95_mm[at] > DOUBTFUL_MM;
+    const doubted = (/** @type {number} */ at) => overlay.state === "tracking" && !solid && error95_mm[at] > DOUBTFUL_MM;
     const kindOf = (/** @type {number} */ at) =>
       seen[at] && seen[at + 1] ? (doubted(at) ? doubtfulKind : seenKind) : known?.inferred?.[at] ? bridgedKind : unseenKind;
     for (const { flag: kind, ...piece } of pieces(points, kindOf)) {
@@ -55,7 +56,13 @@ export function drawVessels(context, { overlay, anatomy, layers, target, stretch
         if (piece.flag) walls(calcium, piece, (at) => radius(at) + 2);
       }
     }
-    if (stretch?.branch === branch) brackets(picked, { points, ...stretch }, (at) => radius(at) + 5);
+    if (stretch?.branch === branch) {
+      walls(picked, { points, ...stretch }, (at) => radius(at) + 5);
+      for (const at of [stretch.first, stretch.last]) ticks(picked, points, at, radius(at) + 5, 10);
+    }
+    for (const { point } of marked.stent?.marks.filter((mark) => mark.branch === branch) ?? []) {
+      ticks(landing, points, point, radius(Math.round(point)) + 2, 7 * pen);
+    }
   }
 
   for (const kind of kinds) stroke(context, kind.wall, kind.style, 1.4 * pen, kind.dashes);
@@ -74,8 +81,40 @@ export function drawVessels(context, { overlay, anatomy, layers, target, stretch
   for (const kind of kinds) stroke(context, kind.centre, kind.style, pen, kind.dashes);
   stroke(context, picked, "white", 0.7 * pen);
 
-  const marked = target && view.branches.find(({ branch }) => branch === target.branch);
-  if (marked) drawTarget(context, toScreen(marked.points_px[target.point]), marked.error95_mm[target.point] * perMm);
+  stroke(context, landing, "black", 2.4 * pen);
+  stroke(context, landing, COLOURS.target, 1.4 * pen);
+
+  const { target } = marked;
+  const aim = target && view.branches.find(({ branch }) => branch === target.branch);
+  if (aim) {
+    const corridor = aim.error95_mm[Math.round(target.point)] * perMm;
+    drawTarget(context, toScreen(between(aim.points_px, target.point)), corridor);
+  }
+  for (const { kind, tip_px, outside, view: index } of overlay.devices ?? []) {
+    if (kind === "wire" && overlay.views[index] === view) drawTip(context, toScreen(tip_px), 4 * pen, !!outside);
+  }
+}
+
+/**
+ * A ring that leaves the tip itself to be seen.
+ * @param {CanvasRenderingContext2D} context
+ * @param {number[]} centre
+ * @param {number} radius
+ * @param {boolean} outside
+ */
+export function drawTip(context, [x, y], radius, outside) {
+  const ring = new Path2D();
+  ring.arc(x, y, outside ? 1.6 * radius : radius, 0, 2 * Math.PI);
+  stroke(context, ring, "black", outside ? 9 : 6);
+  stroke(context, ring, outside ? COLOURS.lost : COLOURS.device, outside ? 6 : 3);
+}
+
+/** @type {(context: CanvasRenderingContext2D, from: Point2, to: Point2) => void} */
+export function drawDrag(context, from, to) {
+  const path = new Path2D();
+  line(path, { points: [from, to], first: 0, last: 1 });
+  stroke(context, path, COLOURS.device, 2, [5, 4]);
+  drawTip(context, to, 22, false); // wider than a fingertip
 }
 
 /**
@@ -181,16 +220,18 @@ function walls(path, { points, first, last }, halfWidth) {
 }
 
 /**
- * Ticks beside the two ends of a piece, clear of its lumen.
+ * A tick on each side of a line, clear of its lumen.
  * @param {Path2D} path
- * @param {Piece} piece
- * @param {(at: number) => number} halfWidth
+ * @param {Point2[]} points
+ * @param {number} at which may lie between two points
+ * @param {number} clearance
+ * @param {number} length
  */
-function brackets(path, { points, first, last }, halfWidth) {
-  for (const at of [first, last]) {
-    for (const side of [1, -1]) {
-      path.moveTo(...beside(points, at, side * halfWidth(at)));
-      path.lineTo(...beside(points, at, side * (halfWidth(at) + 14)));
-    }
+function ticks(path, points, at, clearance, length) {
+  const [[x, y], angle] = [between(points, at), across(points, Math.round(at))];
+  for (const side of [1, -1]) {
+    const [dx, dy] = [side * Math.cos(angle), side * Math.sin(angle)];
+    path.moveTo(x + clearance * dx, y + clearance * dy);
+    path.lineTo(x + (clearance + length) * dx, y + (clearance + length) * dy);
   }
 }

@@ -3,7 +3,7 @@
 import { Surface, find, make, write } from "./dom.js";
 import { nearest, watchGestures } from "./gestures.js";
 import { angles } from "./look.js";
-import { drawVessels } from "./vessels.js";
+import { drawDrag, drawVessels } from "./vessels.js";
 
 const MAX_ZOOM = 12;
 const RULER_MM = 10;
@@ -22,11 +22,15 @@ export class Viewport {
   windowing = false; // whether a drag changes window and level instead of panning
   /** @type {(point_px: Point2, place: Place | null) => void} */
   onTap = () => {};
+  /** @type {((place: Place, to_px: Point2) => void) | null} */
+  onDrag = null; // while it is set, a drag that starts on a line takes that point along
 
   #picture = /** @type {HTMLCanvasElement} */ (find(".picture", this.element));
   #lines = new Surface(find(".lines", this.element), () => this.#redraw());
   /** @type {import("./vessels.js").Scene | null} */
   #scene = null;
+  /** @type {Point2[] | null} */
+  #dragged = null; // from and to, on the screen
   #size = [1, 1]; // columns, rows
   #zoom = 1;
   #centre = [0.5, 0.5]; // the part of the picture at the middle of the element
@@ -39,12 +43,16 @@ export class Viewport {
     watchGestures(this.element, {
       drag: ([x, y], secondary) => (secondary || this.windowing ? this.window(y / 600, x / 400) : this.pan(x, y)),
       zoom: (factor, about) => this.zoom(factor, about),
-      tap: (at) => {
-        const lines = (this.#view?.branches ?? []).map(({ branch, points_px }) => ({
-          branch,
-          points: points_px.map(this.#toScreen()),
-        }));
-        this.onTap(this.#toPixel(at), nearest(lines, at));
+      tap: (at) => this.onTap(this.#toPixel(at), this.#placeAt(at)),
+      grab: (from) => {
+        const place = this.onDrag && this.#placeAt(from);
+        const line = this.#view?.branches.find(({ branch }) => branch === place?.branch);
+        if (!place || !line) return null;
+        return (to, released) => {
+          this.#dragged = to && !released ? [this.#toScreen()(line.points_px[place.point]), to] : null;
+          this.#redraw();
+          if (to && released) this.onDrag?.(place, this.#toPixel(to));
+        };
       },
     });
     this.element.ondblclick = () => this.fit();
@@ -112,6 +120,13 @@ export class Viewport {
     this.#redraw();
   }
 
+  /** @param {Point2} at on the screen */
+  #placeAt(at) {
+    const toScreen = this.#toScreen();
+    const lines = this.#view?.branches.map(({ branch, points_px }) => ({ branch, points: points_px.map(toScreen) }));
+    return nearest(lines ?? [], at);
+  }
+
   get #view() {
     return this.#scene?.overlay.views[this.index];
   }
@@ -157,6 +172,7 @@ export class Viewport {
     const perMm = this.#scale / view.pixel_mm;
     const pen = Math.max(Math.min(this.#lines.width, this.#lines.height) / 280, 2.5);
     drawVessels(context, this.#scene, view, toScreen, perMm, pen);
+    if (this.#dragged) drawDrag(context, this.#dragged[0], this.#dragged[1]);
     ruler.style.setProperty("--length", `${Math.round(RULER_MM * perMm)}px`);
     write(ruler, `${this.#scene.overlay.assumed_geometry?.length ? "about " : ""}${RULER_MM} mm`);
   }

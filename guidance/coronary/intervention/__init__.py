@@ -1,0 +1,1 @@
+"""What the operator adds to an overlay: devices, a target, a stent plan and corrections."""
