@@ -97,7 +97,7 @@ def _silhouettes(shared: Path) -> Errors:
             mesh = Mesh(bones.shapes_mm[~out].mean(axis=0), bones.faces)
             source = mesh.centre_mm - SOURCE_MM * np.array(beam)
             facing = (mesh.face_vectors_mm2 * (mesh.vertices_mm[mesh.faces[:, 0]] - source)).sum(axis=1) > 0
-            outline = np.unique(mesh.edges[np.not_equal(*facing[mesh.edge_faces.T])])
+            outline = np.intersect1d(mesh.faces[facing], mesh.faces[~facing])
             known = aligned(bones.shapes_mm[~out], on=outline)
             mean = known.mean(axis=0)[outline]
             truth = np.array([transform(best_fit(shape[outline], mean), shape) for shape in bones.shapes_mm[out]])

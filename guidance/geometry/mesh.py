@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import trimesh
 from scipy.sparse import coo_array, csr_array
-from scipy.sparse.csgraph import connected_components, dijkstra
+from scipy.sparse.csgraph import dijkstra
 
 from guidance.arrays import Floats, Ints, Mask
 from guidance.geometry.curves import lengths, unit
 from guidance.geometry.pose import transform
+
+MOST_HALVINGS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +25,7 @@ class Mesh:
     @cached_property
     def face_vectors_mm2(self) -> Floats:
         """Each face's outward normal times its area."""
-        a, b, c = self._corners_mm()
-        return np.cross(b - a, c - a) / 2
+        return trimesh.triangles.cross(self.vertices_mm[self.faces]) / 2
 
     @cached_property
     def normals(self) -> Floats:
@@ -49,38 +51,36 @@ class Mesh:
         """Negative if the faces wind inwards. It is taken from the centre, so a small hole changes it little."""
         return float(np.vdot(self.vertices_mm[self.faces[:, 0]] - self.centre_mm, self.face_vectors_mm2)) / 3
 
-    @property
+    @cached_property
     def edges(self) -> Ints:
         """(edges, 2) vertex indices, each edge once."""
-        return self._edge_table[0]
+        return np.array(self._trimesh.edges_unique)
 
-    @property
-    def edge_faces(self) -> Ints:
-        """(edges, 2): the faces on either side of each edge; the same face twice on a rim."""
-        return self._edge_table[1]
-
-    @property
+    @cached_property
     def face_edges(self) -> Ints:
         """(faces, 3): the edge from each corner to the next."""
-        return self._edge_table[2]
+        return np.array(self._trimesh.faces_unique_edges)
 
     @cached_property
     def rim(self) -> Mask:
         """The vertices that border a hole or a cut."""
         rim = np.zeros(len(self.vertices_mm), bool)
-        rim[self.edges[self.edge_faces[:, 0] == self.edge_faces[:, 1]]] = True
+        rim[self.edges[self._on_rim]] = True
         return rim
 
     @cached_property
     def graph(self) -> csr_array:
         """Symmetric (vertices, vertices) edge lengths."""
-        half = coo_array((self._lengths_mm() + 1e-9, self.edges.T.astype(np.int32)), (len(self.vertices_mm),) * 2)
+        lengths_mm = lengths(np.subtract(*self.vertices_mm[self.edges.T]))
+        half = coo_array((lengths_mm + 1e-9, self.edges.T.astype(np.int32)), (len(self.vertices_mm),) * 2)
         return csr_array(half + half.T)
 
     @cached_property
     def pieces(self) -> Ints:
         """For each vertex, the number of the connected piece that it is in."""
-        return _pieces(len(self.vertices_mm), self.faces[:, :2].ravel(), self.faces[:, 1:].ravel())
+        return trimesh.graph.connected_component_labels(
+            trimesh.geometry.faces_to_edges(self.faces), len(self.vertices_mm)
+        )
 
     def moved(self, a_from_b: Floats) -> "Mesh":
         return Mesh(transform(a_from_b, self.vertices_mm), self.faces)
@@ -102,16 +102,16 @@ class Mesh:
 
     def closed(self) -> "Mesh":
         """With faces appended that span each hole, fanning out from one vertex of its rim."""
-        face, corner = np.nonzero((self.edge_faces[:, 0] == self.edge_faces[:, 1])[self.face_edges])
+        face, corner = np.nonzero(self._on_rim[self.face_edges])
         start, end = self.faces[face, corner], self.faces[face, (corner + 1) % 3]
-        hole = _pieces(len(self.vertices_mm), start, end)
+        hole = trimesh.graph.connected_component_labels(np.c_[start, end], len(self.vertices_mm))
         hubs = np.unique(hole, return_index=True)[1]
         return Mesh(self.vertices_mm, np.r_[self.faces, np.c_[end, start, hubs[hole[start]]]])
 
     def without_cuts(self) -> "Mesh":
         """Without the flat caps that close a long bone where its scan ended."""
         areas = lengths(self.face_vectors_mm2)
-        normals, middles = unit(self.face_vectors_mm2), self._corners_mm().mean(axis=0)
+        normals, middles = unit(self.face_vectors_mm2), self.vertices_mm[self.faces].mean(axis=1)
         offsets = self.vertices_mm - self.centre_mm
         axis = np.linalg.eigh((offsets.T * self.vertex_areas_mm2) @ offsets)[1][:, -1]
         keep = np.ones(len(self.faces), bool)
@@ -130,10 +130,7 @@ class Mesh:
 
     def subdivided(self, longest_mm: float) -> "Mesh":
         """The same surface with every longer edge halved until none is left, and no cracks."""
-        mesh = self
-        while (long := mesh._lengths_mm() > longest_mm).any():
-            mesh = mesh._split(long)
-        return mesh
+        return Mesh(*trimesh.remesh.subdivide_to_size(self.vertices_mm, self.faces, longest_mm, MOST_HALVINGS))
 
     def coarsened(self, vertices: int) -> "Mesh":
         """Down to about this many vertices, by merging those in each cell of a grid.
@@ -172,36 +169,16 @@ class Mesh:
         areas = self.vertex_areas_mm2 + 1e-12
         return np.stack([np.bincount(group, areas * x) / np.bincount(group, areas) for x in self.vertices_mm.T], 1)
 
-    def _corners_mm(self) -> Floats:
-        """(3, faces, 3)."""
-        return self.vertices_mm.take(self.faces.T, axis=0)
-
-    def _lengths_mm(self) -> Floats:
-        return lengths(np.subtract(*self.vertices_mm.take(self.edges.T, axis=0)))
-
     def _gathered(self, per_face: Floats) -> Floats:
         return np.bincount(self.faces.ravel(), np.repeat(per_face, 3), len(self.vertices_mm))
 
-    @cached_property
-    def _edge_table(self) -> tuple[Ints, Ints, Ints]:
-        """The edges, their faces, and for each face the edges that leave its three corners."""
-        here, there = self.faces.ravel(), np.roll(self.faces, -1, axis=1).ravel()
-        low, high = np.minimum(here, there), np.maximum(here, there)
-        first, edge = _groups(low.astype(np.int64) * len(self.vertices_mm) + high)
-        last = first.copy()
-        last[edge] = np.arange(len(edge))
-        return np.c_[low[first], high[first]], np.c_[first, last] // 3, edge.reshape(-1, 3)
+    @property
+    def _on_rim(self) -> Mask:
+        return np.bincount(self.face_edges.ravel()) == 1
 
-    def _split(self, edges: Mask) -> "Mesh":
-        middle = np.where(edges, len(self.vertices_mm) + np.cumsum(edges) - 1, -1)[self.face_edges]
-        count = (middle >= 0).sum(axis=1)
-        # Turn each face so that its first edge is split and, if only two are, its last is whole.
-        first = np.where(count == 2, middle.argmin(axis=1) + 1, middle.argmax(axis=1))
-        turned = (first[:, None] + np.arange(3)) % 3
-        corners = np.c_[np.take_along_axis(self.faces, turned, 1), np.take_along_axis(middle, turned, 1)]
-        patterns = ([0, 1, 2], [0, 3, 2, 3, 1, 2], [3, 1, 4, 0, 3, 4, 0, 4, 2], [0, 3, 5, 3, 1, 4, 5, 4, 2, 3, 4, 5])
-        faces = [corners[count == split][:, pattern].reshape(-1, 3) for split, pattern in enumerate(patterns)]
-        return Mesh(np.r_[self.vertices_mm, self.vertices_mm[self.edges[edges]].mean(axis=1)], np.vstack(faces))
+    @cached_property
+    def _trimesh(self) -> trimesh.Trimesh:
+        return trimesh.Trimesh(self.vertices_mm, self.faces, process=False)
 
 
 def _groups(keys: Ints) -> tuple[Ints, Ints]:
@@ -222,7 +199,3 @@ def _cells(points_mm: Floats, cell_mm: float) -> tuple[Ints, Ints]:
 def _uncollapsed(faces: Ints) -> Ints:
     a, b, c = faces.T
     return faces[(a != b) & (b != c) & (c != a)]
-
-
-def _pieces(vertices: int, starts: Ints, ends: Ints) -> Ints:
-    return connected_components(coo_array((np.ones(len(starts)), (starts, ends)), (vertices,) * 2), directed=False)[1]
