@@ -77,10 +77,10 @@ def fit(
         outlines.released_mm = released_mm if turn == 0 else None
         outlines.match(views, window.shared, window.newest, spread_mm)
         window.solve(2)
-        yield 1
+        yield outlines.cost
     outlines.match(views, window.shared, window.newest, spreads_mm[-1])
     window.solve()
-    yield 1
+    yield outlines.cost
     shape = window.shared[: bone.mode_count]
     return Fit(window, outlines, EVIDENCE_WEIGHT * outlines.evidence - float(shape @ shape) / 2)
 

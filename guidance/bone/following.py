@@ -15,7 +15,7 @@ from guidance.bone.search import Guesses, Scene
 from guidance.bone.shape import Bone
 from guidance.estimation.window import Transition, Window
 from guidance.geometry.pose import rotation_vector
-from guidance.work import Work, finish
+from guidance.work import Work
 
 WINDOW_FRAMES = 2
 # Loose enough for a landing at a low frame rate, in mm and radians a frame squared. Smoothing is left to offline use.
@@ -69,9 +69,9 @@ class Follower:
         self.verdict, self._misses, self._searches, self._search_at = UNPLACED, 0, 0, 0
 
     def advance(self, views: Sequence[View], near_mm: Floats, frames_on: int = 1) -> Work[None]:
-        """Bring the bone to these views. Only a search comes in pieces."""
+        """Bring the bone to these views."""
         if self.placed and self._unconvincing < SEARCH_AFTER:
-            self._follow(views, frames_on)
+            yield from self._follow(views, frames_on)
         else:
             self.outlines, self.verdict, self._unconvincing = None, replace(self.verdict, reliability=0.0, lost=True), 0
             if self._misses >= self._search_at:
@@ -103,11 +103,12 @@ class Follower:
             window.solve()
             self._misses += 1
 
-    def _follow(self, views: Sequence[View], frames_on: int) -> None:
+    def _follow(self, views: Sequence[View], frames_on: int) -> Work[None]:
         window, last = self.window, self.outlines
         assert last
+        last_pose = last.pose(window.newest)
         if np.linalg.norm(window.newest[3:6]) > 2:  # the rotation vector needs a nearer anchor
-            outlines = self._open(last.pose(window.newest))
+            outlines = self._open(last_pose)
         else:
             outlines = self.outlines = Outlines(self.bone, last.anchor)
             outlines.shadows = last.shadows
@@ -118,10 +119,19 @@ class Follower:
             before = window.newest
             outlines.match(views, window.shared, before, spread_mm)
             window.solve()
+            yield outlines.cost
             if spread_mm <= 2 and self._apart_mm(window.newest, before) < 0.6:
                 break
-        if outlines.support.mean() < min(SLIPPED_SHARE * self._support, SURELY_HELD):
-            found = finish(self._place(views, predicted[:3], outlines.pose(predicted), outlines.pose(window.newest)))
+        if outlines.support.mean() < (held := min(SLIPPED_SHARE * self._support, SURELY_HELD)):
+            # A bone that lands is nearer its last pose than its predicted one. A search takes several frames' time.
+            rigid, fits = self.bone.fixed(window.shared), []
+            for pose in (last_pose, outlines.pose(window.newest)):
+                fits.append((yield from fit(rigid, views, pose, np.zeros(0), (4, 2, 1))))
+                if fits[-1].outlines.support.mean() >= held:
+                    break
+            else:
+                fits.append((yield from self._place(views, predicted[:3], outlines.pose(predicted))))
+            found = max(fits, key=lambda found: found.score)
             window.newest[:6] = outlines.state(found.world_from_bone)[:6]
             outlines.match(views, window.shared, window.newest, 1.0)
             window.solve()
@@ -158,7 +168,7 @@ class Follower:
         self._open(found[0].world_from_bone)
         self._support, self._surprise_mm = found[0].outlines.support.mean(), np.inf
 
-    def _place(self, views: Sequence[View], near_mm: Floats, hint: Floats | None, *others: Floats) -> Work[Fit]:
+    def _place(self, views: Sequence[View], near_mm: Floats, hint: Floats | None) -> Work[Fit]:
         """The best rigid fit of the shape as it now stands: near a hint, or with none, anywhere."""
         rigid, outlook = self.bone.fixed(self.window.shared), self.locator.outlook_of(self.bone)
         scene, centre = (yield from Scene.of(views, near_mm)), self.bone.mesh.centre_mm
@@ -167,7 +177,7 @@ class Follower:
         else:
             guesses = yield from scene.around(outlook, Guesses.at(hint, centre), 0.5 * self.bone.size_sd, 4)
         fits = []
-        for pose in (*guesses.poses(centre), *others):
+        for pose in guesses.poses(centre):
             fits.append((yield from fit(rigid, views, pose, np.zeros(0), (3, 2, 1))))
         return max(fits, key=lambda found: found.score)
 

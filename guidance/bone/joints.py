@@ -1,7 +1,5 @@
 """How one bone moves on another, in the joint coordinate system of Grood and Suntay (1983)."""
 
-from functools import lru_cache
-
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -12,8 +10,6 @@ from guidance.geometry.pose import invert, transform
 from guidance.geometry.surface import Surface
 
 JOINT_REACH_MM = 25.0
-
-_surface = lru_cache(maxsize=1)(Surface)  # live, the same bone is asked about in every frame
 
 
 def joint_motion(upper_from_lower: Floats, side: str | None) -> dict[str, Floats]:
@@ -36,19 +32,19 @@ def joint_motion(upper_from_lower: Floats, side: str | None) -> dict[str, Floats
 
 
 def joint_space(
-    upper: Mesh, lower: Mesh, measures: Measures, upper_from_lower: Floats, side: str | None
+    upper: Surface, lower: Mesh, measures: Measures, upper_from_lower: Floats, side: str | None
 ) -> dict[str, Floats]:
     """The least gap in each half of the lower bone's top, for poses between the meshes. Overlap is negative."""
     x, _, z = transform(invert(measures.bone_from_anatomy), lower.vertices_mm).T
     top, across = z > z.max() - JOINT_REACH_MM, (-x if side == "left" else x)
     # The middle is left out, since the spines rise into the notch there.
-    margin, surface = 0.12 * np.ptp(x[top]), _surface(upper)
+    margin = 0.12 * np.ptp(x[top])
     spaces = {}
     for name, half in (("medial_space_mm", across > margin), ("lateral_space_mm", across < -margin)):
         points = lower.vertices_mm[top & half]
         points, gaps = points[:: len(points) // 600 + 1], []
         for pose in upper_from_lower if len(points) else ():
-            near, normals, _ = surface.nearest(moved := transform(pose, points))
+            near, normals, _ = upper.nearest(moved := transform(pose, points))
             gaps.append((np.linalg.norm(moved - near, axis=1) * np.sign(((moved - near) * normals).sum(axis=1))).min())
         spaces[name] = np.array(gaps or [np.nan] * len(upper_from_lower))
     return spaces

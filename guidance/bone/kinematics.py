@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import count, repeat
 
 import numpy as np
 
 from guidance.arrays import Floats
 from guidance.bone.following import Follower
 from guidance.bone.joints import joint_motion, joint_space
-from guidance.bone.measures import PLAINEST_FIRST, Measures, measure_together
+from guidance.bone.locating import Locator
+from guidance.bone.measures import PLAINEST_FIRST, Measures, lying_alike, measuring
 from guidance.bone.sequence import Track
 from guidance.bone.shape import Bone
 from guidance.geometry.pose import invert
+from guidance.work import Work
 
 TOP_DOWN = ("proximal femur", "distal femur", "other", "proximal tibia")
 
@@ -45,31 +48,44 @@ def kinematics(measured: list[tuple[Track, Measures]]) -> dict[str, Floats]:
         upper_from_lower = np.linalg.inv(references) @ lower.poses
         values = joint_motion(invert(above.bone_from_anatomy) @ upper_from_lower @ below.bone_from_anatomy, side)
         if not alone:
-            values |= joint_space(upper.bone.mesh, lower.bone.mesh, below, upper_from_lower, side)
+            values |= joint_space(upper.bone.skin, lower.bone.mesh, below, upper_from_lower, side)
         lost = [a.lost or b.lost for a, b in zip(upper.verdicts, lower.verdicts, strict=True)]
         series |= {f"{lower.bone.name}_{name}": np.where(lost, np.nan, value) for name, value in values.items()}
     return series
 
 
 class LiveKinematics:
-    """Finding the axes takes several frames' time, so a shape that is being learnt is measured ever less often."""
+    """Finding a shape's axes is spread over frames, and is done ever less often for one that is being learnt."""
 
-    def __init__(self, bones: Sequence[Bone]) -> None:
-        self._bones, self._shapes = list(bones), list(bones)
-        self._measures = measure_together([bone.mesh for bone in bones])
-        self._frames, self._due = 0, 1
+    def __init__(self, locators: Sequence[Locator]) -> None:
+        sides = [side for locator in locators for side in locator.sides if not side.bone.mode_count]
+        self._known = {side.bone: side.measures for side in sides if side.bone.skin}  # made now, not in a frame
+        self._bones: list[Bone] = []
+        self._measured: list[tuple[Bone, Measures]] = []
 
     def of(self, followers: Sequence[Follower]) -> dict[str, float]:
-        """Every one of them is placed."""
-        self._frames += 1
-        bones = [follower.bone for follower in followers]
-        if bones != self._bones or (self._frames >= self._due and any(bone.mode_count for bone in bones)):
-            self._bones, self._shapes = bones, [each.bone.fixed(each.window.shared) for each in followers]
-            self._measures = measure_together([shape.mesh for shape in self._shapes])
-            self._due = 8 * self._frames
-        tracks = [
-            Track(shape, np.array([follower.world_from_bone]), [follower.verdict], [])
-            for shape, follower in zip(self._shapes, followers, strict=True)
+        """Every one of them is placed. There are no values until their axes have been found."""
+        if (bones := [follower.bone for follower in followers]) != self._bones:
+            self._bones, self._measured, self._work = bones, [], self._measure(followers)
+        next(self._work, None)
+        if not self._measured:
+            return {}
+        measured = [
+            (Track(shape, np.array([follower.world_from_bone]), [follower.verdict], []), measures)
+            for (shape, measures), follower in zip(self._measured, followers, strict=True)
         ]
-        series = kinematics(facing_alike(list(zip(tracks, self._measures, strict=True))))
+        series = kinematics(facing_alike(measured))
         return {name: float(value) for name, (value,) in series.items() if np.isfinite(value)}
+
+    def _measure(self, followers: Sequence[Follower]) -> Work[None]:
+        for turn in count(1) if any(bone.mode_count for bone in self._bones) else [0]:
+            shapes, found = [each.bone.fixed(each.window.shared) for each in followers], []
+            for shape in shapes:
+                if shape not in self._known:
+                    yield 0
+                    _ = shape.skin
+                    yield 5
+                found.append(self._known.get(shape) or (yield from measuring(shape.mesh)))
+            found = yield from lying_alike([shape.mesh for shape in shapes], found)
+            self._measured = list(zip(shapes, found, strict=True))
+            yield from repeat(0, 8**turn)

@@ -15,6 +15,7 @@ from guidance.arrays import Floats
 from guidance.geometry.curves import unit
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import compose, invert, rigid, transform
+from guidance.work import Work, finish
 
 Part = Literal["proximal femur", "distal femur", "proximal tibia", "other"]
 # On its head, a hip has a notch as a knee has, and a knee flares as a tibia does.
@@ -45,6 +46,14 @@ class Measures:
 
 
 def measure(mesh: Mesh) -> Measures:
+    return finish(measuring(mesh))
+
+
+def measure_together(meshes: Sequence[Mesh]) -> list[Measures]:
+    return finish(lying_alike(meshes, [measure(mesh) for mesh in meshes]))
+
+
+def measuring(mesh: Mesh) -> Work[Measures]:
     """A mesh that is not one end of a femur or the top of a tibia, such as an implant, keeps its own axes."""
     mesh = mesh.without_cuts()
     found = [_standing(mesh, LEAST_NOTCH) or Measures("other", np.eye(4))]
@@ -52,6 +61,7 @@ def measure(mesh: Mesh) -> Measures:
         offsets = mesh.vertices_mm - mesh.centre_mm
         along = np.linalg.eigh((offsets.T * mesh.vertex_areas_mm2) @ offsets)[1][:, -1]
         for up in (along, -along):
+            yield 3
             bone_from_upright = _frame(np.cross(np.eye(3)[1 if abs(up[1]) < 0.7 else 2], up), up, np.zeros(3))
             other = _standing(mesh.moved(invert(bone_from_upright)), CLEAR_NOTCH)
             if other and other.side:  # a femur; much else flares as a tibia does
@@ -59,17 +69,14 @@ def measure(mesh: Mesh) -> Measures:
     return min(found, key=lambda measures: PLAINEST_FIRST.index(measures.part))
 
 
-def measure_together(meshes: Sequence[Mesh]) -> list[Measures]:
+def lying_alike(meshes: Sequence[Mesh], found: list[Measures]) -> Work[list[Measures]]:
     """Where a femur shows that it was not saved upright, bones that show nothing are taken to lie as it does."""
-    found = [measure(mesh) for mesh in meshes]
     lying = next((own.bone_from_anatomy[:3, :3] for own in found if own.bone_from_anatomy[2, 2] < 0.7), None)
-    if lying is None:
-        return found
-    bone_from_upright = compose(lying, np.zeros(3))
-    return [
-        measure(mesh.moved(invert(bone_from_upright))).turned(bone_from_upright) if own.part == "other" else own
-        for mesh, own in zip(meshes, found, strict=True)
-    ]
+    for index, mesh in enumerate(meshes):
+        if lying is not None and found[index].part == "other":
+            bone_from_upright = compose(lying, np.zeros(3))
+            found[index] = (yield from measuring(mesh.moved(invert(bone_from_upright)))).turned(bone_from_upright)
+    return found
 
 
 def _standing(mesh: Mesh, least_notch: float) -> Measures | None:

@@ -81,6 +81,11 @@ class Outlines:
         return np.r_[transform(world_from_bone, self.bone.mesh.centre_mm), turn, np.zeros(6)]
 
     @property
+    def cost(self) -> float:
+        """Of matching and solving once, in the units of `Work`."""
+        return 0.6 + self.bone.mode_count / 300
+
+    @property
     def evidence(self) -> float:
         return float(sum(outline.matches.evidence.sum() for outline in self.seen))
 

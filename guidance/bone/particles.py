@@ -13,6 +13,7 @@ from guidance.geometry.curves import unit
 from guidance.work import Work
 
 PARTICLES, SHAFT_ROUNDS, ROUNDS = 1500, 6, 22
+PIECE = 750  # particles scored at once
 # A particle: where the neck's axis meets the shaft's, the direction up the shaft, the direction of the head from it,
 # and the sizes: the shaft's radius, the neck's length and its angle from the shaft's upward axis, the head's radius.
 JUNCTION, UP, MEDIAL, SIZES = slice(0, 3), slice(3, 6), slice(6, 9), slice(9, 13)
@@ -35,8 +36,10 @@ def find_femurs(scene: Scene, measures: Measures, centre_mm: Floats, count: int)
     for turn in range(SHAFT_ROUNDS + ROUNDS):
         particles[:, UP] = up = unit(particles[:, UP])
         particles[:, MEDIAL] = unit(np.cross(up, np.cross(particles[:, MEDIAL], up)))
-        scores = _scores(scene, particles, whole=turn >= SHAFT_ROUNDS)
-        yield len(particles) / PARTICLES * (3 if turn >= SHAFT_ROUNDS else 1)
+        scores = np.empty(len(particles))
+        for at in range(0, len(particles), PIECE):
+            scores[at : at + PIECE] = _scores(scene, particles[at : at + PIECE], whole=turn >= SHAFT_ROUNDS)
+            yield 1.3 if turn >= SHAFT_ROUNDS else 0.5
         if turn == SHAFT_ROUNDS + ROUNDS - 1:
             break
         weights = np.exp(1.6 * np.minimum((scores - scores.mean()) / (scores.std() + 1e-9), 3.5))

@@ -6,6 +6,7 @@ Hinterstoisser et al. 2012). The best places in one view are given a depth by th
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -109,8 +110,7 @@ class Scene:
     def of(cls, views: Sequence[View], near_mm: Floats) -> Work["Scene"]:
         maps = []
         for view in views:
-            maps.append(edge_nearness(view.edges, abs(float(view.camera.pixel_mm(near_mm)))))
-            yield 5
+            maps.append((yield from edge_nearness(view.edges, abs(float(view.camera.pixel_mm(near_mm))))))
         cameras = [view.camera.resized(*cells.shape[1:]) for view, cells in zip(views, maps, strict=True)]
         return cls(maps, cameras, near_mm)
 
@@ -132,7 +132,7 @@ class Scene:
         random = np.random.default_rng(0)
         guesses = start[np.zeros(100 * count, int)].jittered(random, 7.0, 0.11, size_sd)
         best = guesses.distinct(self.scores(outlook, guesses), 3 * count, 5.0, outlook.radius_mm)
-        yield 1
+        yield 0.1 * count
         return (yield from self.climb(outlook, Guesses.joined(start, best), size_sd, count))
 
     def anywhere(self, outlook: Outlook, size_sd: float, count: int) -> Work[Guesses]:
@@ -145,7 +145,7 @@ class Scene:
                 ray = unit(tried.centres_mm[0] - camera.source_mm)
                 tried.centres_mm[:] += np.tile(depths_mm, 6)[:, None] * ray
                 found.append(tried[self.scores(outlook, tried).argmax(axis=0, keepdims=True)])
-                yield 0.25
+                yield 0.15
         return (yield from self.climb(outlook, Guesses.joined(*found), size_sd, count))
 
     def climb(self, outlook: Outlook, guesses: Guesses, size_sd: float, count: int) -> Work[Guesses]:
@@ -159,7 +159,7 @@ class Scene:
             scores = self.scores(outlook, children).reshape(-1, tries)
             order = np.argsort(-scores.max(axis=1))[: max(int(0.92 * len(scores)), 2 * count)]
             guesses = children[order * tries + scores.argmax(axis=1)[order]]
-            yield 0.1 + scores.size / 1500
+            yield 0.06 + scores.size / 1500
         return guesses.distinct(self.scores(outlook, guesses), count, 5.0, outlook.radius_mm)
 
     def warm_up(self) -> None:
@@ -168,7 +168,7 @@ class Scene:
         guess = Guesses.at(np.eye(4), self.near_mm)
         guess.distinct(self.scores(outlook, guess), 1, 1.0, 1.0)
         self.outline_scores(0, outlook.points_mm, outlook.normals)
-        next(self._slide(outlook, 0, np.ones(1)))
+        list(islice(self._slide(outlook, 0, np.ones(1)), 2))
 
     def _slide(self, outlook: Outlook, view: int, sizes: Floats) -> Work[Guesses]:
         camera, cells = self.cameras[view], self.maps[view]
@@ -181,6 +181,7 @@ class Scene:
         image_from_world = np.array([across, down, np.cross(across, down)])
         rolls = Rotation.from_rotvec(np.outer(np.arange(ROLLS), [0, 0, 2 * np.pi / ROLLS])).as_matrix()
         found, scores = [], []
+        yield 2
         for axes in _facing(spread_directions(90)):
             stored = np.abs(outlook.directions @ axes[2]).argmax()
             turned, scales = np.tile(rolls @ axes, (len(sizes), 1, 1)), np.repeat(sizes, ROLLS)
@@ -193,7 +194,7 @@ class Scene:
             centres = camera.unproject(centres_px, camera.depth_mm(self.near_mm))
             found.append(Guesses(image_from_world.T @ turned, centres, scales))
             scores.append(best * np.sqrt(outlook.lengths_mm[stored] * scales))
-            yield 0.1 + 0.25 * len(sizes)
+            yield 0.1 + 0.13 * len(sizes)
         return Guesses.joined(*found).distinct(np.concatenate(scores), KEPT_PER_VIEW, 8.0, outlook.radius_mm)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from guidance.arrays import Floats, Ints
 from guidance.bone.silhouette import vertex_normals
 from guidance.geometry.mesh import Mesh
+from guidance.geometry.surface import Surface
 from guidance.models.shape import ShapeModel
 
 LONGEST_EDGE_MM = 3.0  # of a known mesh; CAD files have faces as long as the implant
@@ -49,6 +50,10 @@ class Bone:
         """The share by which one standard deviation of the first mode, which is size, grows the bone."""
         offsets = self.mesh.vertices_mm - self.mesh.centre_mm
         return float((self.modes[..., 0] * offsets).sum() / (offsets**2).sum()) if self.mode_count else 0.0
+
+    @cached_property
+    def skin(self) -> Surface:
+        return Surface(self.mesh)
 
     def mirrored(self) -> "Bone":
         modes = self.modes * np.array([[-1], [1], [1]], np.float32)

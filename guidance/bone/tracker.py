@@ -23,8 +23,9 @@ from guidance.records import Anatomy, Estimate
 from guidance.work import Work
 
 SHAKES = 8
-# In the units of `Work`. The bones that are behind share the budget for one frame, but each gets enough to catch up.
-BUDGET, LEAST_BUDGET, FOLLOWING = 16.0, 12.0, 4.0
+# In the units of `Work`. The bones share the budget for one frame, but each gets enough to be followed.
+BUDGET, LEAST_BUDGET, EDGES, SETTLING = 7.0, 3.5, 1.0, 1.2
+CATCHING_UP = 2  # a bone that is behind takes one instant in this many
 MOST_WAITING, MOST_WAITING_BYTES = 128, 96 << 20
 
 
@@ -49,36 +50,38 @@ class _Lane:
 
     @property
     def behind(self) -> bool:
-        return not (self._current and self.follower.placed)
+        return not (self.current and self.follower.placed)
 
     def restart(self) -> None:
         self.follower.interrupt()
         self._waiting: deque[_Instant] = deque()
-        self._work, self._current = self._run(), False
+        self._work = self._run()
+        self.current = False  # it has advanced to the newest instant, and is to be settled
 
-    def reaches(self, instant: _Instant, budget: float) -> bool:
-        """Work for a fixed while. True if the follower has then advanced to this instant, and is to be settled."""
+    def work_towards(self, instant: _Instant, budget: float) -> float:
+        """Returns what it spent."""
         room = MOST_WAITING_BYTES // sum(pixels.nbytes for pixels in instant.pixels)
         if len(self._waiting) >= np.clip(room, 4, MOST_WAITING):
             self._waiting = deque(list(self._waiting)[1::2])
         self._waiting.append(instant)
-        self._current = False
-        while budget > 0 and not self._current:
-            budget -= next(self._work)
-        return self._current
+        spent, self.current = 0.0, False
+        while spent < budget and not self.current:
+            spent += next(self._work)
+        return spent
 
     def _run(self) -> Work[None]:
         index = 0
         while True:
-            while len(self._waiting) > 1 and not self.follower.placed:
+            while len(self._waiting) > 1 and (not self.follower.placed or self._waiting[0].index < index + CATCHING_UP):
                 self._waiting.popleft()
             instant = self._waiting.popleft()
-            frames_on = int(np.clip(instant.index - index, 1, 8))
-            yield from self.follower.advance(instant.views, instant.near_mm, frames_on)
-            index, self._current = instant.index, not self._waiting
-            if not self._current:
-                self.follower.settle(instant.views)
-            yield FOLLOWING
+            cost, views = EDGES * ("views" not in vars(instant)), instant.views
+            yield cost
+            yield from self.follower.advance(views, instant.near_mm, int(np.clip(instant.index - index, 1, 8)))
+            index, self.current = instant.index, not self._waiting
+            if not self.current:
+                self.follower.settle(views)
+            yield SETTLING
 
 
 class BoneTracker:
@@ -101,8 +104,11 @@ class BoneTracker:
         instant = _Instant(
             views[0].index, [self._undistort(view.view, view.pixels) for view in views], cameras, near_mm
         )
-        budget = max(BUDGET / max(sum(lane.behind for lane in self._lanes), 1), LEAST_BUDGET)
-        current = [lane.follower for lane in self._lanes if lane.reaches(instant, budget)]
+        left, lanes = BUDGET, sorted(self._lanes, key=lambda lane: lane.behind)
+        for place, lane in enumerate(lanes):
+            share = left / (len(lanes) - place) if lane.behind else left - SETTLING * (len(lanes) - place - 1)
+            left -= lane.work_towards(instant, max(share, LEAST_BUDGET))
+        current = [lane.follower for lane in self._lanes if lane.current]
         if current:
             settle_together(current, instant.views)
         placed = []
@@ -113,8 +119,8 @@ class BoneTracker:
                 self._ever_found = True
             placed.append(Placed(follower.bone.name, follower.world_from_bone, verdict, drawings))
         estimate = estimate_of(placed, views, self._ever_found)
-        if self._kinematics and all(bone.drawings for bone in placed):
-            estimate["kinematics"] = self._kinematics.of([lane.follower for lane in self._lanes])
+        if self._kinematics and all(bone.drawings for bone in placed) and (values := self._kinematics.of(current)):
+            estimate["kinematics"] = values
         return estimate
 
     def notice(self, message: NewRun | Signal | Reset | ChooseTree | StartAt | Restore) -> None:
@@ -144,8 +150,7 @@ class BoneTracker:
 
     def _reset(self) -> None:
         self._lanes = [_Lane(Follower(*bone, SHAKES)) for bone in zip(self._locators, self._starts, strict=True)]
-        bones = [locator.bone for locator in self._locators]
-        self._kinematics = LiveKinematics(bones) if len(bones) > 1 else None
+        self._kinematics = LiveKinematics(self._locators) if len(self._locators) > 1 else None
         self._ever_found = False
         self._rig: tuple[object, list[Camera], Floats] | None = None
 

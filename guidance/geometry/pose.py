@@ -1,5 +1,6 @@
 """Rigid motions as 4x4 matrices, named `a_from_b` so that adjacent names match in a product."""
 
+import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -34,7 +35,7 @@ def rotation_matrix(turn_rad: Floats) -> Floats:
 
 
 def rotation_vector(rotation: Floats) -> Floats:
-    return Rotation.from_matrix(rotation).as_rotvec()
+    return cv2.Rodrigues(np.asarray(rotation, float))[0].ravel()  # SciPy's checks take fifty times as long
 
 
 def rigid(turn_rad: Floats, shift_mm: Floats, about_mm: Floats | None = None) -> Floats:

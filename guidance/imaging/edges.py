@@ -7,6 +7,7 @@ import numpy as np
 
 from guidance.arrays import Floats, Mask, Pixels
 from guidance.compiled import kernel
+from guidance.work import Work
 
 FINEST_PIXEL_MM = 0.28  # finer images are shrunk to this
 EDGE_MM = 0.5  # Gaussian width at which edges are taken
@@ -61,7 +62,7 @@ def find_edges(pixels: Pixels, pixel_mm: float) -> Edges:
     return Edges(_scaled_gradient(detail, _resized(gain.astype(np.float32), rows, columns), inside), inside)
 
 
-def edge_nearness(edges: Edges, pixel_mm: float) -> Floats:
+def edge_nearness(edges: Edges, pixel_mm: float) -> Work[Floats]:
     """For searches: how near each cell is to a long edge that brightens in each of `DIRECTIONS`, from about 0 to 1.
 
     Returns (directions, rows, columns) with cells of about `CELL_MM`. Clutter's own level is taken off.
@@ -84,6 +85,7 @@ def edge_nearness(edges: Edges, pixel_mm: float) -> Floats:
                 spread = cv2.dilate(spread, cv2.getStructuringElement(element, (3, 3)))
                 near = np.maximum(near, fading * spread)
             nearness[direction] = near - 0.7 * cv2.blur(near, (21, 21))
+        yield 0.35
     return nearness
 
 

@@ -32,28 +32,28 @@ def play(session, frames):
 def test_two_bones_are_searched_for_in_slices_and_then_caught_up_on():
     starts = [rough(pose) for pose in KNEE.poses(2).values()]
     session = Session(tracker=BoneTracker([known(), known("tibia")], starts))
-    anatomy, first, *_, last = play(session, range(2, 12))
+    anatomy, first, *_, last = play(session, range(2, 30))
     assert anatomy["source"] == "bone"
     assert (first["state"], first["views"], first["reliability"]) == ("searching", [], 0)
     assert last["state"] == "tracking" and last["reliability"] > 0.9 and to_json(last)
     for index, bone in enumerate(last["bones"]):
-        mesh, pose = KNEE.meshes[bone["name"]], KNEE.poses(11)[bone["name"]]
+        mesh, pose = KNEE.meshes[bone["name"]], KNEE.poses(29)[bone["name"]]
         assert error_mm(mesh, pose, mesh, bone["world_from_bone"]) < 0.4
         drawn = np.vstack([line["points_px"] for line in last["views"][1]["branches"] if line["branch"] == index])
         true = KNEE.cameras[1].project(mesh.moved(pose).vertices_mm)
         assert len(drawn) > 80 and np.linalg.norm(drawn[:, None] - true, axis=2).min(axis=1).mean() < 1
-    assert last["kinematics"]["tibia_flexion_deg"] == pytest.approx(KNEE.flexion_deg(11), abs=3)
+    assert last["kinematics"]["tibia_flexion_deg"] == pytest.approx(KNEE.flexion_deg(29), abs=3)
     assert 1 < last["kinematics"]["tibia_medial_space_mm"] < 9
     session.handle(Reset())
-    assert play(session, [12])[-1]["state"] == "searching"
+    assert play(session, [30])[-1]["state"] == "searching"
 
 
 def test_a_learnt_shape_survives_a_restart():
     first = Session(tracker=BoneTracker([model()], [rough(KNEE.poses(2)["femur"])]))
-    assert play(first, range(2, 16))[-1]["state"] == "tracking"
+    assert play(first, range(2, 32))[-1]["state"] == "tracking"
     second = Session(tracker=BoneTracker([model()]))
     second.handle(Restore(first.learnt()))
-    assert play(second, range(16, 20))[-1]["reliability"] > 0.9
+    assert play(second, range(32, 40))[-1]["reliability"] > 0.9
     np.testing.assert_allclose(second.learnt()["shared0"][:5], first.learnt()["shared0"][:5], atol=0.4)
 
 
@@ -106,11 +106,21 @@ def test_no_frame_bears_much_of_a_search(monkeypatch):
     rounds, match = [], Outlines.match
     monkeypatch.setattr(Outlines, "match", lambda *arguments: (rounds.append(1), match(*arguments)))
     session, counts = Session(tracker=BoneTracker([model()], [rough(KNEE.poses(2)["femur"])])), []
-    for frame in range(2, 22):
+    for frame in range(2, 32):
         last = play(session, [frame])[-1]
         counts.append(len(rounds))
     assert last["state"] == "tracking" and len(rounds) > 8 * BUDGET
-    assert np.diff(counts, prepend=0).max() <= 1.5 * BUDGET
+    assert np.diff(counts, prepend=0).max() <= 2 * BUDGET  # 14 rounds, of about 2 ms
+
+
+def test_a_bone_that_stops_dead_is_drawn_in_that_very_frame():
+    session = Session(tracker=BoneTracker([known()], [KNEE.poses(2)["femur"]]))
+    play(session, range(2, 12))
+    for index, frame in enumerate([14, 18, 22, 22 + KNEE.period], 12):
+        for view, pixels in enumerate(images(frame)):
+            records = session.handle(Frame(index, index / 15, pixels, KNEE.geometries[view], view, 2))
+    mesh, pose = KNEE.meshes["femur"], KNEE.poses(22)["femur"]
+    assert error_mm(mesh, pose, mesh, records[-1]["bones"][0]["world_from_bone"]) < 0.4
 
 
 @pytest.mark.parametrize(

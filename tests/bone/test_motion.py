@@ -8,6 +8,7 @@ from guidance.bone.measures import measure
 from guidance.bone.smoothing import smooth
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import invert, rigid, rotation_vector, transform
+from guidance.geometry.surface import Surface
 from simulators.bone.anatomy import distal_femur, proximal_femur, tibia
 from tests.bone.support import known
 
@@ -65,7 +66,7 @@ def test_each_part_and_side_is_recognised_and_its_axes_move_with_it():
 
 def test_joint_space_follows_a_distraction():
     poses = np.array([rigid(NOWHERE, np.array([0, 0, -drop])) for drop in (0.0, 3.0)])
-    spaces = joint_space(distal_femur(), tibia(), measure(tibia()), poses, "right")
+    spaces = joint_space(Surface(distal_femur()), tibia(), measure(tibia()), poses, "right")
     for before, after in spaces.values():
         assert 3 < before < 9
         assert after - before == pytest.approx(3, abs=0.3)
