@@ -43,6 +43,13 @@ def merge_lines(lines: Sequence[Branch]) -> Tree:
 
 def _subdivided(line: Branch) -> Branch:
     """With repeated points dropped and long steps divided. The line's own points stay."""
+    # As a VTK file holds them, so that the same lines make the same tree whether they come from one or from an array.
+    single = {
+        key: value.astype("f4").astype(float)
+        for key in ("points_mm", "radius_mm")
+        if (value := getattr(line, key)) is not None
+    }
+    line = replace(line, **single)
     line = line_part(line, np.flatnonzero(np.diff(arc_length(line.points_mm), prepend=-1) > 0))
     parts = np.r_[0, np.cumsum(np.ceil(np.diff(arc_length(line.points_mm)) / (1.01 * MAX_STEP_MM)))]
     return line.interpolated(np.interp(np.arange(parts[-1] + 1), parts, np.arange(len(parts))))

@@ -29,7 +29,10 @@ def checked(times_s: Floats | str) -> Floats:
     """From zero. Refuses times that no run has, and a reader's reason for having none."""
     if fault := times_s if isinstance(times_s, str) else _fault(times_s):
         raise Refusal(f"{fault}; give its frame rate with --fps")
-    return np.subtract(times_s, times_s[0])
+    since_s = np.subtract(times_s, times_s[0])
+    # To the last bit as its frame rate gives them, or a file and its array could be tracked differently.
+    paced_s = np.arange(len(since_s)) / round((len(since_s) - 1) / since_s[-1], 3) if since_s[-1] else since_s
+    return paced_s if np.abs(paced_s - since_s).max() < 1e-9 else since_s
 
 
 def _fault(times_s: Floats) -> str | None:
