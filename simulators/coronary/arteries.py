@@ -40,7 +40,10 @@ class Arteries:
         return np.array(path[::-1])
 
     def main_path(self, side: Side) -> Ints:
-        return self.path("LAD" if side == "left" else "PDA")
+        """Down the LAD or the PDA; in a tree with no such name, to the farthest tip on that side."""
+        names, tips = [b.name for b in self.branches], np.cumsum([len(b.points_mm) for b in self.branches]) - 1
+        farthest = names[np.argmax(self.from_ostium_mm[tips] * (self.on_left[tips] == (side == "left")))]
+        return self.path(usual if (usual := "LAD" if side == "left" else "PDA") in names else farthest)
 
     def downstream_mm(self, point: int) -> Floats:
         """How far each point lies downstream of this one; -1 for those that do not."""

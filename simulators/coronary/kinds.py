@@ -9,6 +9,7 @@ from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 from guidance.geometry.curves import unit
 from guidance.geometry.tree import Side
+from simulators.coronary.given import Given
 from simulators.coronary.heart import Heart
 from simulators.coronary.motion import Heartbeat
 from simulators.coronary.patient import SIDES, Patient, Traits
@@ -42,17 +43,18 @@ def scenario(
     side: Side | None = None,
     heart: Heart | None = None,
     heartbeat: Heartbeat | None = None,
+    given: Given | None = None,
 ) -> Scenario:
     """A fair, ordinary case; or with `wide`, one whose every setting is drawn from a wide range.
 
     The other arguments fix a setting. `seconds` is the length of the run, and does not apply to a procedure.
-    `heart` and `heartbeat` take the place of the phantom's own.
+    `heart`, `heartbeat` and `given` arteries take the place of the phantom's own.
     """
     if kind not in KINDS:
         raise Refusal(f"there is no scenario called {kind!r}; choose from {', '.join(KINDS)}")
     director = _Director(seed, kind, wide, size_px, bits, fps, side)
     runs = director.procedure() if kind == "procedure" else (director.run(seconds or SECONDS.get(kind, 3.6)),)
-    return director.stage(runs, heart, heartbeat)
+    return director.stage(runs, heart, heartbeat, given)
 
 
 def endless(seed: int = 0, hours: float = 8.0) -> Scenario:
@@ -108,7 +110,13 @@ class _Director:
     def chance(self, share: float) -> bool:
         return self.rng.random() < share and self.wide
 
-    def stage(self, runs: tuple[Run, ...], heart: Heart | None = None, heartbeat: Heartbeat | None = None) -> Scenario:
+    def stage(
+        self,
+        runs: tuple[Run, ...],
+        heart: Heart | None = None,
+        heartbeat: Heartbeat | None = None,
+        given: Given | None = None,
+    ) -> Scenario:
         occluded = self.kind in ("occlusion", "dual") or (self.kind != "stranger" and self.chance(0.12))
         traits = Traits(
             occluded=self.side if occluded else None,
@@ -121,7 +129,7 @@ class _Director:
             pacing_lead=self.chance(0.12) or self.rough,
             ecg_cables=self.pick(0, [0, 0, 0, 1, 2]),
         )
-        patient = Patient(self.seed, traits, heart, heartbeat)
+        patient = Patient(self.seed, traits, heart, heartbeat, given)
         physiology = Physiology.random(
             self.rng,
             runs[-1].start_s + runs[-1].seconds + 60,  # with room for a caller to lengthen the run

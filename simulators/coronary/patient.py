@@ -13,6 +13,7 @@ from simulators.coronary import devices
 from simulators.coronary.arteries import grow_arteries
 from simulators.coronary.chest import Chest
 from simulators.coronary.contrast import Circulation
+from simulators.coronary.given import HEART, Given
 from simulators.coronary.heart import Heart
 from simulators.coronary.motion import Heartbeat, Motion
 from simulators.coronary.physiology import Physiology
@@ -53,15 +54,21 @@ class Instant:
 
 class Patient:
     def __init__(
-        self, seed: int, traits: Traits, heart: Heart | None = None, heartbeat: Heartbeat | None = None
+        self,
+        seed: int,
+        traits: Traits,
+        heart: Heart | None = None,
+        heartbeat: Heartbeat | None = None,
+        given: Given | None = None,
     ) -> None:
         """Given a `heart`, the arteries grow on it, and the CT keeps its coordinates."""
         # A stream for each part, so that a trait changes nothing but itself.
         shape, motion, flow, chest, tools = np.random.default_rng(seed).spawn(5)
         in_scanner_mm = np.zeros(3) if heart else shape.uniform([-30, -220, -700], [60, -100, 300])
-        heart = heart or Heart.random(shape)
+        heart = heart or (HEART if given else Heart.random(shape))
         self.traits = traits
-        self.arteries = arteries = grow_arteries(shape, heart, traits.twigs_per_100mm)
+        arteries, in_scanner_mm = given or (grow_arteries(shape, heart, traits.twigs_per_100mm), in_scanner_mm)
+        self.arteries = arteries
         self.ct = Tree(tuple(replace(b, points_mm=b.points_mm + in_scanner_mm) for b in arteries.branches))
         self.circulation = Circulation(flow, arteries, traits.occluded, traits.collaterals)
         self._chest = Chest(chest, traits.clutter)
@@ -70,7 +77,7 @@ class Patient:
         self._ends = np.cumsum([len(part) for part in parts])[:-1]
         self._motion = Motion(motion, heart, np.vstack(parts), traits.mismatch_mm, traits.tilt_deg, heartbeat)
         self._resting_mm, _, self._resting_lead_mm = np.split(self._motion.shape_mm(0, 0.7, 1, 0.3, 0), self._ends)
-        self._paths = {side: arteries.main_path(side) for side in SIDES}
+        self._paths = {side: arteries.main_path(side) for side in SIDES if (side == "left") in arteries.on_left}
         self._catheters = {}
         for side, path in self._paths.items():
             ostium_mm, further_mm = self._resting_mm[path[[0, 4]]]

@@ -64,7 +64,7 @@ def score_frame(overlay: Estimate, truth: Truth, scenario: Scenario) -> FrameSco
 
 
 def summarise(scores: Sequence[FrameScore]) -> dict[str, float]:
-    """The figures of one scenario; nan for any that no frame bears on. docs/simulators.md defines them."""
+    """The figures of one scenario; nan for any that no frame bears on. docs/figures.md defines them."""
 
     def column(name: str) -> Floats:
         return np.array([getattr(score, name) for score in scores], float)
