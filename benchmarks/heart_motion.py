@@ -13,6 +13,7 @@ from guidance.arrays import Floats
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.surface import Surface
 from guidance.geometry.volume import Volume
+from guidance.planning.population.centrelines import Beat, beats_of, centreline_prior
 from guidance.planning.population.cycle import PHASES
 from guidance.planning.population.hearts import Population
 from guidance.planning.population.landmarks import Atlas, find_landmarks
@@ -46,6 +47,7 @@ def _motion(trees: int) -> None:
     shapes = population.shapes_mm()
     surface = leave_one_out(shapes, population.motions_mm(shapes))
 
+    beats = [_beats(BeatingHeart.random(seed)) for seed in range(TREES)]
     errors, seconds = defaultdict(list), defaultdict(list)
     for index, heart in enumerate(map(BeatingHeart.random, range(trees))):
         others = Population(np.delete(population.cycles_mm, index, axis=0), population.faces, population.systole)
@@ -53,6 +55,10 @@ def _motion(trees: int) -> None:
         makers = {"static": (static_prior, tree), "own 4D CT": (own_prior, tree, cycle)}
         makers |= {kind: (population_prior, kind, tree, others, cycle.points_mm[0]) for kind in KINDS[1:]}
         makers |= {f"{kind}, from the tree alone": (population_prior, kind, tree, others) for kind in KINDS[1::2]}
+        known = [beat for other in beats[:index] + beats[index + 1 :] for beat in other]
+        makers |= {
+            f"{kind}, from {TREES - 1} moving trees": (centreline_prior, kind, tree, known) for kind in KINDS[1::2]
+        }
         for name, (make, *arguments) in makers.items():
             spent_s, _, prior = cost(make, *arguments)
             seconds[name].append(spent_s)
@@ -66,6 +72,11 @@ def _motion(trees: int) -> None:
             for name, found in errors.items()
         ],
     )
+
+
+def _beats(heart: BeatingHeart) -> list[Beat]:
+    tree = heart.coronaries()
+    return beats_of(tree, tree.points_mm + heart.beat_mm(tree.points_mm, heart.scanned_phases(10)))
 
 
 def _landmarks() -> None:

@@ -43,7 +43,7 @@ class DrawnView(TypedDict):
 
 class MovingBranch(TypedDict):
     branch: int
-    points_mm: Floats  # LPS about the isocentre
+    points_mm: Floats  # LPS about the isocentre, less any `table_mm`: the world of `Geometry.camera`
     depth95_mm: Floats  # along the first view's beam, which one view hardly observes
 
 

@@ -1,5 +1,6 @@
 """The manual stays true: each page's commands and Python are run in order, and its links lead somewhere."""
 
+import json
 import re
 import shlex
 import subprocess
@@ -11,6 +12,7 @@ from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -147,3 +149,11 @@ def test_links_lead_to_files_and_their_headings(page):
 def test_the_session_example_tracks(capsys):
     exec(next(code for language, code in blocks(ROOT / "docs/architecture.md") if language == "python"), {})
     assert "tracking" in capsys.readouterr().out
+
+
+def test_the_notebook_runs_and_is_right(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    cells, names = json.loads((ROOT / "examples/register.ipynb").read_text())["cells"], {}
+    for cell in (cell for cell in cells if cell["cell_type"] == "code"):
+        exec("".join(cell["source"]), names)
+    assert np.median(names["table"]["error_mm"]) < 0.6

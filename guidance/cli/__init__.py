@@ -12,6 +12,7 @@ from guidance.errors import Refusal, one_line
 
 COMMANDS = (
     "demo",
+    "simulate",
     "serve",
     "replay",
     "watch",

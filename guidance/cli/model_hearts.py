@@ -1,5 +1,6 @@
 """The `guidance model` commands that are about beating hearts."""
 
+from collections import Counter
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -58,14 +59,25 @@ def landmarks(
 def train(
     hearts: Annotated[list[Path], typer.Argument(help="A folder for each heart, with a mesh for each phase.")],
     out: Annotated[Path, typer.Option(help="The model file to write.")],
+    centrelines: Annotated[
+        bool, typer.Option("--centrelines", help="Each phase is a centreline file with the same points, not a mesh.")
+    ] = False,
 ) -> None:
-    """Learn how hearts move, from meshes whose points correspond.
+    """Learn how hearts move, from meshes whose points correspond, or from moving centrelines.
 
     Example: guidance model train hearts/* --out hearts.npz
     """
+    from guidance.formats.beats import read_beats, write_beats
     from guidance.formats.hearts import read_cycles, write_population
     from guidance.planning.population.hearts import Population
 
+    if centrelines:
+        beats = [beat for folder in counted(hearts, "Reading") for beat in read_beats(folder, note)]
+        write_beats(out, beats)
+        note(
+            f"{out}: " + " and ".join(f"{count} {side} trees" for side, count in Counter(b.side for b in beats).items())
+        )
+        return
     population = Population.train(counted(read_cycles(hearts), "Reading", len(hearts)))
     write_population(out, population)
     count, _, points, _ = population.cycles_mm.shape

@@ -83,10 +83,10 @@ def _from_json(values: dict, unit_mm: float) -> Camera:
     size = np.array(values.pop("size"), float)
     if "projection" in values:
         _refuse_unread(values, unit_mm)
-        return _normalised(np.array(values["projection"], float), size, unit_mm)
+        return normalised_camera(np.array(values["projection"], float), size, unit_mm)
     if "primary_deg" not in values:
         raise Refusal('it has neither a "projection" nor the angles of a C-arm')
-    return _normalised(Geometry.parse(values).camera(int(size[1]), int(size[0])).projection, size, 1.0)
+    return normalised_camera(Geometry.parse(values).camera(int(size[1]), int(size[0])).projection, size, 1.0)
 
 
 def _refuse_unread(values: dict, unit_mm: float) -> None:
@@ -111,14 +111,14 @@ def _from_mayacam(text: str, unit_mm: float) -> Calibration:
     if not np.allclose((rotation := blocks["rotation"].reshape(3, 3)) @ rotation.T, np.eye(3), atol=0.02):
         raise Refusal('the numbers under "rotation" are not a rotation')
     inner = blocks["camera matrix"].reshape(3, 3)
-    camera = _normalised(inner @ np.c_[rotation, blocks["translation"]], blocks["image size"], unit_mm)
+    camera = normalised_camera(inner @ np.c_[rotation, blocks["translation"]], blocks["image size"], unit_mm)
     if not (lens := blocks.get("undistortion", np.zeros(1))).any():
         return Calibration(camera)
     table = cv2.initUndistortRectifyMap(inner, lens, np.eye(3), inner, (camera.columns, camera.rows), cv2.CV_32FC2)[0]
     return Calibration(camera, (table,))
 
 
-def _normalised(projection: Floats, size: Floats, unit_mm: float) -> Camera:
+def normalised_camera(projection: Floats, size: Floats, unit_mm: float) -> Camera:
     """Its sign is left as given: only a point known to be in front of the source can settle that."""
     if size.shape != (2,) or not all(side.is_integer() and MIN_SIDE_PX <= side <= MAX_SIDE_PX for side in size):
         raise Refusal(f"its image size must be two whole numbers from {MIN_SIDE_PX} to {MAX_SIDE_PX}")

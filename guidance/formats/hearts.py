@@ -71,8 +71,9 @@ def write_population(path: Path, population: Population) -> None:
     )
 
 
-def read_population(path: Path) -> Population:
-    stored = read_model(path, KIND)
+def read_population(path: Path, stored: StoredModel | None = None) -> Population:
+    """`stored` is the file's content, if it has been read."""
+    stored = stored if stored and stored.kind == KIND else read_model(path, KIND)
     cycles, systole = stored.arrays.get("cycles_mm", np.empty(0)), stored.facts.get("systole")
     whole = cycles.shape[1:] == (PHASES, *stored.model.mean.shape) and len(cycles) >= MIN_HEARTS
     if not whole or stored.faces is None or not isinstance(systole, float) or not 0 < systole < 1:

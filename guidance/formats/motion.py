@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, model_validator
 
 from guidance.errors import Refusal
+from guidance.formats.reading import refusing
 from guidance.geometry.tree import Tree, TreeMotion
 
 FORMS = {
@@ -60,7 +61,10 @@ def read_motion_prior(choice: PriorChoice | str | None, tree: Tree | None) -> Tr
 
 def _build(kind: str, paths: tuple[Path, ...], tree: Tree, ct_time: float) -> TreeMotion:
     # scikit-learn and trimesh take a second to import, which the built-in prior should not cost.
+    from guidance.formats import beats
     from guidance.formats.hearts import read_cycle, read_landmarks, read_population
+    from guidance.formats.models import read_model
+    from guidance.planning.population.centrelines import centreline_prior
     from guidance.planning.population.priors import OffTheHeart, own_prior, population_prior, static_prior
 
     try:
@@ -68,7 +72,12 @@ def _build(kind: str, paths: tuple[Path, ...], tree: Tree, ct_time: float) -> Tr
             return static_prior(tree)
         if kind == "own":
             return own_prior(tree, read_cycle(paths[0]), ct_time)
-        population = read_population(paths[0])
+        if (stored := read_model(paths[0])).kind == beats.KIND:
+            with refusing(paths[0], "a model of moving centrelines"):
+                if len(paths) > 1:
+                    raise Refusal("it holds centrelines and no heart surfaces; write mean:MODEL or statistical:MODEL")
+                return centreline_prior(kind, tree, beats.stored_beats(stored), ct_time)
+        population = read_population(paths[0], stored)
         heart_mm = read_landmarks(paths[1], population) if len(paths) > 1 else None
         return population_prior(kind, tree, population, heart_mm, ct_time)
     except OffTheHeart as refusal:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from guidance.arrays import Floats
 from guidance.errors import Refusal, bad_value
 from guidance.geometry.camera import Camera
 
@@ -41,6 +42,27 @@ class Geometry(BaseModel):
         except ValidationError as error:
             raise bad_value(error, origin) from None
 
+    @classmethod
+    def of_camera(cls, camera: Camera, isocentre_depth_mm: float) -> "Geometry":
+        """The C-arm that has this camera, but for any skew. A camera does not say where its detector is."""
+        (x, y, z), detector_mm = camera.beam, 1.4 * isocentre_depth_mm
+        primary, secondary = np.arctan2(x, -y), np.arcsin(np.clip(z, -1, 1))
+        inner = camera.projection[:, :3] @ _arm_from_world(primary, secondary).T
+        turn = np.arctan2(inner[1, 0], inner[1, 1])
+        across_px, down_px = np.diag(inner[:2, :2] @ _turned(turn).T)
+        values = {
+            "primary_deg": np.degrees(primary),
+            "secondary_deg": np.degrees(secondary),
+            "source_detector_mm": detector_mm,
+            "source_isocentre_mm": isocentre_depth_mm,
+            "pixel_mm": detector_mm / np.abs([across_px, down_px]),
+            "rotation_deg": np.degrees(turn),
+            "centre_px": inner[:2, 2],
+            "table_mm": -camera.source_mm - isocentre_depth_mm * camera.beam,
+        }
+        rounded = {name: np.round(value, 12).tolist() for name, value in values.items()}
+        return cls.parse(rounded | {"flip_columns": bool(across_px < 0)}, "as a C-arm")
+
     def as_map(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
 
@@ -72,18 +94,25 @@ class Geometry(BaseModel):
         self.check()
         assert self.source_detector_mm and self.source_isocentre_mm and self.pixel_mm
         a, b, turn = np.radians([self.primary_deg or 0, self.secondary_deg or 0, self.rotation_deg or 0])
-        across = [np.cos(a), np.sin(a), 0]
-        down = [np.sin(a) * np.sin(b), -np.cos(a) * np.sin(b), -np.cos(b)]
-        beam = [np.sin(a) * np.cos(b), -np.cos(a) * np.cos(b), np.sin(b)]
-        arm_from_world = np.array([across, down, beam])
+        arm_from_world = _arm_from_world(a, b)
         shift_mm = arm_from_world @ np.array(self.table_mm or (0, 0, 0)) + [0, 0, self.source_isocentre_mm]
 
         signs = np.array([-1 if self.flip_columns else 1, -1 if self.flip_rows else 1])
-        turned = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
         pixels_from_arm = np.eye(3)
-        pixels_from_arm[:2, :2] = (signs * self.source_detector_mm / np.array(self.pixel_mm))[:, None] * turned
+        pixels_from_arm[:2, :2] = (signs * self.source_detector_mm / np.array(self.pixel_mm))[:, None] * _turned(turn)
         pixels_from_arm[:2, 2] = self.centre_px or ((columns - 1) / 2, (rows - 1) / 2)
         return Camera(pixels_from_arm @ np.c_[arm_from_world, shift_mm], rows, columns)
+
+
+def _arm_from_world(a: float, b: float) -> Floats:
+    """From the primary and secondary radians. The rows point across the picture, down it and along the beam."""
+    across = [np.cos(a), np.sin(a), 0]
+    down = [np.sin(a) * np.sin(b), -np.cos(a) * np.sin(b), -np.cos(b)]
+    return np.array([across, down, [np.sin(a) * np.cos(b), -np.cos(a) * np.cos(b), np.sin(b)]])
+
+
+def _turned(turn_rad: float) -> Floats:
+    return np.array([[np.cos(turn_rad), -np.sin(turn_rad)], [np.sin(turn_rad), np.cos(turn_rad)]])
 
 
 def for_view(geometries: Sequence[Geometry], view: int) -> Geometry:

@@ -22,11 +22,25 @@ class ShapeModel:
     """shape = mean + sum(coefficient * mode) + residual, with standard normal coefficients, in millimetres.
 
     The residual is independent from point to point. Nothing here forms a points-by-points matrix.
+
+    Attributes
+    ----------
+    mean : (points, 3) ndarray
+    modes : (modes, points, 3) ndarray
+    residual_mm2 : (points, 3, 3) ndarray or None
+
+    Examples
+    --------
+    >>> import guidance, numpy as np
+    >>> shapes = np.random.default_rng(0).normal(size=(20, 500, 3))
+    >>> posterior = guidance.ShapeModel.fit(shapes).condition([4, 90], shapes[0, [4, 90]], 0.25 * np.eye(3))
+    >>> posterior.mean.shape, posterior.point_covariances().shape
+    ((500, 3), (500, 3, 3))
     """
 
-    mean: Floats  # (points, 3)
-    modes: Floats  # (modes, points, 3)
-    residual_mm2: Floats | None = None  # (points, 3, 3)
+    mean: Floats
+    modes: Floats
+    residual_mm2: Floats | None = None
 
     @classmethod
     def fit(

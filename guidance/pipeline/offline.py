@@ -1,9 +1,10 @@
 """Files through a session: the same frame-by-frame path as a live stream, as fast as it will go."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -37,20 +38,36 @@ class Step:
     solve_ms: float = 0.0
 
 
-def steps(session: Session, messages: Iterable[Message]) -> Iterator[Step]:
+def _raise(refusal: Refusal) -> None:
+    raise refusal
+
+
+def steps(session: Session, messages: Iterable[Message], refused: Callable[[Refusal], None] = _raise) -> Iterator[Step]:
     with one_thread():
         for message in messages:
-            yield from _handle(session, message)
+            start_s = time.perf_counter()
+            try:
+                records = session.handle(message)
+            except Refusal as refusal:
+                refused(refusal)
+                continue
+            session.settle()
+            solve_ms = 1000 * (time.perf_counter() - start_s)
+            for record in records:
+                yield Step(record, session.shown, solve_ms) if record["type"] == "overlay" else Step(record)
 
 
-def _handle(session: Session, message: Message) -> list[Step]:
-    start_s = time.perf_counter()
-    records = session.handle(message)
-    session.settle()
-    solve_ms = 1000 * (time.perf_counter() - start_s)
-    return [
-        Step(record, session.shown, solve_ms) if record["type"] == "overlay" else Step(record) for record in records
-    ]
+class Playback:
+    """A session that is causal or smoothed. Files and arrays both come through here."""
+
+    def __init__(self, settings: Settings, smooth: bool) -> None:
+        self._runs: list[Hindsight] | None = [] if smooth else None
+        self.session = Session(settings, hindsight=self._runs)
+
+    def play(self, messages: Iterable[Message], refused: Callable[[Refusal], None] = _raise) -> Iterator[Step]:
+        causal = steps(self.session, messages, refused)
+        with one_thread():
+            yield from causal if self._runs is None else smoothed(causal, self._runs)
 
 
 class Study:
@@ -108,38 +125,28 @@ class Study:
             partial.write_bytes(content)
 
     def __iter__(self) -> Iterator[Step]:
-        with one_thread():
-            source = self._source
-            runs: list[Hindsight] | None = [] if self._choices.smooth else None
-            steps = self._replay(source, runs) if isinstance(source, Recording) else self._track(source, runs)
-            yield from steps if runs is None else smoothed(steps, runs)
+        """A recording goes as it happened live, apart from what the user chooses now."""
+        source, chosen = self._source, self._choices.model_dump(include=set(Settings.model_fields), exclude_unset=True)
+        recorded = source.settings if isinstance(source, Recording) else {}
+        playback = Playback(Settings(**recorded | chosen), self._choices.smooth)
+        self._session, self._playing = playback.session, ""
+        if isinstance(source, Recording):
+            return playback.play(self._overruled(source.messages()), lambda why: self._note(f"{source.path}: {why}"))
+        return playback.play(self._messages(source), lambda why: _raise(Refusal(f"{self._playing}{why}")))
 
-    def _track(self, runs: Runs, hindsight: list[Hindsight] | None) -> Iterator[Step]:
-        session = self._session = Session(self._choices.settings, hindsight=hindsight)
-        for command in (self._patient, *self._hints):
-            yield from _handle(session, command)
+    def _messages(self, runs: Runs) -> Iterator[Message]:
+        yield from (self._patient, *self._hints)
         first_views = (group[0].path for group in runs.groups if isinstance(group, tuple))
         done: Sequence[Errand] = ()
         for message in chain(runs, [NewRun()]):
             if isinstance(message, NewRun):
-                due, done = [errand for errand in session.errands() if errand not in done], session.errands()
-                for result in filter(None, (errand() for errand in due)):
-                    yield from _handle(session, result)
-                path = next(first_views, None)
-            try:
-                yield from _handle(session, message)
-            except Refusal as refusal:
-                raise Refusal(f"{path}: {refusal}") from None
-
-    def _replay(self, recording: Recording, hindsight: list[Hindsight] | None) -> Iterator[Step]:
-        """As it happened live, apart from what the user chooses now."""
-        chosen = self._choices.model_dump(include=set(Settings.model_fields), exclude_unset=True)
-        session = self._session = Session(Settings(**recording.settings | chosen), hindsight=hindsight)
-        for message in self._overruled(recording.messages()):
-            try:
-                yield from _handle(session, message)
-            except Refusal as refusal:
-                self._note(f"{recording.path}: {refusal}")
+                due, done = (
+                    [errand for errand in self._session.errands() if errand not in done],
+                    self._session.errands(),
+                )
+                yield from filter(None, (errand() for errand in due))
+                self._playing = f"{next(first_views, None)}: "
+            yield message
 
     def _overruled(self, recorded: Iterable[Message]) -> Iterator[Message]:
         hints = self._hints
@@ -156,6 +163,32 @@ class Study:
 def track(
     runs: Sequence[Path | str] | Path | str, patient: Path | str | None = None, **choices: Any
 ) -> Iterator[Record]:
-    """The records that `guidance track` writes, with NumPy arrays in them. `choices` are its other options."""
-    listed = [runs] if isinstance(runs, str | Path) else runs
+    """Track X-ray files as `guidance track` does, and yield its records.
+
+    Parameters
+    ----------
+    runs : path or list of paths
+        One patient's runs in the order taken, or one recording. For arrays, use `register`.
+    patient : path, optional
+        The centrelines. Without them, a roadmap is learnt from the injection.
+    **choices
+        The command's other options, such as ``geometry="view.json"`` or ``smooth=True``.
+
+    Yields
+    ------
+    record : dict
+        An ``anatomy`` whenever it changes, and an ``overlay`` for each frame. Per-point values are NumPy arrays.
+
+    Examples
+    --------
+    >>> import guidance
+    >>> *_, last = guidance.track("run.dcm", patient="coronaries.vtp")
+    >>> last["type"], last["state"]
+    ('overlay', 'tracking')
+    """
+    listed = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
+    if not listed or not all(isinstance(run, str | PathLike) for run in listed):
+        raise Refusal("runs: it must be a path or a list of paths; for arrays of frames, use guidance.register")
+    if not isinstance(patient, str | PathLike | None):
+        raise Refusal("patient: it must be the path of a centreline file; for a Tree, use guidance.register")
     return (step.record for step in Study(listed, Choices.parse({"patient": patient, **choices})))

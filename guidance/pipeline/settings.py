@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class Settings(BaseModel):
+    """What a `Session` adds to its overlays."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     ahead_ms: Annotated[float, Field(ge=0, le=500)] = 0.0  # predict the overlay this far ahead

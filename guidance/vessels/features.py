@@ -92,8 +92,21 @@ class Features:
 def find_features(pixels: Pixels, pixel_mm: float | None = None, probability: Floats | None = None) -> Features:
     """Find the arteries and devices in one X-ray frame.
 
-    `pixels` is (rows, columns) with vessels dark, and `pixel_mm` the size of one at the heart, if that is known.
-    `probability`, of the same shape and from 0 to 1, is the caller's own map of vessels, in the network's place.
+    Parameters
+    ----------
+    pixels : (rows, columns) ndarray
+        Brightness from 0 up, with vessels dark.
+    pixel_mm : float, optional
+        The size of a pixel at the heart.
+    probability : (rows, columns) ndarray, optional
+        Your own map of vessels, from 0 to 1, in the network's place.
+
+    Examples
+    --------
+    >>> import guidance
+    >>> features = guidance.find_features(guidance.read_run("run.dcm").frames[-1])
+    >>> features.opacified, features.probability("artery").shape
+    (True, (256, 256))
     """
     rows, columns = pixels.shape
     step_px = np.sqrt(rows * columns) / SIDE_PX

@@ -49,7 +49,15 @@ class _Limb:
 
 
 def trace_vessels(features: Features, least_prize_px: float = LEAST_PRIZE) -> list[Vessel]:
-    """The arteries in a frame, parents first and the largest tree first. Empty where there is no contrast."""
+    """The arteries in a frame, parents first and the largest tree first. Empty where there is no contrast.
+
+    Examples
+    --------
+    >>> import guidance
+    >>> trunk, *_ = guidance.trace_vessels(guidance.find_features(guidance.read_run("run.dcm").frames[-1]))
+    >>> trunk.points_px.shape[1]  # column and row, running downstream
+    2
+    """
     limbs = [_Limb(stroke) for stroke in trace_strokes(features)] if features.opacified else []
     if not limbs:
         return []

@@ -44,12 +44,7 @@ class HeartCycle:
         return systole
 
     def retimed(self) -> "HeartCycle":
-        """At the standard phases: systole and diastole are each stretched evenly to put end-systole at 0.4.
-
-        The thesis also warps within them. The tracker does not, so those differences are left for the model to learn.
-        """
-        times = np.interp(np.arange(PHASES) / PHASES, [0, END_SYSTOLE, 1], [0, self.systole, 1])
-        return replace(self, points_mm=periodic(self.points_mm, times))
+        return replace(self, points_mm=retimed(self.points_mm, self.systole))
 
     def _volumes_ml(self, chosen: Ints) -> Floats:
         """From the piece's own centre, so that an opening at a valve changes little."""
@@ -61,6 +56,14 @@ def periodic(values: Floats, times: Floats | float) -> Floats:
     identity = np.eye(len(values))
     weights = CubicSpline(np.linspace(0, 1, len(values) + 1), np.r_[identity, identity[:1]], bc_type="periodic")
     return np.tensordot(weights(times), values, 1)
+
+
+def retimed(values: Floats, systole: float) -> Floats:
+    """At the standard phases: systole and diastole are each stretched evenly to put end-systole at 0.4.
+
+    The thesis also warps within them. The tracker does not, so those differences are left for the model to learn.
+    """
+    return periodic(values, np.interp(np.arange(PHASES) / PHASES, [0, END_SYSTOLE, 1], [0, systole, 1]))
 
 
 def from_r_wave(values: Floats, start: float) -> Floats:

@@ -35,7 +35,7 @@ def static_prior(tree: Tree) -> TreeMotion:
 def own_prior(tree: Tree, cycle: HeartCycle, ct_time: float = 0.0) -> TreeMotion:
     """From the patient's own 4D CT. `ct_time` is the share of the beat at which the tree was taken."""
     points, heart = tree.resampled(STEP_MM).points_mm, periodic(cycle.points_mm, ct_time)
-    lenders = _Lenders.of(points, heart)
+    lenders = Lenders.of(points, heart)
     return _fixed(points, lenders.lend((cycle.retimed().points_mm - heart)[:, lenders.landmarks]))
 
 
@@ -51,7 +51,7 @@ def population_prior(
         if kind in NEED_SHAPE:
             raise Refusal(f"the {kind} prior needs the patient's heart surface")
         heart_mm = heart_under(points, population.shapes_mm(ct_time), population.faces)
-    lenders = _Lenders.of(points, heart_mm)
+    lenders = Lenders.of(points, heart_mm)
     near_mm = heart_mm[lenders.landmarks]
     shapes, motions = [], []
     for cycle in population.cycles_mm[:, :, lenders.landmarks]:
@@ -67,16 +67,16 @@ def _fixed(points_mm: Floats, motion_mm: Floats) -> TreeMotion:
 
 
 @dataclass(frozen=True, eq=False)
-class _Lenders:
+class Lenders:
     """The landmarks near a tree, and each one's share in each tree point's motion (equations 7.1 to 7.3)."""
 
     landmarks: Ints
     shares: csr_array  # (tree points, landmarks)
 
     @classmethod
-    def of(cls, points_mm: Floats, heart_mm: Floats) -> "_Lenders":
+    def of(cls, points_mm: Floats, heart_mm: Floats, farthest_mm: float = FARTHEST_MM) -> "Lenders":
         gaps_mm, nearest = KDTree(heart_mm).query(points_mm, min(NEIGHBOURS, len(heart_mm)))
-        if (gap_mm := np.median(gaps_mm[:, 0])) > FARTHEST_MM:
+        if (gap_mm := np.median(gaps_mm[:, 0])) > farthest_mm:
             raise OffTheHeart(f"the coronaries lie {gap_mm:.0f} mm off this heart; are both from one CT, in LPS?")
         weights = np.exp((gaps_mm[:, :1] - gaps_mm) / REACH_MM)
         weights /= weights.sum(axis=1, keepdims=True)

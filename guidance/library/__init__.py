@@ -1,0 +1,1 @@
+"""The Python interface for research: arrays in and arrays out. `guidance` itself exports its names."""
