@@ -48,7 +48,7 @@ def bodies(data: bytes) -> None:
 
 
 def zeromq_stream(data: bytes) -> None:
-    peer = zmtp.Peer(zmtp.Role(b"PULL", (b"PUSH",), 2, 1000), zmtp.Unsecured())
+    peer = zmtp.Peer(zmtp.Role(b"PULL", (b"PUSH",), 2, 1000))
     with contextlib.suppress(Refusal):
         while data:
             count = min(len(data), len(peer.space()))

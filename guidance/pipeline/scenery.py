@@ -34,13 +34,8 @@ class Scenery:
         """`stated` means that the geometry has been given since the last image, so that it vouches for this one."""
         if frame.geometry != self._geometry or (stated and self._changed):
             self._kept.clear()
-            self._geometry, self._last, self._vouched, self._images, self._changed = (
-                frame.geometry,
-                None,
-                None,
-                0,
-                False,
-            )
+            self._geometry, self._last, self._vouched = frame.geometry, None, None
+            self._images, self._changed = 0, False
         if stated or frame.geometry.primary_deg is None:
             self._vouched = frame.pixels  # looked at only if the statements stop
             self._images += 1

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import socket
 import ssl
-import time
 from collections.abc import Sequence
 
 import aiomqtt
@@ -13,9 +12,9 @@ import aiomqtt
 from guidance.errors import Refusal
 from guidance.formats.reading import read_text
 from guidance.messages import Frame
-from guidance.records import VALID_FOR_S
 from guidance.server.config import MqttAccess
 from guidance.server.endpoint import Endpoint, Host
+from guidance.server.latest import STANDING, TYPES, Latest
 from guidance.server.watching import let_loop_watch_sockets
 from guidance.wire.records import NO_ANATOMY, Encoded, Status, to_json
 from guidance.wire.urls import Url
@@ -37,9 +36,9 @@ class MqttPublisher(Endpoint):
         self._user = access.user
         self._password = read_text(access.password_file).strip() if access.password_file else None
         self._tls = _tls(access) if url.scheme == "mqtts" else None
-        self._retained = {"anatomy": NO_ANATOMY}  # replaces whatever an earlier process left
-        self._unsent: dict[str, Encoded] = {}
-        self._expires_s = 0.0  # of the unsent overlay
+        self._latest = Latest()
+        self._latest.put(NO_ANATOMY)  # replaces whatever an earlier process left
+        self._unsent: set[str] = set()
         self._has_news = asyncio.Event()
         self._tried = asyncio.Event()
         self._connected = self._closing = False
@@ -64,13 +63,8 @@ class MqttPublisher(Endpoint):
             await asyncio.wait([self._task], timeout=FAREWELL_S)
 
     def publish(self, news: Encoded, views: Sequence[Frame], latency_s: float) -> None:
-        if news.type == "overlay":
-            self._expires_s = time.monotonic() - latency_s + VALID_FOR_S
-        else:
-            self._retained[news.type] = news
-        if news.type == "anatomy" or news.record.get("receiving") is False:
-            self._unsent.pop("overlay", None)
-        self._unsent[news.type] = news
+        self._latest.put(news, latency_s)
+        self._unsent.add(news.type)
         self._has_news.set()
 
     async def _stay_connected(self) -> None:
@@ -90,13 +84,12 @@ class MqttPublisher(Endpoint):
                 await asyncio.sleep(RECONNECT_S)
 
     async def _send_all(self, client: aiomqtt.Client) -> None:
-        self._unsent = dict(self._retained)
+        self._unsent = set(STANDING)  # sent again on every connection, which is all that QoS 1 would add
         while self._unsent or not self._closing:
-            if time.monotonic() >= self._expires_s:
-                self._unsent.pop("overlay", None)
-            if kind := next((kind for kind in ("anatomy", "status", "overlay") if kind in self._unsent), None):
-                # Retained records are sent again on every connection, which is all that QoS 1 would add.
-                await client.publish(f"{self.url.prefix}/{kind}", self._unsent.pop(kind).json, retain=kind != "overlay")
+            if self._unsent:
+                self._unsent.remove(kind := min(self._unsent, key=TYPES.index))
+                if news := self._latest.get(kind):
+                    await client.publish(f"{self.url.prefix}/{kind}", news.json, retain=kind in STANDING)
             elif not self._closing:
                 self._has_news.clear()
                 await self._has_news.wait()

@@ -1,15 +1,14 @@
 """ZeroMQ: an address that PUSH sockets send frames to, and one that SUB sockets read records from."""
 
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from guidance.errors import Refusal
 from guidance.messages import Frame, Signal
-from guidance.records import VALID_FOR_S
 from guidance.server import limits
 from guidance.server.connections import Connection, Port
 from guidance.server.endpoint import Host
+from guidance.server.latest import STANDING, TYPES, Latest
 from guidance.wire import zeromq, zmtp
 from guidance.wire.pixels import MAX_MESSAGE_BYTES
 from guidance.wire.records import Encoded
@@ -17,8 +16,11 @@ from guidance.wire.urls import Url
 
 PULL = zmtp.Role(b"PULL", (b"PUSH",), max_parts=2, max_bytes=MAX_MESSAGE_BYTES)
 PUB = zmtp.Role(b"PUB", (b"SUB", b"XSUB"), max_parts=1, max_bytes=2**12)
-TOPICS = (b"anatomy", b"status", b"overlay")  # in the order that brings a display up to date
 PARTS_PER_S = 100_000
+
+
+def topics_from(prefix: bytes) -> list[str]:
+    return [topic for topic in TYPES if topic.encode().startswith(prefix)]
 
 
 class _Link(Connection):
@@ -26,7 +28,7 @@ class _Link(Connection):
 
     def __init__(self, port: Port[Any], host: Host, role: zmtp.Role, messages_per_s: float) -> None:
         super().__init__(port, host, messages_per_s)
-        self._peer = zmtp.Peer(role, zmtp.Unsecured())
+        self._peer = zmtp.Peer(role)
 
     @property
     def arriving_bytes(self) -> int:
@@ -74,32 +76,32 @@ class _Pusher(_Link):
 
 
 class _Subscriber(_Link):
-    def __init__(self, port: Port[Any], host: Host, current: Callable[[bytes], Encoded | None]) -> None:
+    def __init__(self, port: Port[Any], host: Host, latest: Latest) -> None:
         super().__init__(port, host, PUB, limits.QUERIES_PER_S)
-        self._current = current
+        self._latest = latest
         self._prefixes: set[bytes] = set()
-        self._owed: set[bytes] = set()  # topics that changed while it was not reading
+        self._owed: set[str] = set()  # topics that changed while it was not reading
 
     def resume_writing(self) -> None:
         super().resume_writing()
         owed, self._owed = self._owed, set()
-        self.show(topic for topic in TOPICS if topic in owed)
+        self.show(topic for topic in TYPES if topic in owed)
 
-    def show(self, topics: Iterable[bytes]) -> None:
+    def show(self, topics: Iterable[str]) -> None:
         """Little queues behind a display that is not reading. It gets whatever is current when it reads again."""
         for topic in topics:
             if self._blocked_s is not None:
                 self._owed.add(topic)
-            elif topic.startswith(tuple(self._prefixes)) and (news := self._current(topic)):
-                self._write(self._peer.pack([topic, news.msgpack]))
+            elif topic.encode().startswith(tuple(self._prefixes)) and (news := self._latest.get(topic)):
+                self._write(self._peer.pack([topic.encode(), news.msgpack]))
 
     def _hear(self, parts: Sequence[zmtp.Part]) -> None:
         action, prefix = bytes(parts[0][:1]), bytes(parts[0][1:])
         if action == zmtp.CANCEL:
             self._prefixes.discard(prefix)
-        elif action == zmtp.SUBSCRIBE and any(topic.startswith(prefix) for topic in TOPICS):
+        elif action == zmtp.SUBSCRIBE and (topics := topics_from(prefix)):
             self._prefixes.add(prefix)
-            self.show(topic for topic in TOPICS[:2] if topic.startswith(prefix))
+            self.show(topic for topic in STANDING if topic in topics)
 
 
 class ZeroMqSource(Port[_Pusher]):
@@ -110,22 +112,12 @@ class ZeroMqSource(Port[_Pusher]):
 class ZeroMqPublisher(Port[_Subscriber]):
     def __init__(self, url: Url, host: Host) -> None:
         super().__init__(url, host)
-        self._latest: dict[bytes, Encoded] = {}
-        self._overlay_expires_s = 0.0
+        self._latest = Latest()
 
     def publish(self, news: Encoded, views: Sequence[Frame], latency_s: float) -> None:
-        topic = news.type.encode()
-        self._latest[topic] = news
-        if news.type == "overlay":
-            self._overlay_expires_s = time.monotonic() - latency_s + VALID_FOR_S
-        elif news.type == "anatomy" or not news.record.get("receiving"):
-            self._latest.pop(b"overlay", None)
+        self._latest.put(news, latency_s)
         for link in self._links:
-            link.show([topic])
-
-    def _current(self, topic: bytes) -> Encoded | None:
-        expired = topic == b"overlay" and time.monotonic() > self._overlay_expires_s
-        return None if expired else self._latest.get(topic)
+            link.show([news.type])
 
     def _link(self) -> _Subscriber:
-        return _Subscriber(self, self._host, self._current)
+        return _Subscriber(self, self._host, self._latest)

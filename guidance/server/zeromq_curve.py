@@ -17,7 +17,9 @@ from guidance.server import limits
 from guidance.server.config import ZeroMqAccess
 from guidance.server.endpoint import Endpoint, Host
 from guidance.server.intake import Sender
+from guidance.server.latest import STANDING, Latest
 from guidance.server.watching import let_loop_watch_sockets
+from guidance.server.zeromq import topics_from
 from guidance.wire import zeromq
 from guidance.wire.pixels import MAX_MESSAGE_BYTES
 from guidance.wire.records import Encoded
@@ -31,9 +33,9 @@ LONGEST_CLOSE_S = 1.0
 class _Bound(Endpoint):
     """A bound socket with a context, and so an I/O thread, of its own. It vets and counts its connections."""
 
-    def __init__(self, url: Url, host: Host, access: ZeroMqAccess | None, kind: int) -> None:
+    def __init__(self, url: Url, host: Host, access: ZeroMqAccess, kind: int) -> None:
         super().__init__(url, host)
-        self._keys = _read_keys(access) if access else None
+        self._secret, self._clients = _read_keys(access)
         self._loop = asyncio.get_running_loop()
         self._context = zmq.Context()
         self._watched: list[zmq.Socket] = []
@@ -52,8 +54,7 @@ class _Bound(Endpoint):
         # Vetting also shuts out ZMTP 1, which has no greeting and which a web page's POST could pass for.
         self._gate.bind("inproc://zeromq.zap.01")
         self._socket.zap_domain = b"guidance"
-        if self._keys:
-            self._socket.curve_secretkey, self._socket.curve_server = self._keys[0], True
+        self._socket.curve_secretkey, self._socket.curve_server = self._secret, True
         self._socket.handshake_ivl = int(1000 * limits.HALF_MESSAGE_S)
         self._socket.tcp_keepalive, self._socket.tcp_keepalive_idle, self._socket.tcp_keepalive_intvl = 1, 5, 2
         self._socket.ipv6 = ":" in self.url.host
@@ -98,7 +99,7 @@ class _Bound(Endpoint):
             version, request, _, address, _, _, *credentials = self._gate.recv_multipart()
             self._note_connections()
             code, cause = b"200", ""
-            if self._keys and z85.encode(credentials[0]) not in self._keys[1]:
+            if z85.encode(credentials[0]) not in self._clients:
                 code, cause = b"400", "its CURVE key is not among the clients"
             elif self.clients > limits.MAX_CONNECTIONS:
                 code, cause = b"300", f"there are already {limits.MAX_CONNECTIONS} connections"  # it will try again
@@ -108,7 +109,7 @@ class _Bound(Endpoint):
 
 
 class CurveSource(_Bound):
-    def __init__(self, url: Url, host: Host, access: ZeroMqAccess | None) -> None:
+    def __init__(self, url: Url, host: Host, access: ZeroMqAccess) -> None:
         super().__init__(url, host, access, zmq.PULL)
         self._socket.maxmsgsize, self._socket.rcvhwm = MAX_MESSAGE_BYTES, 8
         self._rate = limits.Rate(limits.MESSAGES_PER_S)
@@ -153,22 +154,20 @@ class CurveSource(_Bound):
 
 
 class CurvePublisher(_Bound):
-    def __init__(self, url: Url, host: Host, access: ZeroMqAccess | None) -> None:
+    def __init__(self, url: Url, host: Host, access: ZeroMqAccess) -> None:
         super().__init__(url, host, access, zmq.XPUB)
         # Subscriptions take effect by hand, so that no overlay can reach a newcomer ahead of its anatomy.
         self._socket.setsockopt(zmq.XPUB_MANUAL, 1)
         self._socket.maxmsgsize, self._socket.sndhwm, self._socket.sndbuf = 4096, 64, 2**17
-        self._standing: dict[bytes, Encoded] = {}
+        self._latest = Latest()
 
     async def open(self) -> None:
         await super().open()
         self._watch(self._socket, self._greet)
 
     def publish(self, news: Encoded, views: Sequence[Frame], latency_s: float) -> None:
-        topic = news.type.encode()
-        if news.type != "overlay":
-            self._standing[topic] = news
-        self._socket.send_multipart([topic, news.msgpack])
+        self._latest.put(news, latency_s)
+        self._socket.send_multipart([news.type.encode(), news.msgpack])
         self._greet()
 
     def _greet(self) -> None:
@@ -177,11 +176,11 @@ class CurvePublisher(_Bound):
             action, prefix = request[:1], request[1:]
             if action == b"\0":
                 self._socket.unsubscribe(prefix)
-            elif action == b"\1" and any(topic.startswith(prefix) for topic in (b"anatomy", b"overlay", b"status")):
+            elif action == b"\1" and (topics := topics_from(prefix)):
                 self._socket.subscribe(prefix)
-                for topic, news in sorted(self._standing.items()):
-                    if topic.startswith(prefix):
-                        self._socket.send_multipart([topic, news.msgpack])
+                for topic in STANDING:
+                    if topic in topics and (news := self._latest.get(topic)):
+                        self._socket.send_multipart([topic.encode(), news.msgpack])
 
 
 def _readable(watched: zmq.Socket) -> bool:

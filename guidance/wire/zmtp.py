@@ -1,4 +1,4 @@
-"""The bound end of a ZeroMQ connection (ZMTP 3.1, rfc.zeromq.org/spec/37), with no I/O.
+"""The bound end of an unsecured ZeroMQ connection (ZMTP 3.1, rfc.zeromq.org/spec/37), with no I/O.
 
 libzmq is not used for this, because it gathers every part of a message before handing over any, and has no limit on
 their number or their total.
@@ -7,7 +7,6 @@ their number or their total.
 import struct
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -31,43 +30,14 @@ class Role:
     max_bytes: int  # of all the parts together
 
 
-class Mechanism(Protocol):
-    """How a connection is secured. Each method raises Refusal for a peer that fails it."""
-
-    name: bytes
-    overhead_bytes: int  # that sealing adds to a part
-
-    def handshake(self, command: bytes, properties: bytes) -> tuple[bytes, bytes | None]:
-        """Our answer, and the peer's properties once it is through. Ours go in the last answer."""
-
-    def seal(self, flags: int, body: Part) -> tuple[int, Part]: ...
-
-    def unseal(self, flags: int, body: memoryview) -> tuple[int, memoryview]: ...
-
-
-class Unsecured:
-    name, overhead_bytes = b"NULL", 0
-
-    def handshake(self, command: bytes, properties: bytes) -> tuple[bytes, bytes | None]:
-        if not command.startswith(b"\5READY"):
-            raise Refusal("it did not begin with READY")
-        return b"\5READY" + properties, command[6:]
-
-    def seal(self, flags: int, body: Part) -> tuple[int, Part]:
-        return flags, body
-
-    def unseal(self, flags: int, body: memoryview) -> tuple[int, memoryview]:
-        return flags, body
-
-
 class Peer:
     """The caller receives into `space()`, reads `received()` to its end, and sends `replies()`."""
 
-    def __init__(self, role: Role, mechanism: Mechanism) -> None:
+    def __init__(self, role: Role) -> None:
         self.parts_read = 0
         self.arriving_bytes = GREETING.size  # set aside for the message or handshake under way
-        self._role, self._mechanism = role, mechanism
-        self._replies = [GREETING.pack(0xFF, 0x7F, 3, 1, mechanism.name, mechanism.name != Unsecured.name)]
+        self._role = role
+        self._replies = [GREETING.pack(0xFF, 0x7F, 3, 1, b"NULL", False)]
         self._small = memoryview(bytearray(READ_BYTES))
         self._wanted = self._small[:0]
         self._reading = self._read()
@@ -98,7 +68,7 @@ class Peer:
 
     def pack(self, parts: Sequence[Part]) -> bytes:
         last = len(parts) - 1
-        return b"".join(_frame(*self._mechanism.seal(MORE * (at < last), part)) for at, part in enumerate(parts))
+        return b"".join(_frame(MORE * (at < last), part) for at, part in enumerate(parts))
 
     def _advance(self) -> Iterator[list[Part] | Refusal]:
         while not self._wanted:
@@ -117,28 +87,25 @@ class Peer:
         first, last, major, _, mechanism, _ = GREETING.unpack(greeting)
         if (first, last) != (0xFF, 0x7F) or major < 3:  # which also keeps out a web page's POST
             raise Refusal("garbage: not the greeting of ZeroMQ 4 or later")
-        if mechanism.rstrip(b"\0") != self._mechanism.name:
-            raise Refusal(
-                "it uses keys, and none are set here" if self._mechanism.name == b"NULL" else "it has no CURVE key"
-            )
-        ours, theirs = _socket_type(self._role.socket_type), None
-        while theirs is None:
-            _, size = yield from self._read_header(HANDSHAKE_BYTES)
-            yield (command := memoryview(bytearray(size)))
-            answer, theirs = self._mechanism.handshake(bytes(command), ours)
-            self._replies.append(_frame(COMMAND, answer))
-        if not any(_socket_type(kind).lower() in theirs.lower() for kind in self._role.peer_types):
+        if mechanism.rstrip(b"\0") != b"NULL":
+            raise Refusal("it uses keys, and none are set here")
+        _, size = yield from self._read_header(HANDSHAKE_BYTES)
+        yield (body := memoryview(bytearray(size)))
+        if not (command := bytes(body)).startswith(b"\5READY"):
+            raise Refusal("it did not begin with READY")
+        self._replies.append(_frame(COMMAND, b"\5READY" + _socket_type(self._role.socket_type)))
+        if not any(_socket_type(kind).lower() in command[6:].lower() for kind in self._role.peer_types):
             raise Refusal(f"this address takes {self._role.peer_types[0].decode()} sockets")
 
     def _read_message(self) -> Reading:
         """One that is over a limit is read to its end and thrown away part by part, so the next is not lost."""
-        role, overhead = self._role, self._mechanism.overhead_bytes
+        role = self._role
         parts: list[Part] | None = []
         flags, held = MORE, 0
         self.arriving_bytes = 0
         while flags & MORE:
-            flags, size = yield from self._read_header(role.max_bytes + overhead)
-            if parts is not None and (len(parts) == role.max_parts or held + size - overhead > role.max_bytes):
+            flags, size = yield from self._read_header(role.max_bytes)
+            if parts is not None and (len(parts) == role.max_parts or held + size > role.max_bytes):
                 parts, held = None, 0
                 yield Refusal(
                     f"it is too large; the limits are {role.max_parts} parts, and {role.max_bytes} bytes in all"
@@ -147,7 +114,6 @@ class Peer:
             self.arriving_bytes = held + size + 1
             # Left uninitialised, so that memory is taken only as bytes really arrive.
             yield (body := np.empty(size, np.uint8).data)
-            flags, body = self._mechanism.unseal(flags, body)
             if flags & COMMAND:
                 yield from self._obey(bytes(body[:HANDSHAKE_BYTES]))
                 flags = MORE if parts != [] else 0
@@ -170,7 +136,7 @@ class Peer:
 
     def _obey(self, command: bytes) -> Iterator[list[Part]]:
         if command.startswith(b"\4PING"):
-            self._replies.append(_frame(*self._mechanism.seal(COMMAND, b"\4PONG" + command[7:23])))
+            self._replies.append(_frame(COMMAND, b"\4PONG" + command[7:23]))
         for name, mark in ((b"\x09SUBSCRIBE", SUBSCRIBE), (b"\6CANCEL", CANCEL)):
             if command.startswith(name):
                 yield [mark + command[len(name) :]]

@@ -14,7 +14,7 @@ LIMIT = 30_000
 
 
 def pull():
-    return zmtp.Peer(zmtp.Role(b"PULL", (b"PUSH",), 2, LIMIT), zmtp.Unsecured())
+    return zmtp.Peer(zmtp.Role(b"PULL", (b"PUSH",), 2, LIMIT))
 
 
 def read(peer, stream, piece=2**20):
