@@ -223,3 +223,24 @@ def test_commands_reach_the_tracker_and_the_recorder(page, puppet, tmp_path):
     assert heard[ChooseTree].side == "right" and Reset in heard
     assert heard[StartAt].point_px == pytest.approx((127.5, 199.5), abs=1)
     assert len(list(tmp_path.glob("*.mcap"))) == 1
+
+
+def test_a_roadmap_has_its_outline_its_name_its_place_in_the_list_and_a_3d_tree_to_plan_on(page):
+    puppet = Puppet("LAD")
+    in_depth = puppet.anatomy | {"id": "in depth", "source": "reconstruction"}
+    puppet.anatomy |= {"source": "angiogram", "reconstruction": in_depth}
+    views = [({"primary_deg": -30, "secondary_deg": 25}, ["left", "right"], True), ({}, ["left"], False)]
+    puppet.says["stored_views"] = [
+        {"number": number, "geometry": geometry, "sides": sides, "present": present}
+        for number, (geometry, sides, present) in enumerate(views)
+    ]
+    with Theatre(puppet) as theatre:
+        page.add_init_script("CanvasRenderingContext2D.prototype.fillText = (text) => (window[text] = true)")
+        watch(page, theatre)
+        says(page, ".stored [aria-current=true]", "CRA 25° · left and right")
+        says(page, ".stored [aria-current=false]", "View 2 · left")
+        says(page, "[aria-pressed=true]", "Outline")
+        until(page, "window.LAD")
+        page.keyboard.press("v")
+        page.select_option("#branch", "LAD")
+        page.locator("#best button").first.wait_for()

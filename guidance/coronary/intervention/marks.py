@@ -68,7 +68,10 @@ class Marks:
         if is_new:
             self._leave()
             others = [each for each in self._seen if each.id != anatomy["id"]]
-            self._seen = [*others[1 - MOST_ANATOMIES :], Sighting(Routes(anatomy))]
+            in_depth = [
+                each for each in others[: 1 - MOST_ANATOMIES] if each.id == anatomy.get("reconstruction", anatomy)["id"]
+            ]
+            self._seen = [*in_depth, *others[1 - MOST_ANATOMIES :], Sighting(Routes(anatomy))]
         present = self._seen[-1]
         if view and view["branches"] and not anatomy.get("solid"):
             present.last, present.frames = Drawing(present.routes, view), present.frames + 1

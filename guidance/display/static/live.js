@@ -8,6 +8,7 @@ import { hasDepth } from "./legend.js";
 import { Link } from "./link.js";
 import { Monitor } from "./monitor.js";
 import { Planning } from "./planning.js";
+import { StoredViews } from "./roadmap.js";
 import { Stage } from "./stage.js";
 import { Toolbar } from "./toolbar.js";
 import { Wires } from "./wires.js";
@@ -16,6 +17,7 @@ const toolbar = new Toolbar();
 const stage = new Stage(toolbar);
 const monitor = new Monitor(stage, toolbar);
 const wires = new Wires();
+const storedViews = new StoredViews(stage);
 /** @type {CaseBar["order"]} */
 const order = (command, values) => caseBar.order(command, values);
 const correcting = new Correcting(stage, monitor, toolbar, order);
@@ -41,9 +43,10 @@ monitor.onShow = (instant) => {
   planning.show(instant);
   correcting.show(instant);
   wires.show(instant);
+  storedViews.show(instant?.overlay.stored_views);
   showKinematics(instant?.overlay);
   // Until someone chooses, the panel is open when it takes no room from the X-ray.
-  const spare = innerWidth > 1.65 * innerHeight && instant?.pictures.length === 1 && hasDepth(instant.anatomy);
+  const spare = innerWidth > 1.65 * innerHeight && instant?.pictures.length === 1 && hasDepth(instant.anatomy?.reconstruction ?? instant.anatomy);
   if (instant && !planningChosen && spare === find(".planning").hidden) showPlanning(spare);
 };
 stage.onTap = (view, point_px, place) => {
@@ -72,6 +75,7 @@ function setCase(current) {
     monitor.forget();
     planning.forget();
     wires.forget();
+    storedViews.forget();
     setAnatomy(null);
   }
   caseBar.setCase(current);

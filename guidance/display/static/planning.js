@@ -93,7 +93,7 @@ export class Planning {
    */
   setAnatomy(anatomy) {
     this.#newest = anatomy;
-    if (!(this.#picked && anatomy?.source === "angiogram")) this.#offer(anatomy);
+    if (!(this.#picked && anatomy?.source === "angiogram")) this.#offer(anatomy?.reconstruction ?? anatomy);
     this.#showMarks();
   }
 
@@ -150,7 +150,7 @@ export class Planning {
 
   /** @param {Place | null} place */
   async pick(place) {
-    if (!place) this.#offer(this.#newest);
+    if (!place) this.#offer(this.#newest?.reconstruction ?? this.#newest);
     this.#request.abort();
     const range_mm = this.#highlight(place);
     this.#map.setMap(null);

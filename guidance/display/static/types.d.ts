@@ -18,6 +18,14 @@ interface Anatomy {
   source: string;
   solid?: boolean;
   branches: AnatomyBranch[];
+  reconstruction?: Anatomy;
+}
+
+interface StoredView {
+  number: number;
+  geometry: Geometry;
+  sides: string[];
+  present: boolean;
 }
 
 interface Geometry {
@@ -100,6 +108,7 @@ interface Overlay extends Marked {
   respiration_mm?: number | null;
   ahead_ms?: number;
   assumed_geometry?: string[];
+  stored_views?: StoredView[];
   tree?: { branch: number; points_mm: Point3[] }[];
   devices?: Device[];
   bones?: { name: string; reliability: number }[];

@@ -3,6 +3,7 @@
 import { Surface, find, make, write } from "./dom.js";
 import { nearest, watchGestures } from "./gestures.js";
 import { angles } from "./look.js";
+import { drawNames } from "./roadmap.js";
 import { drawDrag, drawVessels } from "./vessels.js";
 
 const MAX_ZOOM = 12;
@@ -172,6 +173,7 @@ export class Viewport {
     const perMm = this.#scale / view.pixel_mm;
     const pen = Math.max(Math.min(this.#lines.width, this.#lines.height) / 280, 2.5);
     drawVessels(context, this.#scene, view, toScreen, perMm, pen);
+    drawNames(context, this.#scene, view, toScreen, perMm, pen);
     if (this.#dragged) drawDrag(context, this.#dragged[0], this.#dragged[1]);
     ruler.style.setProperty("--length", `${Math.round(RULER_MM * perMm)}px`);
     write(ruler, `${this.#scene.overlay.assumed_geometry?.length ? "about " : ""}${RULER_MM} mm`);
