@@ -1,4 +1,8 @@
-"""How hot loops are compiled: once for each install, with the GIL released."""
+"""How hot loops are compiled: once for each install, with the GIL released.
+
+The first start waits for every kernel, so write them as plain loops. Assigning one array to a slice of another adds
+2.6 s of compiling, and `np.where`, `np.median` and `np.argsort` about a second each.
+"""
 
 import inspect
 import zlib

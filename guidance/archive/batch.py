@@ -6,10 +6,11 @@ from pathlib import Path
 
 from guidance.archive.receipts import Outcome
 from guidance.archive.study import results_path, track_study
-from guidance.archive.workers import executor, usable_cores
+from guidance.archive.workers import executor
 from guidance.errors import Refusal, one_line, printable
 from guidance.formats.reading import natural_key
 from guidance.pipeline.choices import Choices, anchored
+from guidance.pipeline.threads import usable_cores
 
 
 def find_studies(archive: Path, out: Path) -> list[Path]:

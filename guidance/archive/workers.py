@@ -21,11 +21,9 @@ def executor(scheduler: str | None = None, workers: int | None = None) -> Abstra
 
     Leaving it on an exception, such as Ctrl-C, abandons the work that is left.
     """
+    from guidance.pipeline.threads import usable_cores  # loads NumPy, which a worker must not do yet
+
     return _cluster(scheduler) if scheduler else _processes(workers or usable_cores())
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
@@ -54,9 +52,9 @@ def _start_worker(lifeline: Connection, first_to_compile: Lock) -> None:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()
-    from guidance.pipeline.compiling import CompilationNotice  # loads NumPy, so only after the limits on threads
+    from guidance.pipeline.compiling import FirstRun  # loads NumPy, so only after the limits on threads
 
-    CompilationNotice(say_once_for_all).listen_from_now_on()
+    FirstRun(say_once_for_all).listen_from_now_on()
 
 
 @contextmanager

@@ -133,7 +133,8 @@ def _follow(
         if i and line[i] == line[i - 1]:
             _drift(forward[i - 1], prior, stay, True, forward[i])
         else:
-            forward[i] = prior
+            for k in range(cells):
+                forward[i, k] = prior[k]
         total = 0.0
         for k in range(cells):
             # Edge against noise, levelling off because a strong edge may as well be another bone's.

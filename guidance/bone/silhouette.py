@@ -145,12 +145,12 @@ def _trace(
             )
         progress /= length * np.sqrt(ray[0] ** 2 + ray[1] ** 2 + ray[2] ** 2)
         if index == 0 or loops[index] != loops[index - 1] or rim[a] or rim[b] or image[2] <= 0:
-            last[:], heading = point, 0.0
+            last[0], last[1], last[2], heading = point[0], point[1], point[2], 0.0
             continue
         if abs(progress) < 0.7 * step:
             continue
         line += progress * heading <= 0
-        last[:], heading = point, progress
+        last[0], last[1], last[2], heading = point[0], point[1], point[2], progress
         ends[count, 0], ends[count, 1], shares[count], lines[count], convex[count] = a, b, share, line, progress > 0
         for i in range(3):
             points[count, i], outward[count, i] = point[i], normal[i] / length

@@ -47,7 +47,7 @@ def track(
     from guidance.pipeline.bones.choices import BoneChoices
     from guidance.pipeline.bones.outputs import Outputs
     from guidance.pipeline.bones.trial import Trial
-    from guidance.pipeline.compiling import CompilationNotice
+    from guidance.pipeline.compiling import FirstRun
 
     choices = BoneChoices.parse(bones | {"camera": view[::2]})
     runs = [Path(frames) for frames in view[1::2]]
@@ -57,7 +57,7 @@ def track(
         ExitStack() as files,
         open_results(video=video, report=report, title=out.name, runs=runs, inputs=choices.paths) as results,
     ):
-        with CompilationNotice(note).listening(), bar("Tracking", 2 * len(trial)) as advance:
+        with FirstRun(note, "bones").listening(), bar("Tracking", 2 * len(trial)) as advance:
             tracked = trial.track(advance)
         series = outputs.stage(tracked, files)
         for frame, step in enumerate(

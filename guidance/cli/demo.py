@@ -35,13 +35,16 @@ def demo(
     browser: Annotated[bool, typer.Option(help="Open the page, if there is a terminal and a screen.")] = True,
 ) -> None:
     """Run a simulated C-arm, the server and the display. It needs no files."""
-    note("Starting. The first start after an install compiles the tracker, which takes up to a minute.")
+    note("starting")
     import asyncio
 
     from guidance.server.signals import exit_at_once_on_signal
 
     exit_at_once_on_signal()
-    asyncio.run(_perform(case, [f"http://127.0.0.1:{port}", *(publish or [])], seconds, browser))
+    from guidance.pipeline.compiling import FirstRun
+
+    with FirstRun(note, *(["bones"] if case is Case.KNEE else ["coronaries", "phantom"])).listening():
+        asyncio.run(_perform(case, [f"http://127.0.0.1:{port}", *(publish or [])], seconds, browser))
 
 
 async def _perform(case: Case, publish: list[str], seconds: float | None, browser: bool) -> None:

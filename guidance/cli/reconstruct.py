@@ -27,10 +27,10 @@ def reconstruct(
     preview = checked_preview(out, preview, [*runs, *choices.paths])
 
     from guidance.coronary.reconstruction.preview import preview as draw
-    from guidance.pipeline.compiling import CompilationNotice
+    from guidance.pipeline.compiling import FirstRun
     from guidance.pipeline.reconstructing import reconstruct_runs
 
-    with CompilationNotice(note).listening(), bar("Reconstructing") as advance:
+    with FirstRun(note).listening(), bar("Reconstructing") as advance:
         made = reconstruct_runs(runs, choices, note, advance)
         write_checked(made.found.tree, out, draw(made.found, made.frames), preview)
     print(*made.summary(), f"wrote {out}; check it against {preview}", sep="\n")

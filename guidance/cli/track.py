@@ -41,7 +41,7 @@ def track(
     from guidance.exports.results import open_results
     from guidance.exports.summary import Summary
     from guidance.formats.output import refuse_to_overwrite
-    from guidance.pipeline.compiling import CompilationNotice
+    from guidance.pipeline.compiling import FirstRun
     from guidance.pipeline.offline import Study
 
     wanted = (out, video, report, table, points, capture)
@@ -55,7 +55,7 @@ def track(
     study, summary = Study(runs, choices, note), Summary()
     title = runs[0].resolve().name + (f" and {len(runs) - 1} more" if len(runs) > 1 else "")
     with (
-        CompilationNotice(note).listening(),
+        FirstRun(note, "coronaries").listening(),
         open_results(*wanted, title=title, runs=study.paths, inputs=[*runs, *choices.paths]) as results,
         bar("Tracking", study.frames) as advance,
     ):

@@ -23,7 +23,7 @@ def vessels(
     """Find the coronary arteries in single frames: centrelines, radii and names."""
     from guidance.exports.vessels import save_picture
     from guidance.formats.output import atomic_path, refuse_to_overwrite
-    from guidance.pipeline.compiling import CompilationNotice
+    from guidance.pipeline.compiling import FirstRun
     from guidance.pipeline.stills import described, read_still
     from guidance.pipeline.threads import one_thread
     from guidance.vessels.features import find_features
@@ -36,7 +36,7 @@ def vessels(
             raise Refusal(f"{image}: its results would overwrite those of {other}; rename one of them")
     refuse_to_overwrite((out / f"{image.stem}-vessels.png" for image in images if picture), images)
     refused = False
-    with CompilationNotice(note).listening(), one_thread(), bar("Finding vessels", len(images)) as advance:
+    with FirstRun(note).listening(), one_thread(), bar("Finding vessels", len(images)) as advance:
         for image in images:
             try:
                 pixels, pixel_mm, probability = read_still(image, probabilities)

@@ -14,7 +14,8 @@ def correlations(whole: Floats, piece: Floats) -> Floats:
     # Laid out at the stride of the whole, the piece makes each place one long product, which vectorises well.
     padded, flat = np.zeros(height * stride, np.float32), whole.ravel()
     for y in range(height):
-        padded[y * stride : y * stride + width] = piece[y]
+        for x in range(width):
+            padded[y * stride + x] = piece[y, x]
     length, energy = (height - 1) * stride + width, np.sum(piece * piece)
     sums = np.zeros((2, whole.shape[0] + 1, stride + 1))
     for y in range(whole.shape[0]):

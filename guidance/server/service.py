@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 
-from guidance.pipeline.compiling import CompilationNotice
+from guidance.pipeline.compiling import FirstRun
 from guidance.pipeline.tracker import Tracker
 from guidance.server.config import RoomConfig
 from guidance.server.room import Room
@@ -19,8 +19,7 @@ class Stuck(Exception):
 
 async def serve(config: RoomConfig, restarted: bool = False, tracker: Tracker | None = None) -> None:
     gc.freeze()  # the collector need not walk what has been imported, over and over
-    notice = CompilationNotice(log.warning)
-    with notice.listening():
+    with FirstRun(log.warning, "bones" if config.bones else "coronaries").listening():
         if config.bones:
             from guidance.pipeline.bones.live import open_tracker
 
