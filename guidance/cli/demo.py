@@ -43,7 +43,8 @@ def demo(
     exit_at_once_on_signal()
     from guidance.pipeline.compiling import FirstRun
 
-    with FirstRun(note, *(["bones"] if case is Case.KNEE else ["coronaries", "phantom"])).listening():
+    first_run = FirstRun(note, "bones") if case is Case.KNEE else FirstRun(note, "coronaries", "phantom")
+    with first_run.listening():
         asyncio.run(_perform(case, [f"http://127.0.0.1:{port}", *(publish or [])], seconds, browser))
 
 

@@ -63,7 +63,7 @@ def line_for(job: Job, kernel: Any, signature: tuple[Any, ...]) -> str:
 
 
 def compile_line(line: str) -> None:
-    def parsed(name: str, *array: str) -> Any:
+    def parsed(name: str, *array: Any) -> Any:
         kind = types.boolean if name == "bool" else getattr(types, name)
         return types.Array(kind, int(array[0]), array[1], readonly=array[2] == "0") if array else kind
 
