@@ -1,7 +1,7 @@
 """One bone, frame after frame, using no later frame. Baka (2012), chapter 3, as a sliding window."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,8 @@ from guidance.bone.reliability import Verdict, judge
 from guidance.bone.search import Guesses, Scene
 from guidance.bone.shape import Bone
 from guidance.estimation.window import Transition, Window
-from guidance.geometry.pose import rotation_vector
+from guidance.geometry.curves import lengths
+from guidance.geometry.pose import rotation_vector, transform
 from guidance.work import Work
 
 WINDOW_FRAMES = 2
@@ -26,6 +27,7 @@ ASPECT_RAD = np.radians(5)  # turned by less, a bone shows the same outline agai
 SEARCH_AFTER = 10  # frames in a row whose outlines agree poorly with the edges
 LONGEST_PAUSE = 20  # frames between searches for a bone that stays away
 LEARNT_AFTER = 3  # reliable frames, after which the shape outlives the loss of the bone
+KEY_MM = 8.0  # about as good as a pose that is set by hand
 UNPLACED = Verdict(0.0, True, False, None)
 
 
@@ -67,6 +69,16 @@ class Follower:
     def interrupt(self) -> None:
         """The next instant does not follow from the last."""
         self.verdict, self._misses, self._searches, self._search_at = UNPLACED, 0, 0, 0
+
+    def heed(self, keys: Mapping[int, Floats], frame: int) -> None:
+        """Rough poses by frame. The bone waits for the first, and is sought anew at one that it is far from."""
+        if frame < min(keys, default=0):
+            self._search_at = self._misses + 1
+        elif (key := keys.get(frame)) is not None:
+            vertices_mm, last = self.bone.mesh.vertices_mm, self.world_from_bone
+            if last is None or not self.placed or lengths(transform(key - last, vertices_mm)).mean() > KEY_MM:
+                self._hint = key
+                self.interrupt()
 
     def advance(self, views: Sequence[View], near_mm: Floats, frames_on: int = 1) -> Work[None]:
         """Bring the bone to these views."""

@@ -1,6 +1,6 @@
 """A whole recording: follow the bones, fit one shape to many frames at once, place it again in each, and smooth."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -51,11 +51,14 @@ def track_sequence(
     count: int,
     near_mm: Floats,
     progress: Callable[[], object] = lambda: None,
+    keys: Sequence[Mapping[int, Floats]] = (),
 ) -> list[Track]:
-    """`starts` are rough poses in the first frame. `progress` is called twice for each frame."""
+    """`starts` are rough poses in the first frame, and `keys` any by frame. `progress` is called twice for each."""
     followers = [Follower(Locator(bone), start, SHAKES) for bone, start in zip(bones, starts, strict=True)]
     tracks = [Track(bone, np.zeros((count, 4, 4)), [UNPLACED] * count, [[]] * count) for bone in bones]
     for frame in range(count):
+        for follower, its_keys in zip(followers, keys, strict=False):
+            follower.heed(its_keys, frame)
         _step(followers, tracks, instants, frame, near_mm)
         progress()
     shapes = []

@@ -44,7 +44,7 @@ TRACKING: Table = {
 BONES: Table = {
     "mesh": (list[str], "[NAME=]FILE", "A known shape: a CT bone or an implant. Repeatable.", "Bones"),
     "model": (list[str], "[NAME=]FILE", "A shape model, from model build. Repeatable.", "Bones"),
-    "start": (list[str], "[NAME=]FILE", "A rough 4x4 world_from_bone for the first frame.", "Bones"),
+    "start": (list[str], "[NAME=]FILE", "A rough 4x4 for the first frame, or key frames: .jts, .tra, .csv.", "Bones"),
     "mesh_axes": (str, "LPS|RAS", "The meshes' axes, where they do not say.", "Bones"),
     "camera": (list[Path], "FILE", "A calibrated camera. One for each view.", "X-ray"),
     "undistort": (list[Path], "FILE", "XMALab's undistortion table. One for each view.", "X-ray"),

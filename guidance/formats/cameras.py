@@ -1,7 +1,7 @@
-"""Calibrated cameras as JSON, MayaCam 2 text or DICOM, and tables that undo an image intensifier's distortion."""
+"""Calibrated cameras as JSON, MayaCam 2, JTML or DICOM, and tables that undo an image intensifier's distortion."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -10,12 +10,12 @@ import numpy as np
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
 from guidance.formats.dicom import is_dicom
-from guidance.formats.reading import MM_IN, is_number, length_unit, read_json, read_text, refusing
+from guidance.formats.reading import MM_IN, length_unit, read_json, read_text, refusing, text_numbers
 from guidance.formats.runs import open_run
 from guidance.formats.runs.run import DEFAULT_FPS
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
-from guidance.geometry.pose import compose
+from guidance.geometry.pose import compose, invert
 from guidance.messages import MAX_SIDE_PX, MIN_SIDE_PX
 
 MAX_TABLE_BYTES = 600 << 20
@@ -26,6 +26,7 @@ MAYACAM_BLOCKS = {"image size": 2, "camera matrix": 9, "rotation": 9, "translati
 class Calibration:
     camera: Camera
     maps: tuple[Floats, ...] = ()  # each (rows, columns, 2): where in its input each pixel of its output lies
+    world_from_jtml: Floats | None = None  # if JTML reads this kind of file
 
     def undistorted(self, pixels: Pixels) -> Pixels:
         for table in self.maps:
@@ -33,48 +34,51 @@ class Calibration:
         return pixels
 
 
-def read_calibration(path: Path, table: Path | None = None, unit_mm: float = 1.0) -> Calibration:
-    """`unit_mm` is the length of the file's world unit, which is 10 for a calibration in centimetres."""
+def read_calibration(
+    path: Path, table: Path | None = None, unit_mm: float = 1.0, size: tuple[int, int] | None = None, turn: int = 0
+) -> Calibration:
+    """`unit_mm` is the length of the file's world unit, which is 10 for a calibration in centimetres.
+
+    JTML's needs the frames' `size` in columns and rows, and if it holds two cameras, which `turn` this is to name it.
+    """
     with refusing(path, "a camera"):
         if is_dicom(path):
             found = Calibration(open_run(path, DEFAULT_FPS).camera())  # its timing is of no account
         elif (text := read_text(path)).lstrip().startswith("{"):
             found = Calibration(_from_json(read_json(path), unit_mm))
+        elif heading := re.match(r"\W*JTA?_INTCALIB(_BIPLANE)?\b", text):
+            found = _from_jtml(text_numbers(text[heading.end() :]), bool(heading[1]), size, turn)
         else:
             found = _from_mayacam(text, unit_mm)
-    return Calibration(found.camera, (_read_table(table, found.camera), *found.maps)) if table else found
+    return replace(found, maps=(_read_table(table, found.camera), *found.maps)) if table else found
 
 
-def read_pose(path: Path, unit_mm: float = 1.0) -> Floats:
-    """A rigid world_from_bone: 16 or 12 numbers, row by row, or 16 column by column as Autoscoper writes them."""
-    with refusing(path, "a pose"):
-        values = _numbers(read_text(path))
-    if len(values) not in (12, 16):
-        raise Refusal(f"{path}: it holds {len(values)} numbers, and a pose is a 4x4 matrix")
-    matrix = np.r_[values, 0, 0, 0, 1][:16].reshape(4, 4)
-    matrix = matrix.T if matrix[3, :3].any() and not matrix[:3, 3].any() else matrix
-    left, stretch, right = np.linalg.svd(matrix[:3, :3])
-    if np.abs(stretch - 1).max() > 0.02 or np.linalg.det(left @ right) < 0 or not np.allclose(matrix[3], [0, 0, 0, 1]):
-        raise Refusal(f"{path}: the matrix is not a rotation and a translation")
-    return compose(left @ right, unit_mm * matrix[:3, 3])
+def _from_jtml(values: Floats, biplane: bool, size: tuple[int, int] | None, turn: int) -> Calibration:
+    """Each camera has its distance, the central ray's offset to the right and up, and its pixel's size, in millimetres.
+
+    The world has the first one's source at its origin, with x to the right, y up and z away from the detector.
+    """
+    if len(values) != (20 if biplane else 4):
+        raise Refusal(f"this kind of JTML calibration has {20 if biplane else 4} numbers, and this has {len(values)}")
+    if size is None:
+        raise Refusal("JTML's calibration has no image size, so it serves only `bone track`; give a camera in JSON")
+    if turn > biplane:
+        raise Refusal(f"it holds {'two cameras' if biplane else 'one camera'}, and is given for more views")
+    distance_mm, right_mm, up_mm, pixel_mm = values[4 * turn :][:4]
+    if min(distance_mm, pixel_mm) <= 0:
+        raise Refusal("its distance and its pixel's size must be above 0")
+    column, row = (np.array(size) - 1) / 2 + np.array([right_mm, -up_mm]) / pixel_mm
+    inner = np.array([[distance_mm / pixel_mm, 0, -column], [0, -distance_mm / pixel_mm, -row], [0, 0, -1]])
+    world_from_camera = compose(values[11:].reshape(3, 3), values[8:11]) if turn else np.eye(4)
+    _check_rotation(world_from_camera[:3, :3], "its last nine numbers")
+    return Calibration(
+        normalised_camera(inner @ invert(world_from_camera)[:3], np.array(size, float), 1.0), (), np.eye(4)
+    )
 
 
-def _numbers(text: str) -> Floats:
-    """A title or a comment is passed over. A row with one bad value is refused, or the others would take its place."""
-    words: list[str] = []
-    for line in text.replace("\N{MINUS SIGN}", "-").splitlines():
-        cells = re.findall(r'[^\s;"\[\]]+', line)
-        if len(cells) < 2 or not all(map(is_number, cells)):  # then its commas are not decimal marks
-            cells = re.findall(r'[^\s,;"\[\]]+', line)
-        strays = [cell for cell in cells if not is_number(cell)]
-        if not strays:
-            words += cells
-        elif len(strays) == 1 < len(cells) - 1 and strays[0] != "#":
-            raise Refusal(f"{strays[0][:20]!r} is not a number, in the row {line.strip()[:40]!r}")
-    values = np.array([word.replace(",", ".") for word in words], float)
-    if not np.isfinite(values).all():
-        raise Refusal("it holds a number that is not finite")
-    return values
+def _check_rotation(rotation: Floats, name: str) -> None:
+    if not np.allclose(rotation @ rotation.T, np.eye(3), atol=0.02):
+        raise Refusal(f"{name} are not a rotation")
 
 
 def _from_json(values: dict, unit_mm: float) -> Camera:
@@ -100,22 +104,23 @@ def _refuse_unread(values: dict, unit_mm: float) -> None:
 
 def _from_mayacam(text: str, unit_mm: float) -> Calibration:
     parts = re.split(r"(?im)^[ \t]*(image size|camera matrix|rotation|translation|undistortion)[ \t:,;\r]*$", text)
-    blocks = {heading.lower(): _numbers(body) for heading, body in zip(parts[1::2], parts[2::2], strict=True)}
+    blocks = {heading.lower(): text_numbers(body) for heading, body in zip(parts[1::2], parts[2::2], strict=True)}
     if not blocks:
-        raise Refusal("it is not a camera in JSON, MayaCam 2 or DICOM")
+        raise Refusal("it is not a camera in JSON, MayaCam 2, JTML or DICOM")
     for heading, count in MAYACAM_BLOCKS.items():
         if len(blocks.get(heading, ())) != count:
             raise Refusal(
                 f'MayaCam 2 has {count} numbers under "{heading}", and this has {len(blocks.get(heading, ()))}'
             )
-    if not np.allclose((rotation := blocks["rotation"].reshape(3, 3)) @ rotation.T, np.eye(3), atol=0.02):
-        raise Refusal('the numbers under "rotation" are not a rotation')
+    _check_rotation(rotation := blocks["rotation"].reshape(3, 3), 'the numbers under "rotation"')
     inner = blocks["camera matrix"].reshape(3, 3)
     camera = normalised_camera(inner @ np.c_[rotation, blocks["translation"]], blocks["image size"], unit_mm)
+    # JTML reads only the inner matrix, so its world is this camera's own, unless that is a mirror image.
+    own = invert(compose(rotation, unit_mm * blocks["translation"])) if np.linalg.det(rotation) > 0 else None
     if not (lens := blocks.get("undistortion", np.zeros(1))).any():
-        return Calibration(camera)
+        return Calibration(camera, (), own)
     table = cv2.initUndistortRectifyMap(inner, lens, np.eye(3), inner, (camera.columns, camera.rows), cv2.CV_32FC2)[0]
-    return Calibration(camera, (table,))
+    return Calibration(camera, (table,), own)
 
 
 def normalised_camera(projection: Floats, size: Floats, unit_mm: float) -> Camera:

@@ -23,6 +23,11 @@ METRES_BELOW, LARGEST_MM = 1.0, 2000.0  # the diagonal of a mesh's box
 
 def read_mesh(path: Path, axes: str | None = None, report: Report = log_note, say_default: bool = False) -> Mesh:
     """Welded and wound outwards. `axes` overrides the file's `SPACE=` marker; with neither it is LPS."""
+    return read_surface(path, axes, report, say_default)[0]
+
+
+def read_surface(path: Path, axes: str | None, report: Report, say_default: bool) -> tuple[Mesh, Floats]:
+    """The mesh, and the turn that took the file's coordinates to LPS."""
     suffix, axes = path.suffix.lower(), axes and axes.lower()
     if axes not in (None, "lps", "ras"):
         raise Refusal(f"{path}: its axes must be LPS or RAS, not {axes}")
@@ -43,9 +48,8 @@ def read_mesh(path: Path, axes: str | None = None, report: Report = log_note, sa
         vertices = 1000 * vertices
     if say_default and not (axes or marked):
         report(f"{path}: it does not name its axes, so they are taken as LPS; --mesh-axes overrides that")
-    if (axes or marked) == "ras":
-        vertices = vertices * [-1, -1, 1]
-    return _outward(vertices, faces)
+    signs = [-1, -1, 1] if (axes or marked) == "ras" else [1, 1, 1]
+    return _outward(vertices * signs, faces), np.diag([*signs, 1.0])
 
 
 def write_mesh(path: Path, mesh: Mesh, per_vertex: Mapping[str, Floats] | None = None) -> None:

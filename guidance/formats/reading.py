@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
+
+from guidance.arrays import Floats
 from guidance.errors import Refusal
 
 Report = Callable[[str], None]
@@ -113,6 +116,24 @@ def length_unit(name: str) -> str:
 def is_number(cell: str) -> bool:
     """With a decimal point or a decimal comma."""
     return NUMBER.fullmatch(cell) is not None
+
+
+def text_numbers(text: str) -> Floats:
+    """A title or a comment is passed over. A row with one bad value is refused, or the others would take its place."""
+    words: list[str] = []
+    for line in text.replace("\N{MINUS SIGN}", "-").splitlines():
+        cells = re.findall(r'[^\s;"\[\]]+', line)
+        if len(cells) < 2 or not all(map(is_number, cells)):  # then its commas are not decimal marks
+            cells = re.findall(r'[^\s,;"\[\]]+', line)
+        strays = [cell for cell in cells if not is_number(cell)]
+        if not strays:
+            words += cells
+        elif len(strays) == 1 < len(cells) - 1 and strays[0] != "#":
+            raise Refusal(f"{strays[0][:20]!r} is not a number, in the row {line.strip()[:40]!r}")
+    values = np.array([word.replace(",", ".") for word in words], float)
+    if not np.isfinite(values).all():
+        raise Refusal("it holds a number that is not finite")
+    return values
 
 
 def natural_key(path: Path) -> list[int | str]:

@@ -15,6 +15,7 @@ from guidance.bone.measures import measure
 from guidance.cli import main
 from guidance.formats.meshes import read_mesh, write_mesh
 from guidance.formats.models import StoredModel, write_model
+from guidance.formats.poses import LabAxes, read_poses, write_jts, write_tra
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import invert, rigid
 from guidance.pipeline.bones.choices import BoneChoices
@@ -139,3 +140,33 @@ def test_a_trial_draws_on_the_frames_as_they_were_read(guidance, tmp_path):
     *_, last = trial.steps(trial.track())
     for view, pixels in zip(last.views, images(FRAMES[-1]), strict=True):
         np.testing.assert_array_equal(view.pixels, pixels, strict=True)
+
+
+def test_one_view_with_jtmls_files_and_a_key_frame_that_is_not_the_first(guidance, tmp_path):
+    camera = KNEE.cameras[0]
+    inner = np.array([[camera.focal_px, 0, -191.5], [0, -camera.focal_px, -191.5], [0, 0, -1]])
+    jtml_from_world = np.vstack([np.linalg.solve(inner, camera.projection), [0, 0, 0, 1]])
+    if np.linalg.det(jtml_from_world) < 0:  # JTML's pictures are as seen from the source
+        for frame in FRAMES:
+            cv2.imwrite(f"a/{frame}.png", images(frame)[0][:, ::-1])
+        jtml_from_world[0] *= -1
+    (tmp_path / "calibration.txt").write_text(f"JT_INTCALIB\n1000\n0\n0\n{1000 / camera.focal_px}\n")
+    truth = [jtml_from_world @ KNEE.poses(frame)["femur"] for frame in FRAMES]
+    write_jts(tmp_path / "femur.jts", [None, None, None, rough(truth[3])], LabAxes())
+    assert guidance("bone track --view calibration.txt a --mesh femur.stl --start femur.jts --out out")[0] == 0
+    for name in ("poses.jts", "poses.tra", "poses.csv"):
+        poses = read_poses(tmp_path / "out" / name)
+        assert list(poses) == list(range(len(FRAMES)))
+        assert np.abs(poses[0] - truth[0])[:2, 3].max() < 1 and np.abs(poses[0] - truth[0])[:3, :3].max() < 0.05
+
+
+def test_a_key_frame_finds_the_bone_after_a_jump_that_one_view_cannot_follow(guidance, tmp_path):
+    for frame in FRAMES[3:]:
+        cv2.imwrite(f"a/{frame}.png", images(frame)[0][::-1, ::-1])  # half a turn about the central ray
+    shift = rigid(np.pi * KNEE.cameras[0].beam, np.zeros(3), KNEE.cameras[0].source_mm)
+    truth = [KNEE.poses(FRAMES[0])["femur"], None, None, None, shift @ KNEE.poses(FRAMES[4])["femur"]]
+    write_tra(tmp_path / "femur.tra", [pose if pose is None else rough(pose) for pose in truth], LabAxes())
+    assert guidance("bone track --view a.json a --mesh femur.stl --start femur.tra --out out")[0] == 0
+    found = read_poses(tmp_path / "out/poses.tra")
+    for frame in (3, 5):
+        assert np.abs(found[frame] - shift @ KNEE.poses(FRAMES[frame])["femur"])[:3, :3].max() < 0.05

@@ -7,8 +7,9 @@ import trimesh
 from numpy.testing import assert_allclose
 
 from guidance.errors import Refusal
-from guidance.formats.cameras import read_calibration, read_pose
+from guidance.formats.cameras import read_calibration
 from guidance.formats.meshes import read_mesh, write_mesh
+from guidance.formats.poses import read_poses
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import rigid
 from guidance.pipeline.bones.building import build_model
@@ -135,7 +136,7 @@ def test_a_start_in_any_usual_layout(tmp_path):
     pose, path = rigid(np.array([0.3, 1, -2]), np.array([10.0, 20, 30])), tmp_path / "start.txt"
     for matrix, delimiter in ((pose, " "), (pose[:3], ";"), (pose.T.reshape(1, 16), ",")):
         np.savetxt(path, matrix, "%.5f", delimiter, header="world from bone, frame 1")
-        assert_allclose(read_pose(path), pose, atol=1e-4)
+        assert_allclose(read_poses(path)[0], pose, atol=1e-4)
     np.savetxt(path, pose * [-1, 1, 1, 1])
     with pytest.raises(Refusal, match="not a rotation"):
-        read_pose(path)
+        read_poses(path)[0]

@@ -1,6 +1,8 @@
 """Reads the files that `BoneChoices` names."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +10,10 @@ import numpy as np
 from guidance.arrays import Floats, Pixels
 from guidance.bone.shape import Bone
 from guidance.errors import Refusal
-from guidance.formats.cameras import Calibration, read_calibration, read_pose
-from guidance.formats.meshes import read_mesh
+from guidance.formats.cameras import Calibration, read_calibration
+from guidance.formats.meshes import read_mesh, read_surface
 from guidance.formats.models import read_model
+from guidance.formats.poses import LabAxes, read_poses
 from guidance.formats.reading import Report
 from guidance.geometry.mesh import Mesh
 from guidance.pipeline.bones.choices import BoneChoices, Named
@@ -24,25 +27,42 @@ LEAST_DEPTH_MM = 0.02  # volume over area: half a plate's thickness
 class Setup:
     bones: list[Bone]
     given: dict[str, Mesh]  # the known shapes as they were read
-    starts: list[Floats | None]
+    keys: list[dict[int, Floats]]  # for each bone, rough poses by frame
+    lab_axes: list[LabAxes]
     calibrations: list[Calibration]
     bright_bone: bool
 
     @classmethod
-    def read(cls, choices: BoneChoices, report: Report) -> "Setup":
-        tables = choices.undistort or [None] * len(choices.camera)
-        calibrations = [read_calibration(*pair, choices.unit_mm) for pair in zip(choices.camera, tables, strict=True)]
-        starts = {
-            start.name or choices.bones[0].label: read_pose(start.path, choices.unit_mm) for start in choices.start
-        }
-        given = {
-            named.label: read_bone(named.path, choices.mesh_axes, report, say_default=True) for named in choices.mesh
-        }
+    def read(cls, choices: BoneChoices, report: Report, sizes: Sequence[tuple[int, int]] = ()) -> "Setup":
+        """`sizes` are the columns and rows of each view's frames, where they are known."""
+        views = enumerate(zip_longest(choices.camera, choices.undistort, sizes))
+        calibrations = [
+            read_calibration(path, table, choices.unit_mm, size, choices.camera[:view].count(path))
+            for view, (path, table, size) in views
+        ]
+        given, turns = {}, {}
         for named in choices.mesh:
+            given[named.label], turns[named.label] = read_surface(named.path, choices.mesh_axes, report, True)
+            _check_size(given[named.label], named.path)
             if given[named.label].volume_mm3 < LEAST_DEPTH_MM * given[named.label].vertex_areas_mm2.sum():
                 raise Refusal(f"{named.path}: it is a sheet that encloses nothing, so it would cast no outline")
         bones = [*map(_modelled, choices.model), *(Bone.known(name, mesh) for name, mesh in given.items())]
-        return cls(bones, given, [starts.get(bone.name) for bone in bones], calibrations, choices.bright_bone)
+        jtml = calibrations[0].world_from_jtml if calibrations else None
+        axes = [
+            LabAxes(choices.unit_mm, turns.get(bone.name, np.eye(4)), np.eye(4) if jtml is None else jtml)
+            for bone in bones
+        ]
+        starts = {start.name or bones[0].name: start.path for start in choices.start}
+        keys = [
+            read_poses(starts[bone.name], own) if bone.name in starts else {}
+            for bone, own in zip(bones, axes, strict=True)
+        ]
+        return cls(bones, given, keys, axes, calibrations, choices.bright_bone)
+
+    @property
+    def starts(self) -> list[Floats | None]:
+        """Each bone's earliest key pose."""
+        return [next(iter(keys.values()), None) for keys in self.keys]
 
     def corrected(self, view: int, pixels: Pixels) -> Pixels:
         """Undistorted, with bone dark. Black is kept black, since it marks what lies outside the field."""
@@ -51,8 +71,8 @@ class Setup:
         return self.calibrations[view].undistorted(pixels) if self.calibrations else pixels
 
 
-def read_bone(path: Path, axes: str | None, report: Report, say_default: bool = False) -> Mesh:
-    mesh = read_mesh(path, axes, report, say_default)
+def read_bone(path: Path, axes: str | None, report: Report) -> Mesh:
+    mesh = read_mesh(path, axes, report)
     _check_size(mesh, path)
     return mesh
 

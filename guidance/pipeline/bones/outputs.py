@@ -4,6 +4,7 @@ import csv
 import json
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +18,11 @@ from guidance.errors import Refusal
 from guidance.formats.meshes import write_mesh
 from guidance.formats.models import StoredModel, write_model
 from guidance.formats.output import atomic_path, refuse_to_overwrite
+from guidance.formats.poses import write_jts, write_tra
 from guidance.geometry.mesh import Mesh
 from guidance.pipeline.bones.trial import Tracked, Trial
 
-FILES = ("surface.ply", "poses.csv", "measures.json", "shape.npz")
+FILES = ("surface.ply", "poses.csv", "poses.tra", "poses.jts", "measures.json", "shape.npz")
 
 
 class Outputs:
@@ -44,7 +46,8 @@ class Outputs:
         frames = np.arange(len(self._trial))
         found = measure_together([track.bone.mesh for track in tracked.tracks])
         measured = facing_alike(list(zip(tracked.tracks, found, strict=True)))
-        for folder, (track, measures) in zip(self._folders, measured, strict=True):
+        setup = self._trial.setup
+        for folder, (track, measures), axes in zip(self._folders, measured, setup.lab_axes, strict=True):
             bone = track.bone
             if bone.mode_count:
                 write_mesh(partial(folder / "surface.ply"), bone.mesh, {"error95_mm": track.error95_mm})
@@ -53,9 +56,14 @@ class Outputs:
                     StoredModel("bone", bone.as_model(), bone.mesh.faces, facts={"shapes": 1}),
                 )
             else:
-                write_mesh(partial(folder / "surface.ply"), *_known_surface(track, self._trial.setup.given[bone.name]))
+                write_mesh(partial(folder / "surface.ply"), *_known_surface(track, setup.given[bone.name]))
             matrix = {f"m{i}{j}": track.poses[:, i, j] for i in range(3) for j in range(4)}
             _write_table(partial(folder / "poses.csv"), {"frame": frames, "reliability": track.reliabilities, **matrix})
+            placed = [None if verdict.lost else pose for pose, verdict in zip(track.poses, track.verdicts, strict=True)]
+            axes = replace(axes, bone_from_file=np.eye(4)) if bone.is_mirrored else axes  # then they pose surface.ply
+            write_tra(partial(folder / "poses.tra"), placed, axes)
+            if setup.calibrations[0].world_from_jtml is not None:
+                write_jts(partial(folder / "poses.jts"), placed, axes)
             facts: dict[str, object] = {
                 "version": 1,
                 "part": measures.part,

@@ -44,7 +44,7 @@ class Trial:
         self.choices, self._report = choices, report
         self._notes: list[str] = []  # kept until nothing more can be refused, since a refusal is one line
         self.runs = [open_run(path, fps) for path in frames]
-        self.setup = setup = Setup.read(choices, self._notes.append)
+        self.setup = setup = Setup.read(choices, self._notes.append, [(r.columns, r.rows) for r in self.runs])
         for run, path, found in zip(self.runs, choices.camera, setup.calibrations, strict=True):
             if len(run) != len(self):
                 raise Refusal(f"{run.path}: it has {len(run)} frames, and {self.runs[0].path} has {len(self)}")
@@ -59,6 +59,15 @@ class Trial:
                 raise Refusal(f"{other.path}: its frames are not at the same times as those of {run.path}")
         for note in dict.fromkeys(note for run in self.runs for note in run.notes):
             self._notes.append(f"{self.runs[0].path}: {note}")
+        for bone, keys in zip(setup.bones, setup.keys, strict=True):
+            if keys and min(keys) >= len(self):
+                raise Refusal(
+                    f"{bone.name}: its first --start pose is for frame {min(keys)}, of only {len(self)} frames"
+                )
+            if keys and max(keys) >= len(self):
+                self._notes.append(
+                    f"{bone.name}: its --start runs past the {len(self)} frames; row 1 is the first frame"
+                )
         given = zip(setup.starts, setup.bones, strict=True)
         points = [transform(start, bone.mesh.vertices_mm) for start, bone in given if start is not None]
         cameras = [found.camera for found in setup.calibrations]
@@ -88,7 +97,9 @@ class Trial:
 
         start_s = time.perf_counter()
         with one_thread():
-            tracks = track_sequence(self.setup.bones, self.setup.starts, instant, len(self), self._near_mm, progress)
+            tracks = track_sequence(
+                self.setup.bones, self.setup.starts, instant, len(self), self._near_mm, progress, self.setup.keys
+            )
         for named, track in zip(self.choices.bones, tracks, strict=True):
             if not track.placed:
                 self._report(f"{named.path}: it was not found ({track.verdicts[0].reason}); its poses are a guess")
