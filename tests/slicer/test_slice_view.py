@@ -28,7 +28,7 @@ HEADER_BYTES = 58
 
 
 def place_image(volume, body):
-    """As OpenIGTLinkIO does: voxels one unit apart, under a matrix whose origin is moved from the centre to a corner."""
+    """As OpenIGTLinkIO does: voxels one unit apart, under a matrix with its origin moved to a corner."""
     _, components, scalar_type, _, _, *size = struct.unpack_from(">HBBBB3H", body)
     *steps, centre = np.frombuffer(body, ">f4", 12, 12).reshape(4, 3)
     assert (components, scalar_type) == (1, 3)
