@@ -26,7 +26,7 @@ def folder_of(path, suffix, mode="L"):
 
 
 def video(path, codec, pixel_format="yuv420p", times_ms=range(0, 480, 40), display=(0,), **options):
-    with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
+    with av.open(str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}) as container:
         stream = container.add_stream(codec, 25, options, width=80, height=64, pix_fmt=pixel_format)
         if path.suffix in (".mp4", ".mkv"):
             stream.codec_context.time_base = Fraction(1, 1000)
