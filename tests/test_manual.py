@@ -33,7 +33,12 @@ NOT_RUN = {
 if not find_spec("itk"):
     NOT_RUN["guidance model landmarks"] = "it needs the extra ct4d"
 PYTHON_NOT_RUN = {"import pandas": "pandas is not a dependency", "async for": "tests/server runs the whole example"}
-REWRITTEN = {"--hearts 30": "--hearts 6", "/data/": "", "10.0.0.5": "127.0.0.1"}
+REWRITTEN = {
+    "--seed 4": "--seed 4 --seconds 1.6 --size-px 256",
+    "--hearts 30": "--hearts 6",
+    "/data/": "",
+    "10.0.0.5": "127.0.0.1",
+}
 OUTPUTS = ("--out", "--report", "--video")
 FIRST_WORD = {"serve": "ready", "demo": "ready", "watch": ("anatomy", "status")}  # of commands that run until stopped
 
