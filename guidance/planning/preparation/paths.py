@@ -1,4 +1,4 @@
-"""Minimum-cost paths through a contrast CT, on 3D vesselness.
+"""The cheapest paths through a contrast CT, on 3D vesselness.
 
 The cost is the inverse of a multi-scale tubular measure from the Hessian's eigenvalues, after Frangi et al. (MICCAI
 1998) and Metz et al. (Med Phys 36:5568, 2009). Its floor lets a path cross an occlusion. Vesselness is worked out only
