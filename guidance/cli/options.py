@@ -38,7 +38,7 @@ TRACKING: Table = {
     ),
     "ahead_ms": (float, "MS", "Predict each overlay this far ahead of its frame.", "Tracking"),
     "smooth": (bool, None, "Use later frames too: every filled frame gets an overlay, with one anatomy.", "Tracking"),
-    "moving_tree": (bool, None, "Add the moving 3D tree to each overlay.", "Tracking"),
+    "moving_tree": (bool, None, "Add the 3D tree to each overlay, in LPS millimetres about the isocentre.", "Tracking"),
 }
 
 BONES: Table = {

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from guidance.messages import MAX_SIDE_PX, MIN_SIDE_PX
 from guidance.wire.pixels import Levels
 
 DEPTHS_MM = (200.0, 3000.0)  # of a heart, from the source
+PEDESTAL = 8  # times their own range: greys so far from zero cannot be brightness, whose ratios the tracker reads
 LARGEST_PIXEL_MM = 3.5
 MOST_SKEW = 0.02  # the tracker takes up so little as a change of the tree's shape
 
@@ -54,6 +56,12 @@ def points(value: Any, *shape: int | str) -> Floats:
     if not np.isfinite(array).all():
         raise Refusal("it holds NaN or infinity")
     return array
+
+
+def path_of(value: Any, argument: str) -> Path:
+    if not isinstance(value, str | PathLike):
+        raise Refusal(f"{argument}: it must be a path, not {type(value).__name__}")
+    return Path(value)
 
 
 def listed(value: Any, each: str) -> list[Any]:
@@ -95,14 +103,20 @@ def stacks(value: Any, views: int | None, kinds: str = "iuf") -> list[Pixels]:
 
 def grey_levels(stack: Pixels) -> Callable[[Pixels], Pixels]:
     """What turns each frame into uint8 or uint16. A copy of such frames in another type gives the very same ones."""
-    for scale, kind in () if stack.dtype.kind == "u" and stack.itemsize <= 2 else ((1, "u1"), (1, "u2"), (255, "u1")):
+    levels, sparse = Levels(), stack[:, ::16, ::16].astype(float)
+    if (stack.dtype.kind == "u" and stack.itemsize <= 2) or not np.isfinite(sparse).any():
+        return levels.grey
+    low, high = np.percentile(sparse[np.isfinite(sparse)], [1, 99])
+    if max(low, -high) > PEDESTAL * (high - low):
+        return lambda frame: levels.grey(frame - (low - (high - low) / 2))
+    for scale, kind in ((1, "u1"), (1, "u2"), (255, "u1")):
 
         def whole(frame: Pixels, scale: int = scale, kind: str = kind) -> Pixels:
             return np.rint(np.nan_to_num(frame * np.float32(scale)).clip(0, np.iinfo(kind).max)).astype(kind)
 
-        if all(np.abs(frame * np.float32(scale) - whole(frame)).max() < 0.01 for frame in stack):
+        if high * scale > 1 and all(np.abs(frame * np.float32(scale) - whole(frame)).max() < 0.01 for frame in stack):
             return whole
-    return Levels().grey
+    return levels.grey
 
 
 def placed_view(given: Any, size: Sequence[int], tree_mm: Floats) -> tuple[Geometry, Camera]:

@@ -12,7 +12,7 @@ from guidance.errors import Refusal
 from guidance.formats.reading import log_note
 from guidance.formats.runs import open_run
 from guidance.formats.runs.run import DEFAULT_FPS
-from guidance.library.arguments import is_pair, naming, placed_view, points, without_options
+from guidance.library.arguments import is_pair, naming, path_of, placed_view, points, without_options
 from guidance.library.tree import Ties, Tree
 from guidance.messages import MAX_FPS, MAX_SIDE_PX, MIN_SIDE_PX, Frame
 from guidance.planning.naming import sides
@@ -92,7 +92,7 @@ def read_run(path: Path | str, fps: float | None = None) -> Cine:
     >>> run.frames.shape, run.geometry["source_isocentre_mm"]
     ((24, 256, 256), 765.0)
     """
-    run = open_run(path, fps)
+    run = open_run(path_of(path, "path"), fps)
     if len(set(run.geometries)) > 1:
         raise Refusal(f"{path}: the C-arm or the table moves during it, so it has no one geometry; use guidance.track")
     for note in run.notes:

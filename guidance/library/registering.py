@@ -124,7 +124,7 @@ def register(
         raise Refusal(f"{'frames' if str(refusal).startswith('frame') else 'side'}: {refusal}") from None
 
     commands = [patient, *([ChooseTree(side)] if side else []), *choices.hints()]
-    steps = Playback(choices.settings, smooth).play(
+    steps = Playback(choices.settings, choices.smooth).play(
         _messages(commands, images, geometries, maps, times, marked), refused
     )
     first = geometries[0].camera(*images[0].shape[1:])

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from guidance.errors import Refusal
 from guidance.formats.beats import write_beats
 from guidance.formats.phases import MIN_PHASES
-from guidance.library.arguments import listed, naming, points
+from guidance.library.arguments import listed, naming, path_of, points
 from guidance.library.tree import Tree
 from guidance.planning.population.centrelines import beats_of
 
@@ -42,4 +42,4 @@ def train_motion_prior(beats: Sequence[Sequence[ArrayLike]], out: Path | str) ->
             if len({len(line) for line in lines}) > 1 or len(lines[0]) < MIN_PHASES:
                 raise Refusal(f"its lines must all have the same number of phases, at least {MIN_PHASES}")
             found += beats_of(Tree.from_lines([line[0] for line in lines]), np.concatenate(lines, axis=1))
-    write_beats(Path(out), found)
+    write_beats(path_of(out, "out"), found)

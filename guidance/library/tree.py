@@ -15,7 +15,7 @@ from guidance.errors import Refusal
 from guidance.formats.centrelines import assemble, read_centrelines, write_centrelines
 from guidance.formats.centrelines.lines import Lines
 from guidance.geometry import tree as branched
-from guidance.library.arguments import dimensions, listed, naming, numbers, points, without_options
+from guidance.library.arguments import dimensions, listed, naming, numbers, path_of, points, without_options
 
 SHARES = np.linspace(0, 1, 6)  # the places on each step of a line to which a point can be tied
 
@@ -70,7 +70,8 @@ class Tree(branched.Tree):
         lines, radii, titles = [], _for_each(radii_mm, "radii_mm", len(given)), _for_each(names, "names", len(given))
         for index, (line, radius_mm, name) in enumerate(zip(given, radii, titles, strict=True)):
             with naming(f"lines_mm[{index}]"):
-                line = points(line, "n", 3)
+                if len(line := points(line, "n", 3)) < 2:
+                    raise Refusal("a line needs at least 2 points")
             with naming(f"radii_mm[{index}]"):
                 radius_mm = None if radius_mm is None else numbers(radius_mm, len(line)).astype(float)
             lines.append(branched.Branch(str(name or ""), line, radius_mm=radius_mm))
@@ -98,13 +99,13 @@ class Tree(branched.Tree):
         >>> tree.lines_mm[0].shape[1]
         3
         """
-        return cls.of(read_centrelines(path, units=units, axes=axes))
+        return cls.of(read_centrelines(path_of(path, "path"), units=units, axes=axes))
 
     @classmethod
     def of(cls, tree: Any, lines_mm: Sequence[Floats] = ()) -> Self:
         """From the plain tree that readers and simulators give."""
-        if not isinstance(tree, branched.Tree):
-            raise Refusal(f"tree: it must come from Tree.from_lines or Tree.read, and it is a {type(tree).__name__}")
+        if not (isinstance(tree, branched.Tree) and all(isinstance(own, branched.Branch) for own in tree.branches)):
+            raise Refusal("tree: it must come from Tree.from_lines or Tree.read")
         lines_mm = lines_mm or getattr(tree, "lines_mm", ()) or [branch.points_mm for branch in tree.branches]
         return cls(**{field.name: getattr(tree, field.name) for field in fields(branched.Tree)}, lines_mm=(*lines_mm,))
 

@@ -1,12 +1,14 @@
 """Files through a session: the same frame-by-frame path as a live stream, as fast as it will go."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from guidance.coronary.hindsight import Hindsight
 from guidance.errors import Refusal
@@ -186,9 +188,11 @@ def track(
     >>> last["type"], last["state"]
     ('overlay', 'tracking')
     """
-    listed = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
+    listed = list(runs) if np.iterable(runs) and not isinstance(runs, str) else [runs]
     if not listed or not all(isinstance(run, str | PathLike) for run in listed):
         raise Refusal("runs: it must be a path or a list of paths; for arrays of frames, use guidance.register")
     if not isinstance(patient, str | PathLike | None):
         raise Refusal("patient: it must be the path of a centreline file; for a Tree, use guidance.register")
+    if isinstance(choices.get("geometry"), Mapping):
+        raise Refusal("geometry: it must be the path of a JSON file; for a map, use guidance.register")
     return (step.record for step in Study(listed, Choices.parse({"patient": patient, **choices})))

@@ -75,9 +75,9 @@ def test_a_biplane_pair_gives_depth():
     assert result.picture().shape == (512, 1024, 3)
 
 
-def test_one_frame_of_signed_floats(run):
-    frame = run.frames[-1]
-    result = register((frame - frame.mean()) / frame.std(), run.tree, run.geometry)
+@pytest.mark.parametrize(("gain", "zero"), [(0.03, -4), (1e-6, 0), (1, -32768), (1e9, 1e15)])
+def test_one_frame_of_any_range(run, gain, zero):
+    result = register(run.frames[-1].astype(float) * gain + zero, run.tree, run.geometry)
     assert result.points_px.shape[0] == 1 and error_mm(result, run) < 2
 
 
