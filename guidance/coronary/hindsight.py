@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 
 from guidance.coronary.hypotheses import Hypotheses
+from guidance.coronary.intervention.devices import Devices
 from guidance.coronary.model.rhythm import Rhythm, smoothed
 from guidance.coronary.sensing.observation import Instant
 from guidance.coronary.sensing.scene import observe
@@ -57,7 +58,7 @@ class Hindsight:
         if not self._turning:
             return
         last, hypotheses = self._turning
-        (track,), rhythms = hypotheses.tracks, self._chained()
+        (track,), rhythms, devices = hypotheses.tracks, self._chained(), Devices()
         later = replace(self._kept[last][2], pans_mm=0 * self._kept[last][2].pans_mm, step_s=0.06)
         for (finished, frames, instant), rhythm in zip(self._kept[last::-1], rhythms[last::-1], strict=True):
             views = observe(frames)
@@ -67,7 +68,9 @@ class Hindsight:
             )
             result = hypotheses.drawing(step, in_space=self._in_space)
             drawn = result["reliability"] >= WITHDRAWN
-            yield frames[0].time_s, finished(result if drawn else nothing_to_draw("searching", "no contrast yet"))
+            result = result if drawn else nothing_to_draw("searching", "no contrast yet")
+            result["devices"] = devices.seen(views, later.step_s, result, hypotheses.vessels.anatomy)
+            yield frames[0].time_s, finished(result)
             track.update(step)
             later = instant
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from guidance.coronary.hindsight import Hindsight
 from guidance.coronary.hypotheses import Hypotheses
+from guidance.coronary.intervention.devices import Devices
 from guidance.coronary.model import state
 from guidance.coronary.model.motion import MotionModel
 from guidance.coronary.model.vessels import Vessels
@@ -47,7 +48,7 @@ class CoronaryTracker:
         self._ct = Hypotheses(MotionModel(Vessels(tree, "ct"), motion)) if tree else None
         self._mapper, self._depth = Mapper(), Depth()
         self._stations = Stations(SAME_VIEW_DEG["ct" if tree else "angiogram"])
-        self._signals = Signals()
+        self._signals, self._devices = Signals(), Devices()
         self._ahead_s, self._moving_tree = ahead_ms / 1000, moving_tree
         self._hindsight = hindsight
         self._time_s: float | None = None  # of the last frame of this run
@@ -83,6 +84,8 @@ class CoronaryTracker:
         if (present := self._mapper.present) and present.flat and (in_depth := self._depth.trees.get(present.side)):
             self.anatomy = present.hypotheses.vessels.anatomy.copy()
             self.anatomy["reconstruction"] = in_depth.hypotheses.vessels.anatomy
+        self._devices = Devices() if arrived else self._devices
+        result["devices"] = self._devices.seen(instant.views, instant.step_s, result, self.anatomy)
         if not self._ct:
             result["stored_views"] = self._stored_views()
         if self._hindsight is not None:

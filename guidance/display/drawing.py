@@ -12,6 +12,7 @@ Colour = tuple[int, int, int]
 SEEN: Colour = (26, 255, 213)
 UNSEEN: Colour = (255, 140, 255)
 DOUBTFUL: Colour = (255, 180, 40)
+MARKED: Colour = (255, 242, 60)
 STATE_COLOURS: dict[str, Colour] = {
     "searching": (200, 208, 218),
     "tracking": SEEN,
@@ -36,6 +37,7 @@ def fuse(
     if view < len(overlay["views"]):
         lines = picture.copy()
         _draw(lines, overlay, overlay["views"][view], scale, bool(anatomy and anatomy.get("solid")))
+        _mark(lines, overlay, view, scale)
         cv2.addWeighted(lines, OPACITY, picture, 1 - OPACITY, 0, dst=picture)
     if caption:
         _caption(picture, overlay)
@@ -58,6 +60,27 @@ def _draw(picture: Pixels, overlay: Overlay, view: DrawnView, scale: float, is_s
     cv2.polylines(picture, dashed, False, colour if is_solid else UNSEEN, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
     cv2.polylines(picture, doubtful, False, DOUBTFUL, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
     cv2.polylines(picture, solid, False, colour, thickness, cv2.LINE_AA, SUBPIXEL_BITS)
+
+
+def _mark(picture: Pixels, overlay: Overlay, view: int, scale: float) -> None:
+    """Open rings: round the target, the stent's landing marks, and each wire's tip."""
+    lines_px = {branch["branch"]: branch["points_px"] for branch in overlay["views"][view]["branches"]}
+    spots = [(overlay["target"], 3.0)] if "target" in overlay else []
+    spots += [(mark, 2.0) for mark in overlay["stent"]["marks"]] if "stent" in overlay else []
+    rings = [
+        (lines_px[spot["branch"]][round(spot["point"])], radius_mm, MARKED)
+        for spot, radius_mm in spots
+        if spot["branch"] in lines_px
+    ] + [
+        (np.array(each["tip_px"]), 2.0, STATE_COLOURS["lost"] if each["outside"] else (255, 255, 255))
+        for each in overlay.get("devices", [])
+        if (each["kind"], each["view"]) == ("wire", view)
+    ]
+    for centre_px, radius_mm, colour in rings:
+        centre = np.rint((centre_px + 0.5) * scale - 0.5).astype(int).tolist()
+        cv2.circle(
+            picture, centre, round(scale * radius_mm / overlay["views"][view]["pixel_mm"]), colour, 2, cv2.LINE_AA
+        )
 
 
 def _colour(overlay: Overlay) -> Colour:

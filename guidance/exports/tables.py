@@ -12,6 +12,7 @@ OVERLAY_COLUMNS = (
     *("run", "frame", "time_s", "live", "state", "reliability", "hidden_reliability"),
     *("cardiac_phase", "heart_rate_bpm", "respiration_mm", "reason"),
 )
+WIRE_COLUMNS = ("along_mm", "along95_mm", "off_mm", "target_mm")
 POINT_COLUMNS = ("run", "frame", "view", "branch", "name", "point", "column_px", "row_px", "error95_mm", "seen")
 
 
@@ -26,6 +27,7 @@ def frames_writer(path: Path) -> Iterator[Write]:
             {name: result.overlay.get(name) for name in OVERLAY_COLUMNS}
             | {"primary_deg": geometry.primary_deg, "secondary_deg": geometry.secondary_deg}
             | {"solve_ms": round(result.solve_ms, 3)}
+            | _wire(result)
             | {_inert(name): value for name, value in result.series.items()}
         )
 
@@ -55,6 +57,16 @@ def points_writer(path: Path) -> Iterator[Write]:
                     table.writerows((*common, point, *row) for point, row in enumerate(zip(*columns, strict=True)))
 
         yield write
+
+
+def _wire(result: Result) -> dict[str, Any]:
+    """The first one's figures. A study without a wire has no such columns."""
+    wire = next((each for each in result.overlay.get("devices", []) if each["kind"] == "wire"), None)
+    if not (wire and result.anatomy):
+        return {}
+    name = None if wire["branch"] is None else result.anatomy["branches"][wire["branch"]]["name"]
+    figures = {"branch": name, "outside": bool(wire["outside"])} | {key: wire.get(key) for key in WIRE_COLUMNS}
+    return {f"wire_{key}": value for key, value in figures.items()}
 
 
 def _inert(value: Any) -> Any:

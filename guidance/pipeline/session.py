@@ -82,10 +82,8 @@ class Session:
                 self._notice(message)
         if anatomy := self._tracker.anatomy:
             self.marks.see(anatomy, overlay["views"][0] if overlay and overlay["views"] else None)
-        if anatomy and overlay:
-            overlay.update(self.marks.marked.get(anatomy["id"], {}))
-        if overlay and "devices" in overlay:
-            overlay["devices"] = [self.marks.guided(device) for device in overlay["devices"]]
+        if overlay:
+            self.marks.add_to(overlay)
         return [record for record in (self._changed_anatomy(), overlay) if record is not None]
 
     def learnt(self) -> dict[str, Floats]:

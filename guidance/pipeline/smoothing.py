@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from guidance.coronary.hindsight import Hindsight
+from guidance.coronary.intervention.marks import Marks
 from guidance.records import Anatomy, Estimate, Overlay
 
 if TYPE_CHECKING:
@@ -39,10 +40,18 @@ def _overlays(steps: Iterable["Step"], runs: list[Hindsight], anatomies: dict[st
 def _revised(held: list["Step"], run: Hindsight, anatomies: dict[str | None, Anatomy]) -> Iterator["Step"]:
     by_time = dict(run.estimates())
     by_drawing: dict[int, Estimate] = {}  # a repeated image was given the very same drawing as its first showing
+    marks = Marks()
+    if run.anatomy:
+        marks.see(run.anatomy, None)
+        marks.recall(cast(Overlay, step.record) for step in held)
     for step in held:
         overlay = step.record
         assert overlay["type"] == "overlay"
         if run.anatomy and (estimate := by_drawing.get(id(overlay["views"])) or by_time.get(overlay["time_s"])):
             by_drawing[id(overlay["views"])], anatomies[run.anatomy["id"]] = estimate, run.anatomy
-            step = replace(step, record=Overlay(**{**overlay, **estimate, "anatomy": run.anatomy["id"]}))
+            revised = Overlay(**{**overlay, **estimate, "anatomy": run.anatomy["id"]})
+            # Marks are kept by anatomy, and hindsight draws the whole run with that of its turning point.
+            revised.pop("target", None), revised.pop("stent", None)
+            marks.add_to(revised)
+            step = replace(step, record=revised)
         yield step

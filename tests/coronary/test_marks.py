@@ -128,5 +128,6 @@ def test_a_stent_is_proposed_over_the_lesion_and_measured_along_the_vessel(marks
 )
 def test_a_wire_is_told_its_way_to_the_target(marks, branch, point, to_go_mm, aside):
     marks.take(marks.mark("target", "tree", [(1, 30)]))
-    wire = marks.guided({"kind": "wire", "branch": branch, "point": point})
+    marks.add_to(overlay := {"anatomy": "tree", "devices": [{"kind": "wire", "branch": branch, "point": point}]})
+    (wire,) = overlay["devices"]
     assert (wire["target_mm"], wire["side_branch"]) == (to_go_mm, aside)

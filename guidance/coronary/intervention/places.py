@@ -32,13 +32,22 @@ class Drawing:
     view: DrawnView
 
     @cached_property
+    def _layout(self) -> tuple[Ints, Ints]:
+        return self.routes.among(tuple(branch["branch"] for branch in self.view["branches"]))
+
+    @property
     def points(self) -> Ints:
         """Their numbers in `routes`."""
-        return np.flatnonzero(np.isin(self.routes.branch, [branch["branch"] for branch in self.view["branches"]]))
+        return self._layout[0]
+
+    @property
+    def before(self) -> Ints:
+        """The row upstream of each, or -1."""
+        return self._layout[1]
 
     @cached_property
     def at_mm(self) -> Floats:
-        return np.vstack([branch["points_px"] for branch in self.view["branches"]]) * self.view["pixel_mm"]
+        return np.concatenate([branch["points_px"] for branch in self.view["branches"]]) * self.view["pixel_mm"]
 
     @cached_property
     def joined(self) -> Mask:

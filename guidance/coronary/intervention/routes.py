@@ -20,6 +20,7 @@ class Routes:
         self.points_mm = np.vstack(lines)
         self.before = np.arange(len(self.branch)) - 1  # each point's upstream neighbour; -1 at an ostium
         self.along_mm = np.concatenate([arc_length(line) for line in lines])  # from the ostium
+        self._among: dict[tuple[int, ...], tuple[Ints, Ints]] = {}
         for index, branch in enumerate(anatomy["branches"]):
             first, parent = self.starts[index], branch.get("parent")
             self.before[first] = -1
@@ -36,6 +37,16 @@ class Routes:
     def by_point(self, name: str, missing: float) -> Floats:
         each = zip(self.anatomy["branches"], np.diff(self.starts), strict=True)
         return np.concatenate([np.zeros(count) + branch.get(name, missing) for branch, count in each])
+
+    def among(self, branches: tuple[int, ...]) -> tuple[Ints, Ints]:
+        """The points of some whole trees, and each one's upstream neighbour as an index into them."""
+        if branches not in self._among:
+            points = np.flatnonzero(np.isin(self.branch, branches))
+            self._among[branches] = (
+                points,
+                np.where(self.before[points] < 0, -1, np.searchsorted(points, self.before[points])),
+            )
+        return self._among[branches]
 
     def position(self, branch: int, point: float) -> float:
         if not (0 <= branch < len(self.starts) - 1 and 0 <= point <= self.starts[branch + 1] - self.starts[branch] - 1):

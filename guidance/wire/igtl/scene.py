@@ -14,6 +14,7 @@ from guidance.wire.records import to_json
 
 STREAMS = {
     "Overlay": "POLYDATA",
+    "Tips": "POLYDATA",
     "Bones": "TRANSFORM",
     "Points": "IMAGE",
     "Guidance": "STRING",
@@ -21,9 +22,10 @@ STREAMS = {
     "Fused": "IMAGE",
 }
 PICTURES = ("Image", "Fused")  # large, so they go after everything else has gone to every display
-USUAL_STREAMS = ("Overlay", "Bones", "Guidance", "Image")
+USUAL_STREAMS = ("Overlay", "Tips", "Bones", "Guidance", "Image")
 PER_POINT = ("views", "tree", "bones", "type")
 VIEW_GAP_MM = 100.0
+RING_MM = 1.5 * np.c_[np.cos(np.arange(13) * np.pi / 6), np.sin(np.arange(13) * np.pi / 6), np.zeros(13)]
 MAX_TABLE_ROWS = 2**16 - 1
 
 Fuse = Callable[[Pixels, Overlay, int], Pixels]
@@ -57,7 +59,8 @@ class Scene:
                 for index, bone in enumerate(self.overlay.get("bones", []))
             }
         else:
-            make = {"Overlay": self._lines, "Points": self._table, "Image": self._image, "Fused": self._fused}[stream]
+            makers = {"Overlay": self._lines, "Tips": self._tips, "Points": self._table}
+            make = (makers | {"Image": self._image, "Fused": self._fused})[stream]
             named = {f"{stream}{view + 1 if view else ''}": make(view) for view in range(len(self.views))}
         time_s, metadata = self.overlay["time_s"], {"frame": str(self.overlay["frame"])}
         return [Packet(STREAMS[stream], name, content, time_s, metadata, version) for name, content in named.items()]
@@ -83,10 +86,22 @@ class Scene:
         if not (branches := self._branches(view)):
             return contents.EMPTY_POLYDATA
         points_px, error95_mm, seen, index, lengths = _columns(branches)
+        scalars = {"error95_mm": error95_mm, "seen": seen, "branch": index}
+        return contents.polydata(self._on_image_mm(points_px, view), lengths, scalars)
+
+    def _tips(self, view: int) -> bytes:
+        """A ring round each wire's. Unlike a transform or a fiducial, a model can be emptied when the wire has gone."""
+        wires = [each for each in self.overlay.get("devices", []) if (each["kind"], each["view"]) == ("wire", view)]
+        if not wires:
+            return contents.EMPTY_POLYDATA
+        rings_mm = self._on_image_mm(np.array([wire["tip_px"] for wire in wires]), view)[:, None] + RING_MM
+        outside = np.repeat([float(bool(wire["outside"])) for wire in wires], len(RING_MM))
+        return contents.polydata(rings_mm.reshape(-1, 3), [len(RING_MM)] * len(wires), {"outside": outside})
+
+    def _on_image_mm(self, points_px: Floats, view: int) -> Floats:
         rows, columns = self.views[view].pixels.shape
         steps_mm, centre_mm = self._placement(view)
-        points_mm = (points_px - [(columns - 1) / 2, (rows - 1) / 2]) @ steps_mm[:2] + centre_mm
-        return contents.polydata(points_mm, lengths, {"error95_mm": error95_mm, "seen": seen, "branch": index})
+        return (points_px - [(columns - 1) / 2, (rows - 1) / 2]) @ steps_mm[:2] + centre_mm
 
     def _table(self, view: int) -> bytes:
         branches = self._branches(view)
