@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from guidance.arrays import Floats, Pixels
+from guidance.arrays import Floats, Ints, Pixels
 from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Side, Tree, TreeMotion
@@ -124,5 +124,38 @@ class Mark:
     places: tuple[Place, ...] = ()
 
 
-Command = LoadPatient | SetGeometry | Reset | ChooseTree | StartAt | Restore | Mark
+@dataclass(frozen=True, eq=False)
+class DragPoint:
+    """One drawn point belongs elsewhere. `Session.correcting` makes this message, and the next two."""
+
+    anatomy: str
+    view: int
+    geometry: Geometry
+    points: Ints  # of the anatomy, counted through all its branches
+    drawn_mm: Floats  # where the overlay had them, in pixels times their size
+    row: int  # of those two: the one that was dragged
+    to_mm: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class DeleteBranch:
+    place: Place  # half way along it
+    origin_mm: float  # back to where it starts
+
+
+@dataclass(frozen=True)
+class StartAgain:
+    """Forget this view's tree, and find it anew in a recent frame with contrast."""
+
+    frame: int
+    time_s: float
+
+
+@dataclass(frozen=True)
+class Undo:
+    """The last correction."""
+
+
+Correction = DragPoint | DeleteBranch | StartAgain
+Command = LoadPatient | SetGeometry | Reset | ChooseTree | StartAt | Restore | Mark | Correction | Undo
 Message = Frame | Signal | NewRun | Command

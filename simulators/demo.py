@@ -18,6 +18,7 @@ RUN_S, PEDAL_UP_S = 20.0, 1.5
 INJECTION = Injection(0.8, 9.0, "left")
 PAN = Pan(6.5, 1.5, (14.0, 0.0, 9.0))
 FLUOROSCOPY_FROM_S = 11.5
+WIRING_S = (11.5, 16.5)
 PUFF = Injection(17.0, 1.5, "left")
 CONTRAST_FROM_S = INJECTION.start_s + 0.3
 NARRATION = (
@@ -26,6 +27,7 @@ NARRATION = (
     (3.5, "The LAD is blocked at the target: beyond it, only the CT shows the way"),
     (PAN.start_s, "The table pans"),
     (INJECTION.start_s + INJECTION.seconds, "The contrast fades; the overlay follows the learnt beat and breath"),
+    (WIRING_S[0] + 1.5, "A wire goes down to the target, with no contrast"),
     (PUFF.start_s, "A puff of contrast corrects it"),
 )
 
@@ -43,6 +45,8 @@ class OcclusionCase:
             injections=(INJECTION, PUFF),
             pans=(PAN,),
             fluoroscopy_from_s=FLUOROSCOPY_FROM_S,
+            guide_wire=True,
+            wiring_s=WIRING_S,
         )
         views = [first.views[0].model_copy(update={"primary_deg": a, "secondary_deg": b}) for a, b in ANGLES_DEG]
         starts_s = np.arange(0, 3600 * HOURS, RUN_S + PEDAL_UP_S).tolist()
@@ -51,13 +55,14 @@ class OcclusionCase:
 
     @property
     def ct(self) -> Tree:
-        """With calcium in the blockage, as is usual."""
+        """The blockage is a gap that has been bridged, with calcium in it, as is usual."""
         tree, past_mm = self._scenario.ct, self._scenario.past_occlusion_mm
         branches = list(tree.branches)
         ends = np.cumsum([len(branch.points_mm) for branch in branches])
         blocked = int(np.searchsorted(ends, (past_mm >= 0).argmax(), "right"))
         own_mm = np.split(past_mm, ends[:-1])[blocked]
-        branches[blocked] = replace(branches[blocked], calcium=0.7 * ((abs(own_mm - 9) < 3) | (abs(own_mm - 18) < 2)))
+        calcium = 0.7 * ((abs(own_mm - 4) < 2) | (abs(own_mm - 11) < 2))
+        branches[blocked] = replace(branches[blocked], calcium=calcium, inferred=(own_mm >= 0) & (own_mm < 14))
         return Tree(tuple(branches))
 
     @property

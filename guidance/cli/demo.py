@@ -72,7 +72,9 @@ async def _perform(case: Case, publish: list[str], seconds: float | None, browse
         await room.command(parse_command({"command": "label", "text": script.label}))
         feed.narrate("")
         if isinstance(script, OcclusionCase) and room.anatomy:
-            await room.command(parse_command({"command": "mark_target", **_nearest(room.anatomy, script.target_mm)}))
+            entry, named = _nearest(room.anatomy, script.target_mm), {"anatomy": room.anatomy["id"]}
+            await room.command(parse_command({"command": "mark_target", **named, **entry}))
+            await room.command(parse_command({"command": "plan_stent", **named, "marks": [entry]}))
         states: list[str] = []
 
         def narrate(frame: Frame) -> None:
@@ -109,7 +111,7 @@ async def _perform(case: Case, publish: list[str], seconds: float | None, browse
 def _nearest(anatomy: "Anatomy", point_mm: "Floats") -> dict[str, Any]:
     gaps_mm2 = [((branch["points_mm"] - point_mm) ** 2).sum(axis=1) for branch in anatomy["branches"]]
     branch = min(range(len(gaps_mm2)), key=lambda index: gaps_mm2[index].min())
-    return {"anatomy": anatomy["id"], "branch": branch, "point": int(gaps_mm2[branch].argmin())}
+    return {"branch": branch, "point": int(gaps_mm2[branch].argmin())}
 
 
 def _knee(script: "KneeCase") -> "Tracker":

@@ -1,14 +1,16 @@
 """Follows one patient's coronary arteries through a whole procedure: runs, angles, signals and commands."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from guidance.coronary.hindsight import Hindsight
 from guidance.coronary.hypotheses import Hypotheses
+from guidance.coronary.intervention.corrections import Corrections, Made
 from guidance.coronary.intervention.devices import Devices
 from guidance.coronary.model import state
 from guidance.coronary.model.motion import MotionModel
@@ -25,7 +27,21 @@ from guidance.coronary.stations import Station, Stations
 from guidance.coronary.verdict import verdict
 from guidance.errors import Refusal
 from guidance.geometry.tree import Tree, TreeMotion
-from guidance.messages import ChooseTree, Frame, NewRun, Reset, Restore, Signal, StartAt
+from guidance.messages import (
+    RUN_GAP_S,
+    ChooseTree,
+    Correction,
+    DeleteBranch,
+    DragPoint,
+    Frame,
+    NewRun,
+    Reset,
+    Restore,
+    Signal,
+    StartAgain,
+    StartAt,
+    Undo,
+)
 from guidance.records import Anatomy, DrawnView, Estimate, StoredView, nothing_to_draw
 
 USUAL_STEP_S = 1 / 15
@@ -49,6 +65,7 @@ class CoronaryTracker:
         self._mapper, self._depth = Mapper(), Depth()
         self._stations = Stations(SAME_VIEW_DEG["ct" if tree else "angiogram"])
         self._signals, self._devices = Signals(), Devices()
+        self._corrections = Corrections()
         self._ahead_s, self._moving_tree = ahead_ms / 1000, moving_tree
         self._hindsight = hindsight
         self._time_s: float | None = None  # of the last frame of this run
@@ -64,7 +81,11 @@ class CoronaryTracker:
 
     def track(self, views: Sequence[Frame]) -> Estimate:
         frames = self._usable(views)
-        instant, arrived = self._observed(frames)
+        station, (instant, arrived) = self._stations.present, self._observed(frames)
+        if station is not self._stations.present:
+            self._corrections.filled.clear()
+        if instant.contrast:
+            self._corrections.keep(views)
         self._unsettled = instant
         if self._start:
             start_px, view = np.array(self._start.point_px), self._start.view
@@ -79,6 +100,7 @@ class CoronaryTracker:
         if hypotheses := self.hypotheses:
             self.anatomy = hypotheses.vessels.anatomy
             result = verdict(hypotheses, step, instant, self._ahead_s, self._moving_tree)
+            self._corrections.prune(result, hypotheses)
         else:
             self.anatomy, result = None, nothing_to_draw("searching", self._why_no_roadmap(instant))
         if (present := self._mapper.present) and present.flat and (in_depth := self._depth.trees.get(present.side)):
@@ -112,6 +134,7 @@ class CoronaryTracker:
                 self._signals.take(message)
             case Reset():
                 self._stations.forget()
+                self._corrections = Corrections()
                 self._last_saved, self._depth = None, Depth()
                 self._mapper.begin(station.roadmaps if (station := self._stations.present) else [])
                 if self._ct:
@@ -131,6 +154,21 @@ class CoronaryTracker:
             case Restore() if "roadmaps" in message.learnt:
                 self._restore(*restored(message.learnt))
 
+    @property
+    def corrections(self) -> list[Correction]:
+        return [each.correction for each in self._corrections.made]
+
+    def correct(self, message: Correction | Undo) -> None:
+        match message:
+            case DragPoint():
+                raise Refusal("this tracker takes no dragged point")
+            case DeleteBranch():
+                self._corrections.delete(message)
+            case StartAgain():
+                self._corrections.made.append(Made(message, self._start_again(self._corrections.frames_from(message))))
+            case Undo():
+                self._corrections.undo()
+
     def learnt(self) -> dict[str, Any]:
         if self._ct:
             return self._ct.memory.arrays()
@@ -141,6 +179,29 @@ class CoronaryTracker:
 
     def errands(self) -> list[Reconstructing]:
         return self._depth.errands()
+
+    def _start_again(self, injection: Sequence[Sequence[Frame]]) -> Callable[[], None]:
+        """Reads these frames with nothing known of this view's tree. Returns what brings back all that was."""
+        side, newest_s = self._mapper.present and self._mapper.present.side, self._time_s
+
+        def take_up(station: Station, ct: Hypotheses | None, saved: SavedTrack | None, roadmaps: list[Roadmap]) -> None:
+            self._leave()
+            self._ct, station.saved, self._last_saved, station.roadmaps[:] = ct, saved, saved, roadmaps
+            self._time_s = None
+
+        self._leave()
+        station, filled = self._stations.visited[-1], self._corrections.filled.copy()
+        before = self._ct, station.saved, list(station.roadmaps)
+        anew = self._ct and Hypotheses(self._ct.model, chosen=self._ct.chosen)
+        take_up(station, anew, None, [each for each in station.roadmaps if each.side != side])
+        for views in injection:
+            if self._time_s is not None and not 0 < views[0].time_s - self._time_s < RUN_GAP_S:
+                break
+            self.track(views)
+            self.settle()
+        self._time_s = newest_s if self._time_s == newest_s else None  # or else the next frame comes after a gap
+        self._corrections.filled = filled
+        return partial(take_up, self._stations.visited[-1], *before)
 
     def _restore(self, stations: list[Station], trees: list[Roadmap]) -> None:
         """A 3D tree is published at once, since views are planned between runs."""

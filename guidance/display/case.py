@@ -33,7 +33,7 @@ class Details:
     marks: tuple[MarkKind, ...] = ()  # those that are set, though the present anatomy may lack their vessel
     marked: dict[str, Marked] = field(default_factory=dict)  # by anatomy, so that an earlier picture can show them
     vessel: Straightened | None = field(default=None, compare=False)  # the stent's; it changes only with `marked`
-    corrections: tuple[str, ...] = ()  # the commands that can be undone, the last first to go
+    corrections: tuple[str, ...] = ()  # the names of their messages, in the order made
     recording_file: str = ""  # the present one, or the last
     recording_fault: str = ""
     skipped_before: int = 0  # the room's count when the case began

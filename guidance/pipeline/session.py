@@ -5,12 +5,17 @@ from dataclasses import replace
 
 from guidance.arrays import Floats
 from guidance.coronary.hindsight import Hindsight
+from guidance.coronary.intervention.corrections import Shown
 from guidance.coronary.intervention.marks import Marks
 from guidance.coronary.tracker import CoronaryTracker
+from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 from guidance.messages import (
     RUN_GAP_S,
     ChooseTree,
+    Correction,
+    DeleteBranch,
+    DragPoint,
     Frame,
     LoadPatient,
     Mark,
@@ -20,13 +25,15 @@ from guidance.messages import (
     Restore,
     SetGeometry,
     Signal,
+    StartAgain,
     StartAt,
+    Undo,
     Views,
 )
 from guidance.pipeline.pairing import Pairing
 from guidance.pipeline.screening import Screening
 from guidance.pipeline.settings import Settings
-from guidance.pipeline.tracker import Deferring, Delegating, Errand, Tracker
+from guidance.pipeline.tracker import Correctable, Deferring, Delegating, Errand, Tracker
 from guidance.records import VALID_FOR_S, Anatomy, Overlay, Record
 
 Notice = NewRun | Signal | Reset | ChooseTree | StartAt | Restore
@@ -46,6 +53,7 @@ class Session:
         self.late_frames = 0
         self.shown: Views = ()  # those that the last overlay belongs to
         self.marks = Marks()
+        self.correcting = Shown(self.marks.seen)
         self._tracker = tracker or self._coronary(LoadPatient(None))
         self._screening = Screening()
         self._overrides: dict[int, Geometry] = {}
@@ -72,19 +80,29 @@ class Session:
                 self._pairing.give_up()
             case LoadPatient():
                 self._tracker, self.marks = self._coronary(message), Marks()
+                self.correcting = Shown(self.marks.seen)
                 self._screening.notice(message)
                 self._pairing.give_up()
             case SetGeometry():
                 self._overrides[message.view] = message.geometry
             case Mark():
                 self.marks.take(message)
+            case DragPoint() | DeleteBranch() | StartAgain() | Undo():
+                if not isinstance(self._tracker, Correctable):
+                    raise Refusal("this anatomy cannot be corrected by hand")
+                self._tracker.correct(message)
             case _:
                 self._notice(message)
         if anatomy := self._tracker.anatomy:
             self.marks.see(anatomy, overlay["views"][0] if overlay and overlay["views"] else None)
         if overlay:
             self.marks.add_to(overlay)
+            self.correcting.overlays.extend([overlay] * overlay["live"])
         return [record for record in (self._changed_anatomy(), overlay) if record is not None]
+
+    @property
+    def corrections(self) -> Sequence[Correction]:
+        return self._tracker.corrections if isinstance(self._tracker, Correctable) else ()
 
     def learnt(self) -> dict[str, Floats]:
         """Arrays that a `Restore` message gives back to a new session with the same patient."""

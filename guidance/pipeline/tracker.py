@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable
 
 from guidance.arrays import Floats
-from guidance.messages import ChooseTree, Frame, NewRun, Reset, Restore, Signal, StartAt
+from guidance.messages import ChooseTree, Correction, Frame, NewRun, Reset, Restore, Signal, StartAt, Undo
 from guidance.records import Anatomy, Estimate
 
 Errand = Callable[[], Restore | None]  # equal to another if it would do the same; it can be pickled
@@ -31,6 +31,17 @@ class Deferring(Protocol):
 
     def settle(self) -> None:
         """Finish the last frame's work, if any is left. The session calls this before anything else."""
+
+
+@runtime_checkable
+class Correctable(Protocol):
+    """A tracker that takes corrections by hand."""
+
+    @property
+    def corrections(self) -> Sequence[Correction]:
+        """Those in force, in the order made."""
+
+    def correct(self, message: Correction | Undo) -> None: ...
 
 
 @runtime_checkable

@@ -11,7 +11,7 @@ from typing import Any
 from guidance.display.case import Details, Offer
 from guidance.errors import Refusal
 from guidance.formats.recording import topic_of
-from guidance.messages import ChooseTree, Command, LoadPatient, Mark, NewRun, Reset, StartAt
+from guidance.messages import ChooseTree, Command, LoadPatient, Mark, NewRun, Reset, StartAt, Undo
 from guidance.pipeline.session import Session
 from guidance.pipeline.tracker import Tracker
 from guidance.server.case import Case, Listener
@@ -22,7 +22,10 @@ from guidance.server.inbox import Inbox
 from guidance.server.readings import Reading, undoubted
 from guidance.server.recorder import Recorder
 from guidance.wire.commands import (
+    Deletion,
+    Drag,
     Label,
+    NewStart,
     OfferChoice,
     Request,
     StartPoint,
@@ -118,6 +121,12 @@ class Caseload:
             case StentChoice():
                 spots = [(mark.branch, mark.point) for mark in request.marks]
                 case.handle(case.session.marks.mark("stent", request.anatomy, spots))
+            case Drag():
+                case.handle(case.session.correcting.drag(**request.model_dump(exclude={"command", "case"})))
+            case Deletion():
+                case.handle(case.session.correcting.deletion(request.anatomy, request.branch))
+            case NewStart():
+                case.handle(case.session.correcting.new_start(request.run, request.frame))
             case TreeChoice():
                 case.handle(ChooseTree(request.side))
             case StartPoint():
@@ -129,6 +138,8 @@ class Caseload:
                 self._drop_offers()
             case _ if request.command == "reset":
                 case.handle(Reset())
+            case _ if request.command == "undo":
+                case.handle(Undo())
             case _ if request.command == "confirm":
                 case.describe(confirmed=True)
             case _ if request.command == "clear_target":

@@ -22,7 +22,7 @@ class _Map(BaseModel):
 
 class Plain(_Map):
     command: Literal[
-        "clear_patient", "reset", "confirm", "clear_target", "clear_stent", "start_recording", "stop_recording"
+        "clear_patient", "reset", "confirm", "clear_target", "clear_stent", "undo", "start_recording", "stop_recording"
     ]
 
 
@@ -68,6 +68,26 @@ class StentChoice(_Map):
     marks: Annotated[list[Pick], Field(min_length=1, max_length=2)]
 
 
+class Drag(_Map, Pick):
+    command: Literal["drag_point"]
+    run: int
+    frame: int
+    view: View = 0
+    to_px: tuple[Offset, Offset]
+
+
+class Deletion(_Map):
+    command: Literal["delete_branch"]
+    anatomy: Identifier
+    branch: NonNegativeInt
+
+
+class NewStart(_Map):
+    command: Literal["start_again"]
+    run: int | None = None  # by default the latest
+    frame: int | None = None
+
+
 class GeometryChoice(_Map):
     command: Literal["set_geometry"]
     geometry: Geometry
@@ -97,6 +117,9 @@ Request = (
     | WarningAnswer
     | TargetChoice
     | StentChoice
+    | Drag
+    | Deletion
+    | NewStart
     | GeometryChoice
     | TreeChoice
     | StartPoint

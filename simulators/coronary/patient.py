@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from guidance.arrays import Floats, Mask
+from guidance.arrays import Floats, Ints, Mask
 from guidance.geometry.camera import Camera
 from guidance.geometry.curves import unit
 from guidance.geometry.tree import Side, Tree
@@ -113,9 +113,8 @@ class Patient:
         for side in run.catheters:
             ostium = self._paths[side][0]
             lines.append(self._catheters[side].tubes(arteries_mm[ostium], CONTRAST_PER_MM * opacity[ostium]))
-        if run.guide_wire:
-            path = self._paths[run.catheters[0]][:-10]
-            lines.append(devices.guide_wire(arteries_mm[path[self.past_occlusion_mm[path] < 0]]))
+        if len(wired := self.wired(run, time_s)) > 1:
+            lines.append(devices.guide_wire(arteries_mm[wired]))
         if self.traits.pacing_lead:
             follows = 1 - 0.9 * smoothstep(np.linspace(-0.3, 1.6, len(lead_mm)))[:, None]
             lines.append(devices.pacing_lead(follows * lead_mm + (1 - follows) * self._resting_lead_mm))
@@ -123,6 +122,12 @@ class Patient:
         heart = Ellipsoid(shadow_mm.mean(0), (shadow_mm[:3] - shadow_mm[3:]) / 2, 0.0048)
         blobs = [heart, *self._spilt(run, time_s, arteries_mm)]
         return Instant(phase, descent_mm, arteries_mm, filling, Tubes.joined(lines), blobs)
+
+    def wired(self, run: Run, time_s: float) -> Ints:
+        """The points that the guide wire has passed, from the ostium to its tip."""
+        path = self._paths[run.catheters[0]][:-10] if run.guide_wire else np.zeros(0, int)
+        path = path[self.past_occlusion_mm[path] < 0]
+        return path[: round(np.interp(time_s, run.wiring_s, (0, len(path))))]
 
     def cast_soft_shadows(self, image: Floats, camera: Camera, instant: Instant) -> None:
         self._chest.cast(image, camera, instant.descent_mm)

@@ -71,6 +71,7 @@ class Run:
     reports_table: bool = False  # whether headers carry `table_mm`
     dropped_share: float = 0.0
     guide_wire: bool = False  # down the main vessel of the first catheter's side
+    wiring_s: tuple[float, float] = (-2.0, -1.0)  # when it leaves the catheter, and when it is as far as it goes
 
     def panned_mm(self, time_s: float) -> Floats:
         moves = (smoothstep((time_s - pan.start_s) / pan.seconds) * np.array(pan.by_mm) for pan in self.pans)

@@ -4,7 +4,8 @@ from tests.display.rig import Puppet, Theatre
 from tests.display.screen import says, until, watch
 
 SCREENS = ((1024, 690), (1024, 768), (1180, 740), (1366, 650), (1366, 768), (1920, 1080), (768, 1024), (820, 1180))
-CLIPPED = """[...document.querySelectorAll(".corner.angles, .tool, .timing, .legend, #angle-map, #best, header > *")]
+CLIPPED = """[...document.querySelectorAll(
+    ".corner.angles, .tool, .timing, .legend, #angle-map, #best, .wire, .stent, header > *")]
     .filter((each) => {
         const own = each.getBoundingClientRect();
         const room = each.closest(".viewport, .status, .planning, body").getBoundingClientRect();

@@ -264,3 +264,20 @@ async def test_a_peer_that_is_not_allowed_is_sent_nothing(caplog):
         await display.reading
     assert not display.packets
     assert "not in [igtl] allow" in caplog.text
+
+
+async def test_a_wires_tip_is_a_ring_on_the_image_that_goes_when_frames_stop():
+    class Wired(Spy):
+        def track(self, views):
+            wire = {"kind": "wire", "view": 0, "tip_px": (10.0, 20.0), "branch": 1, "point": 2.0, "outside": None}
+            return super().track(views) | {"devices": [wire]}
+
+    async with room_with(Wired(), publish=IGTL) as room, dialled(room.published[0]) as display:
+        await display.first("STATUS", "Server")
+        room.submit(next(noise_frames(1)))
+        await eventually(lambda: len(display.summaries()) == 2)
+    *_, shown, after = (contents.read_polydata(each.content) for each in display.of("POLYDATA", "Tips"))
+    np.testing.assert_allclose(
+        shown.points_mm[1:].mean(axis=0), np.multiply([29.5, 11.5, 0], [0.2244, 0.2259, 1]), atol=0.01
+    )
+    assert not after.lines and display.summaries()[0]["devices"][0]["branch"] == 1

@@ -1,12 +1,12 @@
 """The ways through a published anatomy, from an ostium to any point, and their lengths."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from guidance.arrays import Floats, Ints, Mask
 from guidance.errors import Refusal
-from guidance.geometry.curves import arc_length, sample
 from guidance.records import Anatomy, Spot
 
 
@@ -14,20 +14,32 @@ class Routes:
     """Numbers the points of all branches in a row. A position is such a number, which may lie between two points."""
 
     def __init__(self, anatomy: Anatomy) -> None:
-        self.anatomy, lines = anatomy, [branch["points_mm"] for branch in anatomy["branches"]]
-        self.starts = np.cumsum([0, *map(len, lines)])
-        self.branch = np.repeat(np.arange(len(lines)), np.diff(self.starts))
-        self.points_mm = np.vstack(lines)
-        self.before = np.arange(len(self.branch)) - 1  # each point's upstream neighbour; -1 at an ostium
-        self.along_mm = np.concatenate([arc_length(line) for line in lines])  # from the ostium
+        self.anatomy, self._lines = anatomy, [branch["points_mm"] for branch in anatomy["branches"]]
+        self.starts = np.cumsum([0, *map(len, self._lines)])
+        self.branch = np.repeat(np.arange(len(self._lines)), np.diff(self.starts))
+        self.points_mm = np.concatenate(self._lines)
+        self._through: dict[int, Ints] = {}
         self._among: dict[tuple[int, ...], tuple[Ints, Ints]] = {}
-        for index, branch in enumerate(anatomy["branches"]):
-            first, parent = self.starts[index], branch.get("parent")
-            self.before[first] = -1
-            if parent is not None and parent >= 0:
-                gaps_mm = np.linalg.norm(lines[parent] - lines[index][0], axis=1)
-                self.before[first] = fork = self.starts[parent] + gaps_mm.argmin()
-                self.along_mm[self.branch == index] += self.along_mm[fork] + gaps_mm.min()
+
+    @cached_property
+    def before(self) -> Ints:
+        """Each point's upstream neighbour; -1 at an ostium."""
+        before = np.arange(len(self.branch)) - 1
+        for first, branch in zip(self.starts, self.anatomy["branches"], strict=False):
+            before[first] = -1
+            if (parent := branch.get("parent")) is not None and parent >= 0:
+                gaps_mm2 = np.square(self._lines[parent] - self.points_mm[first]).sum(axis=1)
+                before[first] = self.starts[parent] + gaps_mm2.argmin()
+        return before
+
+    @cached_property
+    def along_mm(self) -> Floats:
+        """From the ostium."""
+        along_mm = np.linalg.norm(self.points_mm - self.points_mm[self.before], axis=1) * (self.before >= 0)
+        for first, end in pairwise(self.starts):
+            origin_mm = along_mm[self.before[first]] if self.before[first] >= 0 else 0.0
+            along_mm[first:end] = origin_mm + along_mm[first:end].cumsum()
+        return along_mm
 
     @cached_property
     def radius_mm(self) -> Floats:
@@ -68,30 +80,31 @@ class Routes:
 
     def through(self, position: float) -> Ints:
         """On to the end of the vessel, by the longest branch wherever it ends in a fork."""
-        last, firsts = self.starts[self.branch[int(position)] + 1] - 1, self.starts[:-1]
-        if not len(onward := np.flatnonzero(self.before[firsts] == last)):
-            return self.to(last)
-        return self.through(firsts[max(onward, key=np.diff(self.starts).__getitem__)])
+        if (branch := self.branch[int(position)]) not in self._through:
+            last, firsts = self.starts[branch + 1] - 1, self.starts[:-1]
+            onward = max(
+                np.flatnonzero(self.before[firsts] == last), key=np.diff(self.starts).__getitem__, default=None
+            )
+            self._through[branch] = self.to(last) if onward is None else self.through(firsts[onward])
+        return self._through[branch]
 
     def parting_mm(self, one: float, other: float) -> float | None:
         """How far from the ostium the ways to two positions are the same; None if they are in different trees."""
-        shared = np.intersect1d(self.to(one), self.to(other), assume_unique=True)
-        if not len(shared):
+        first, second = self.through(one), self.through(other)
+        if not (shared := np.count_nonzero(first[: len(second)] == second[: len(first)])):
             return None
-        return float(min(self.along_mm[shared[-1]], at(self.along_mm, one), at(self.along_mm, other)))
+        return float(min(self.along_mm[first[shared - 1]], at(self.along_mm, one), at(self.along_mm, other)))
 
 
 def at(values: Floats, position: float) -> Floats:
-    whole = int(position)
-    return values[whole] if whole == position else sample(values, np.array([position]))[0]
+    whole, share = int(position), position % 1
+    return values[whole] + share * (values[whole + 1] - values[whole]) if share else values[whole]
 
 
 def nearest(points: Floats, joined: Mask, point: Floats) -> tuple[float, float]:
     """The nearest position on the segments that start at the `joined` points, and its distance."""
-    starts = np.flatnonzero(joined)
-    if not len(starts):
-        return 0.0, np.inf
-    spans, offsets = points[starts + 1] - points[starts], point - points[starts]
-    shares = np.clip((spans * offsets).sum(axis=1) / (np.square(spans).sum(axis=1) + 1e-12), 0, 1)
-    gaps = np.linalg.norm(offsets - shares[:, None] * spans, axis=1)
-    return float(starts[best := gaps.argmin()] + shares[best]), float(gaps[best])
+    spans, offsets = points[1:] - points[:-1], point - points[:-1]
+    shares = (np.einsum("ij,ij->i", spans, offsets) / (np.einsum("ij,ij->i", spans, spans) + 1e-12)).clip(0, 1)
+    offsets -= shares[:, None] * spans
+    squares = np.where(joined[: len(spans)], np.einsum("ij,ij->i", offsets, offsets), np.inf)
+    return float((best := squares.argmin()) + shares[best]), float(squares[best] ** 0.5)

@@ -77,6 +77,7 @@ class Vessels:
         self.group = self.branch_group[self.node_branch]
         self.step_mm = stride * step_mm
         self._parts: dict[frozenset[int], Part] = {}
+        self._disowned: frozenset[int] = frozenset()
         self._link_nodes()
 
         usual = np.interp(self.to_points(self.along_mm), (0, 150), USUAL_RADIUS_MM)
@@ -133,9 +134,20 @@ class Vessels:
                 in_space_mm=self.points_mm[point],
                 along_mm=self.along_mm[nodes],
                 radius_mm=self.radius_mm[nodes],
-                inferred=self.inferred[point] | self._carried[self.branch[point]],
+                inferred=self._unmatched(point),
             )
         return self._parts[groups]
+
+    def disown(self, branches: frozenset[int]) -> None:
+        """These, and no others, are false: they are carried along, and look for no evidence."""
+        if branches != self._disowned:
+            self._disowned = branches
+            for part in self._parts.values():
+                part.inferred[:] = self._unmatched(self.nodes[part.nodes])
+
+    def _unmatched(self, point: Ints) -> Mask:
+        branch = self.branch[point]
+        return self.inferred[point] | self._carried[branch] | np.isin(branch, list(self._disowned))
 
     def to_points(self, at_nodes: Floats) -> Floats:
         """Per-node values interpolated to every point. Both ends of each branch are nodes, so none leak across."""

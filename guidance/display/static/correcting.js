@@ -3,7 +3,7 @@
 import { find, press, write } from "./dom.js";
 import { stand } from "./prompts.js";
 
-const DONE = { drag_point: "A line was moved", delete_branch: "A branch was deleted", start_again: "Started again" };
+const DONE = { DragPoint: "A line was moved", DeleteBranch: "A branch was deleted", StartAgain: "Started again" };
 
 export class Correcting {
   /** @type {Instant | null} */
@@ -47,7 +47,7 @@ export class Correcting {
   /** @param {Case["corrections"]} made */
   setMade(made) {
     const [last, undone] = [made.at(-1), made.length < this.#made.length];
-    if (made.length !== this.#made.length) stand("#corrected", last && !undone ? `${DONE[last]}.` : "");
+    if (made.length !== this.#made.length) stand("#corrected", last && !undone ? `${DONE[last]}. It shows from the next X-ray.` : "");
     this.#made = made;
     /** @type {HTMLButtonElement} */ (find("#undo")).disabled = !last;
   }

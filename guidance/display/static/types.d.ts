@@ -167,7 +167,7 @@ interface Case {
   marks: ("target" | "stent")[];
   marked: Record<string, Marked>; // by anatomy
   vessel: Straightened | null;
-  corrections: ("drag_point" | "delete_branch" | "start_again")[];
+  corrections: ("DragPoint" | "DeleteBranch" | "StartAgain")[];
   recording_file: string;
   recording_fault: string;
   skipped_before: number;
