@@ -85,7 +85,7 @@ class Link(Connection):
             self.turn_away("a display that reads nothing is disconnected")
 
     def _greet(self) -> None:
-        self._transport.set_write_buffer_limits(0)
+        self._transport.set_write_buffer_limits(2**15)  # not 0: on Windows every write waits here for a moment
         if self._streams:
             self.tell_status()
             if self._port.scene:

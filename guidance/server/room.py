@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -293,7 +292,7 @@ class Room:
         try:
             await endpoint.open()
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
+            cause = str(error.strerror or error).rpartition(": ")[2].capitalize()  # asyncio names the address too
             raise Refusal(f"{endpoint.url}: cannot listen there: {cause}") from None
         return endpoint
 
