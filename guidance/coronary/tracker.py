@@ -24,7 +24,7 @@ from guidance.coronary.sensing.observation import Instant
 from guidance.coronary.sensing.scene import observe
 from guidance.coronary.sensing.signals import Signals
 from guidance.coronary.stations import Station, Stations
-from guidance.coronary.verdict import verdict
+from guidance.coronary.verdict import BELIEVED, verdict
 from guidance.errors import Refusal
 from guidance.geometry.tree import Tree, TreeMotion
 from guidance.messages import (
@@ -109,6 +109,10 @@ class CoronaryTracker:
         self._devices = Devices() if arrived else self._devices
         result["devices"] = self._devices.seen(instant.views, instant.step_s, result, self.anatomy)
         if not self._ct:
+            factor, reason = self._mapper.doubt()
+            result["reliability"] = round(factor * result["reliability"], 4)
+            if result["views"] and factor < BELIEVED:
+                result["reason"] = reason
             result["stored_views"] = self._stored_views()
         if self._hindsight is not None:
             if arrived or self._hindsight[-1].full:

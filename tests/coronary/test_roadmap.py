@@ -1,13 +1,18 @@
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise
 
+import cv2
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
+from guidance.coronary.roadmap import drafting
+from guidance.coronary.roadmap.branching import flat_tree
 from guidance.coronary.roadmap.mapper import YOUNG_S
 from guidance.geometry.carm import Geometry
 from guidance.geometry.curves import even_positions, sample
+from guidance.geometry.tree import Branch, Tree
 from guidance.messages import ChooseTree, Frame, StartAt
 from guidance.pipeline.session import Session
 from guidance.pipeline.settings import Settings
@@ -113,6 +118,42 @@ def test_it_works_with_no_geometry_and_says_what_it_assumed():
     case = scenario(1, size_px=(300, 400), bits=12, seconds=2.4)
     overlay, _, truth = follow(case, lambda frame: replace(frame, geometry=Geometry()))[-1]
     assert "pixel_mm" in overlay["assumed_geometry"] and np.median(gaps_mm(overlay, truth)) < 0.5
+
+
+@cache
+def short_injection():
+    return list(scenario(2, size_px=256, seconds=2.2, side="left").frames())
+
+
+def test_a_line_that_was_there_before_the_contrast_is_left_out_although_it_looks_like_an_artery():
+    frames, session = short_injection(), Session()
+    tip_px = [session.handle(frame)[-1] for frame in frames][-1]["views"][0]["branches"][0]["points_px"][30]
+    edge_px = tip_px + np.linspace(0, 1, 50)[:, None] * [-70, 25] + 5 * np.sin(np.linspace(0, 6, 50))[:, None]
+    shadow = cv2.GaussianBlur(cv2.polylines(np.zeros((256, 256)), [edge_px.astype(np.int32)], False, 0.2, 2), (0, 0), 1)
+    frames = [replace(frame, pixels=(frame.pixels * (1 - shadow)).astype(frame.pixels.dtype)) for frame in frames]
+    shares = []
+    for given in (frames, frames[-1:]):  # one frame alone cannot tell
+        session = Session()
+        overlay = [session.handle(frame)[-1] for frame in given][-1]
+        shares.append(np.mean(KDTree(drawn_px(overlay)).query(edge_px)[0] < 2))
+    assert shares[0] < 0.3 and shares[1] > 0.6
+
+
+def test_reliability_falls_when_an_artery_is_left_out_or_one_is_invented(monkeypatch):
+    def reliability(change):
+        monkeypatch.setattr(drafting, "flat_tree", lambda *given: (tree := flat_tree(*given)) and change(tree))
+        session = Session()
+        return np.mean([session.handle(frame)[-1]["reliability"] for frame in short_injection()][-6:])
+
+    def with_inventions(tree):
+        lines = [b.points_mm - b.points_mm[0] for b in tree.branches[:2]]
+        added = [Branch("", tree.branches[0].points_mm[0] - 0.6 * line, 0, np.ones(len(line))) for line in lines]
+        return Tree((*tree.branches, *added))
+
+    whole = reliability(lambda tree: tree)
+    assert (
+        reliability(lambda tree: Tree(tree.branches[:1])) < whole - 0.2 and reliability(with_inventions) < whole - 0.05
+    )
 
 
 def test_no_roadmap_is_made_of_wires_and_bones():

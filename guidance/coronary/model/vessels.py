@@ -62,7 +62,7 @@ class Vessels:
         self.sides = (
             sides(self.tree)
             if source == "ct"
-            else ["right" if branches[root].name == "RCA" else "left" for root in tree.roots]
+            else ["right" if branches[root].name.startswith("RCA") else "left" for root in tree.roots]
         )
         names = [side or f"tree {root}" for side, root in zip(self.sides, self.tree.roots, strict=True)]
         names = names if source == "ct" else ["roadmap"] * len(branches)

@@ -24,13 +24,20 @@ SIDE_BRANCHES = {"LAD": ("diagonal", "D"), "LCX": ("marginal", "OM")}
 def assemble(strands: Sequence[Strand], sights: Sequence[Sight], side: Side) -> Tree:
     """Its unnamed branches are left for `naming.named` to number."""
     linked = Tree(tuple(link(strands, sights)))
-    nodes, lines = Nodes.of(linked), [branch.points_mm for branch in linked.branches]
+    lines = [branch.points_mm for branch in linked.branches]
     readings = [Reading.of(line, sights, lines[:index]) for index, line in enumerate(lines)]
     radius_mm, views, arteries = map(np.concatenate, zip(*readings, strict=True))
+    return divided(replace(Nodes.of(linked), radius_mm=radius_mm, views=views), arteries, side, FINEST_RADIUS_MM)
+
+
+def divided(nodes: Nodes, arteries: Floats, side: Side, finest_mm: float) -> Tree:
+    """One connected tree, whose nodes are POINT_STEP_MM apart and have these shares of the votes for each name."""
+    assert nodes.radius_mm is not None
+    radius_mm = nodes.radius_mm.copy()
     # A side branch's first point repeats one of its parent's, so the way on from there skips it.
     repeated = (nodes.step_mm == 0) & (nodes.parent >= 0)
     parent = np.where(repeated[nodes.parent] & (nodes.parent >= 0), nodes.parent[nodes.parent], nodes.parent)
-    paths = [_path_to(tip, parent) for tip in _tips(parent, radius_mm)]
+    paths = [_path_to(tip, parent) for tip in _tips(parent, radius_mm - finest_mm)]
 
     owner, branches = np.full(len(parent), -1), list[Branch]()
     for name, path in _in_order(paths, arteries, side):
@@ -42,7 +49,8 @@ def assemble(strands: Sequence[Strand], sights: Sequence[Sight], side: Side) -> 
         if shared:  # at the fork, the views give the parent's width
             radius_mm[path[1:3]] = radius_mm[path[:4][-1]]
         radii_mm = np.r_[radius_mm[path[1]], radius_mm[path[1:]]]
-        branches.append(Branch(name, nodes.points_mm[path], above, radii_mm, views=views[path]))
+        views = None if nodes.views is None else nodes.views[path]
+        branches.append(Branch(name, nodes.points_mm[path], above, radii_mm, views=views))
     return _with_side_names(branches, [arteries[owner == index].sum(axis=0) for index in range(len(branches))])
 
 
@@ -60,9 +68,8 @@ def _with_side_names(branches: list[Branch], tallies: Sequence[Floats]) -> Tree:
     return Tree(tuple(branches))
 
 
-def _tips(parent: Ints, radius_mm: Floats) -> Ints:
+def _tips(parent: Ints, prize: Floats) -> Ints:
     """Where the tree ends, once all that is mostly too fine has been cut off. A narrowing with artery beyond stays."""
-    prize = radius_mm - FINEST_RADIUS_MM
     for node in range(len(parent) - 1, 0, -1):
         prize[parent[node]] += max(prize[node], 0)
     kept = (prize > 0) | (np.arange(len(parent)) < FEWEST_POINTS)

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from guidance.arrays import Floats
 from guidance.coronary.hypotheses import DOUBTFUL, SURE, Hypotheses
 from guidance.coronary.model.motion import MotionModel
 from guidance.coronary.model.rhythm import Rhythm
 from guidance.coronary.model.vessels import Vessels
+from guidance.coronary.roadmap.backdrop import Backdrop
 from guidance.coronary.roadmap.drafting import draft
 from guidance.coronary.roadmap.handover import handed_over, model_of, started
-from guidance.coronary.saved import SavedTrack
+from guidance.coronary.saved import SAME_SIDE, SavedTrack
 from guidance.coronary.sensing.observation import PROBABILITY, RADIUS, Instant
 from guidance.coronary.step import Step
 from guidance.coronary.trust.identity import Identity
@@ -22,10 +24,17 @@ SHORTEST_MM, WORTH_KEEPING_MM, MOST_ROADMAPS = 35.0, 80.0, 4
 # A tree takes about a second to fill; after that only slow flow, another phase or a pan shows more.
 PAUSE_S = ((0.6, 3.0), (0.19, 0.6))  # between drafts, by the time that the roadmap has seen vessels
 FULL = 0.7  # of the most artery seen, and of the proximal tree: anything less is a wash-out, with its veins
+REFILLED = 0.85  # of a stored roadmap, for an injection to be more than a puff, which would cut it short
 WORTH_CHANGING = 0.04  # the share of a roadmap's length
 FOREIGN, FOREIGN_S = 0.45, 0.2  # an injection that a roadmap explains less of than this, for so long, is another's
 YOUNG_S, OUTGROWN = 0.6, 1.2  # a roadmap so young is begun again when the arteries on show grow so much
-WIDE_RADIUS_MM = 0.5
+WIDE_RADIUS_MM, SURELY, OFF_MM = (
+    0.5,
+    0.9,
+    2.5,
+)  # an artery that is left out: how wide, how sure, and how far from a line
+LACKING_MM = 20.0  # of such artery, for a draft not to wait
+COMPLETE = ((0.06, 0.3), (1.0, 0.5))  # the factor on the reliability, by that length over the roadmap's
 
 
 @dataclass(eq=False)
@@ -63,6 +72,10 @@ class Mapper:
         """The present roadmap, while it lies on the vessels of an injection."""
         return self.present if self._step and self._step.tracking and not self._foreign_s else None
 
+    @property
+    def _chosen(self) -> bool:
+        return self.side in ("left", "right") or self.start_px is not None
+
     def begin(self, stored: list[Roadmap], instant: Instant | None = None, in_depth: Roadmap | None = None) -> None:
         """Start on a run, at a position whose roadmaps are `stored`, the latest last. New ones are added to it.
 
@@ -79,6 +92,7 @@ class Mapper:
         self._step: Step | None = None
         self._growing: Iterator[Roadmap | None] | None = None
         self._rhythm = Rhythm()
+        self._backdrop: Backdrop | None = None
         self._foreign_s = self._drafted_s = self._started_mm = 0.0
         if instant:
             self._try_next(instant)
@@ -121,8 +135,20 @@ class Mapper:
         self._step = self.present.hypotheses.step(instant) if self.present else None
         return self._step
 
+    def doubt(self) -> tuple[float, str]:
+        """A factor on the reliability, for what a track cannot know of its own roadmap, and the reason."""
+        step, present = self._step, self.present
+        if step and step.tracking and present and not self._chosen:
+            complete = float(np.interp(_left_out_mm(step) / present.tree.length_mm, *COMPLETE))
+            return complete, "the roadmap leaves out some of the arteries that are filled"
+        # In a run's first frame the catheter is looked for so widely that it is found wherever it is.
+        seated = step and len(step.placements[0].landmarks) > 1 and self._backdrop
+        if step and not (step.tracking or self._surest or seated):
+            return SAME_SIDE, "nothing shows that the catheter is still in this tree"
+        return 1.0, ""
+
     def update(self, instant: Instant) -> None:
-        self._drafted_s += instant.step_s
+        self._drafted_s, self._backdrop = self._drafted_s + instant.step_s, Backdrop.after(self._backdrop, instant)
         if not self.present or self._outgrown(instant):
             self._start(instant)
         if self._growing or self._due():
@@ -150,7 +176,7 @@ class Mapper:
 
     def _start(self, instant: Instant) -> None:
         if instant.artery_mm > SHORTEST_MM:
-            tree, _ = draft(instant.views[0], None, self.side, self.start_px)
+            tree, _ = draft(instant.views[0], self._backdrop, None, self.side, self.start_px)
             if tree and tree.length_mm > SHORTEST_MM:
                 self.present = Roadmap(tree, started(model_of(tree, None), instant, self._rhythm))
                 self._step, self._growing, self._drafted_s, self._started_mm = None, None, 0.0, instant.artery_mm
@@ -160,7 +186,9 @@ class Mapper:
         self._drafted_s, drafted, hypotheses = 0.0, self._step, self.hypotheses
         assert drafted and hypotheses and hypotheses.leader
         leader = hypotheses.leader
-        tree, changed_mm = draft(drafted.placements[0].view, drafted.placements[0], self.side, self.start_px)
+        tree, changed_mm = draft(
+            drafted.placements[0].view, self._backdrop, drafted.placements[0], self.side, self.start_px
+        )
         if not tree or changed_mm < WORTH_CHANGING * tree.length_mm or tree.length_mm < SHORTEST_MM:
             return
         yield None
@@ -180,24 +208,29 @@ class Mapper:
 
     def _accounts_for(self, step: Step) -> bool:
         """What the operator has chosen may be a small part of an injection. A 3D tree must leave out no artery."""
-        fit, centres = step.placements[0].fit, step.placements[0].view.centres
         if self.present and not self.present.flat:
-            wide_mm = centres[:, PROBABILITY] * (centres[:, RADIUS] > WIDE_RADIUS_MM)
-            return bool(fit and wide_mm @ (1 - fit.association.explained) < SHORTEST_MM)
-        chosen = self.side in ("left", "right") or self.start_px is not None
-        return step.identity.explained > FOREIGN * (0.3 if chosen else 1)
+            return _left_out_mm(step) < SHORTEST_MM
+        return step.identity.explained > FOREIGN * (0.3 if self._chosen else 1)
 
     def _due(self) -> bool:
         step, present = self._step, self.present
         if not (step and present and present.flat and (leader := present.hypotheses.leader)):
             return False
         fit, view = step.placements[0].fit, step.placements[0].view
-        if not fit or self._drafted_s < np.interp(leader.smoother.seen_s, *PAUSE_S) or not self._accounts_for(step):
+        if not fit or self._drafted_s < PAUSE_S[1][0] or not self._accounts_for(step):
             return False
-        part = fit.shape.part
-        proximal = (fit.shape.clear > 0) * part.radius_mm**2 * np.exp(-part.along_mm / 30) + 1e-9
-        in_view_mm = fit.shape.projection.model.vessels.step_mm * np.count_nonzero(fit.shape.clear)
-        return bool(
-            view.artery_mm > FULL * max(step.identity.fullest_mm, 0.6 * in_view_mm)
-            and proximal @ fit.association.filled > FULL * proximal.sum()
-        )
+        if self._drafted_s < np.interp(leader.smoother.seen_s, *PAUSE_S) and _left_out_mm(step) < LACKING_MM:
+            return False
+        part, filled, in_view = fit.shape.part, fit.association.filled, (fit.shape.clear > 0) + 1e-9
+        if self._recalled and np.average(filled, weights=in_view) < REFILLED:
+            return False
+        proximal = np.average(filled, weights=in_view * part.radius_mm**2 * np.exp(-part.along_mm / 30))
+        return bool(view.artery_mm > FULL * step.identity.fullest_mm and proximal > FULL)
+
+
+def _left_out_mm(step: Step) -> float:
+    """The length of artery, wide enough to wire, that is on show and not under the tree."""
+    fit, centres = step.placements[0].fit, step.placements[0].view.centres
+    wide_mm = centres[(centres[:, PROBABILITY] > SURELY) & (centres[:, RADIUS] > WIDE_RADIUS_MM), :2]
+    gaps_mm = KDTree(fit.shape.points_mm if fit else np.empty((0, 2))).query(wide_mm, distance_upper_bound=OFF_MM)[0]
+    return float(np.isinf(gaps_mm).sum())  # the centres are a millimetre apart
