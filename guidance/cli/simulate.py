@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from guidance.cli.progress import note
+from guidance.errors import Refusal
 
 app = typer.Typer()
 
@@ -34,6 +35,11 @@ def simulate(
     from simulators.hearts.files import write_volume
 
     tree, views = Tree.read(patient) if patient else None, list(map(read_geometry, geometry or ())) or None
+    for path, view in zip(geometry or (), views or (), strict=True):
+        if unwritten := [
+            key for key in ("rotation_deg", "flip_columns", "flip_rows", "centre_px") if getattr(view, key)
+        ]:
+            raise Refusal(f"{path}: the DICOM run would not hold its {unwritten[0]}; leave that out")
     case = staged(tree, views, kind=kind, seed=seed, seconds=seconds, fps=fps, size_px=size_px, side=side)
     with new_folder(out) as folder:
         write_study(case, folder)

@@ -20,7 +20,7 @@ from simulators.coronary import Scenario, scenario
 from simulators.coronary.given import given_arteries
 
 KINDS = ("plain", "occlusion", "dual", "fade", "puffs", "pan", "irregular", "biplane", "rough")  # one run, still arm
-LONGEST_S = 600
+LONGEST_S, MOST_PIXELS = 600, 2e9  # a run is held in memory
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -193,6 +193,8 @@ def staged(
     given = given_arteries(tree, [own != "right" for own in on_sides]) if tree else None
     side = side or (present[0] if len(present) == 1 else None)
     case = scenario(seed, kind, size_px=(rows, columns), fps=fps, seconds=seconds, side=side, given=given)
+    if case.runs[0].seconds * case.runs[0].fps * rows * columns > MOST_PIXELS:
+        raise Refusal(f"seconds, fps and size_px: together they make more than the limit of {MOST_PIXELS:.0e} pixels")
     if geometry is None:
         return case
     with naming("geometry"):
