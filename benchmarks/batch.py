@@ -1,6 +1,5 @@
 """`guidance batch` from start to finish: two workers beside one, studies per hour, and the cost of resuming."""
 
-import argparse
 import json
 import os
 import shutil
@@ -10,19 +9,19 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.common import table
+from benchmarks.common import main, table
 from simulators.coronary import scenario
 from simulators.coronary.files import write_study
 
-KINDS, COPIES = ("plain", "fade", "occlusion", "pan"), 4
+KINDS = ("plain", "fade", "occlusion", "pan")
 
 
-def run(shared: Path | None, copies: int = COPIES) -> None:
+def run(shared: Path | None, long: bool = False) -> None:
     with TemporaryDirectory() as scratch:
         root = Path(scratch)
         for seed, kind in enumerate(KINDS):
             write_study(scenario(seed, kind), root / "first" / kind)
-            for copy in range(copies):
+            for copy in range(10 if long else 2):
                 shutil.copytree(root / "first" / kind, root / "archive" / f"{copy}-{kind}", copy_function=os.link)
         _seconds(root / "first", root / "compiled", 1)
         plan = (("one worker", "one", 1), ("two workers", "two", 2), ("resuming, with nothing changed", "two", 2))
@@ -44,9 +43,4 @@ def _seconds(archive: Path, out: Path, workers: int) -> float:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("shared", nargs="?", type=Path)
-    parser.add_argument(
-        "--copies", type=int, default=COPIES, help="of each kind of study; start-up weighs less in more"
-    )
-    run(**vars(parser.parse_args()))
+    main(run)

@@ -1,17 +1,18 @@
 """Bone tracking's accuracy on the bone cases, and its time beside Canny edge detection. It needs SHARED."""
 
+import gc
 import json
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from skimage.feature import canny
 
-from benchmarks.common import table
-from benchmarks.sweeps import cost, cpu_ms, main
+from benchmarks.common import cost, cpu_ms, main, table
 from guidance.pipeline.bones.building import build_model
 from guidance.pipeline.bones.choices import BoneChoices
 from guidance.pipeline.bones.live import open_tracker
@@ -42,7 +43,16 @@ def run(shared: Path | None, long: bool = False) -> None:
             for option, path in shapes.items():
                 choices = BoneChoices.parse({option: path, **views})
                 times.append([f"{case.name}, --{option}", *_times(case, choices, scratch / option / case.name)])
-        header = ("input", "Canny, ms", "whole job, s", "in units", "live, ms a frame", "in units", "worst frame, ms")
+        header = (
+            "input",
+            "Canny, ms",
+            "whole job, s",
+            "in units",
+            "live, ms a frame",
+            "in units",
+            "worst, ms",
+            "found in",
+        )
         table("CPU time, from the files to the poses", header, times)
 
         for option in ("model", "mesh"):
@@ -65,10 +75,14 @@ def _times(case: Path, choices: BoneChoices, out: Path) -> list[object]:
     unit_ms = min(cpu_ms(canny, instants[0][0].pixels, 3) for _ in range(3))
     times: list[object] = [unit_ms, whole_s, 1000 * whole_s / unit_ms]
     if len(instants) == 1:
-        return [*times, "", "", ""]
-    live_ms = [cpu_ms(tracker.track, views) for views in instants]
+        return [*times, "", "", "", ""]
+    there_and_back = [*instants, *instants[-2:0:-1]] * 2
+    frames = [[replace(view, index=index) for view in views] for index, views in enumerate(there_and_back)]
+    states = []
+    gc.freeze()  # as a room does
+    live_ms = [cpu_ms(lambda views: states.append(tracker.track(views)["state"]), views) for views in frames]
     usual_ms = float(np.median(live_ms[-10:]))  # long after the search
-    return [*times, usual_ms, usual_ms / unit_ms, max(live_ms)]
+    return [*times, usual_ms, usual_ms / unit_ms, max(live_ms), states.index("tracking")]
 
 
 if __name__ == "__main__":

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import table
-from benchmarks.sweeps import main
+from benchmarks.common import main, table
 from guidance.bone.measures import measure
 from guidance.bone.outlines import View
 from guidance.bone.sequence import track_sequence

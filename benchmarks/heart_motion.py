@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import table
+from benchmarks.common import cost, main, table
 from benchmarks.hearts import TRAINING, cycle_of, trained_population
-from benchmarks.sweeps import cost, main
 from guidance.arrays import Floats
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.surface import Surface

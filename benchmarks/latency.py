@@ -12,9 +12,9 @@ import numpy as np
 from skimage.filters import frangi
 
 from benchmarks.common import main, table
+from benchmarks.scoring import overgrown
 from benchmarks.service.peers import display_of, time_run
 from benchmarks.service.processes import IGTL, ZMQ, Mosquitto, cpu_s, resident_mb, serving, standing_in
-from benchmarks.tracking import overgrown
 from guidance.formats.centrelines import write_centrelines
 from guidance.formats.runs import open_run
 from guidance.messages import Frame

@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import guidance
-from benchmarks.common import table
-from benchmarks.sweeps import cost, main
+from benchmarks.common import cost, main, table
 from guidance.geometry.curves import sample
 from guidance.geometry.pose import best_fit, rotation_vector
 

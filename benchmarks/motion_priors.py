@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import table
+from benchmarks.common import main, table
 from benchmarks.hearts import TRAINING, cycle_of, trained_population
-from benchmarks.sweeps import main
 from guidance.geometry.tree import Tree, TreeMotion
 from guidance.messages import LoadPatient
 from guidance.pipeline.session import Session

@@ -8,8 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from skimage.morphology import skeletonize
 
-from benchmarks.common import table
-from benchmarks.sweeps import command_cpu_s, cost, main
+from benchmarks.common import command_cpu_s, cost, main, table
 from guidance.arrays import Floats
 from guidance.formats.centrelines import write_centrelines
 from guidance.formats.volumes import read_volume

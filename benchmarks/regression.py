@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import ttest_rel
 
-from benchmarks.common import table
+from benchmarks.common import main, table
 from benchmarks.femurs import femurs
-from benchmarks.sweeps import main
 from guidance.arrays import Floats
 from guidance.geometry.curves import unit
 from guidance.geometry.mesh import Mesh

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pydicom
 
-from benchmarks.common import median_ms, table
-from benchmarks.sweeps import cost, main
+from benchmarks.common import cost, main, median_ms, table
 from guidance.exports.results import open_results
 from guidance.messages import LoadPatient
 from guidance.pipeline.offline import Step, steps

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 from scipy.linalg import block_diag
 
-from benchmarks.common import median_ms, table
+from benchmarks.common import main, median_ms, table
 from benchmarks.femurs import ENDS, femurs
-from benchmarks.sweeps import main
 from guidance.arrays import Floats, Ints
 from guidance.bone.training import train
 from guidance.geometry.mesh import Mesh

@@ -1,6 +1,5 @@
-"""Memory, time per frame and descriptors over many frames and reconnections; --frames 100000 is the long form."""
+"""Memory, time per frame and descriptors over many frames and reconnections."""
 
-import argparse
 import itertools
 import statistics
 import tempfile
@@ -9,28 +8,28 @@ import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.common import table
+from benchmarks.common import main, table
 from benchmarks.service.peers import ZeroMqDisplay, display_of, time_run
-from benchmarks.service.processes import HTTP, IGTL, ZMQ, cpu_s, descriptors, resident_mb, serving, standing_in
+from benchmarks.service.processes import HTTP, IGTL, ZMQ, cpu_s, descriptors, resident_mb, serving
 from guidance.formats.centrelines import write_centrelines
 from simulators.coronary import scenario
 
-FIFTHS, FRAMES = 5, 2000
+FIFTHS = 5
 
 
-def run(shared: Path | None, frames: int = FRAMES, stand_in: bool = False) -> None:
+def run(shared: Path | None, long: bool = False) -> None:
     header = ["frames so far", "share tracking", "median, ms", "CPU a frame, ms", "MB", "descriptors"]
-    table("Soak, with new connections every 100 frames", header, _fifths(frames, stand_in))
+    table("Soak, with new connections every 100 frames", header, _fifths(100_000 if long else 1000))
 
 
-def _fifths(frames: int, stand_in: bool) -> Iterator[tuple[float, ...]]:
+def _fifths(frames: int) -> Iterator[tuple[float, ...]]:
     made = scenario(31, seconds=100 / 15)
     one_run = list(made.frames())
     with tempfile.TemporaryDirectory() as folder:
         write_centrelines(made.ct, patient := Path(folder, "ct.vtp"))
         config = {"source": [ZMQ, IGTL], "publish": [ZMQ, IGTL, HTTP], "state": [folder], "patient": [patient]}
         options = [f"--{key}={value}" for key, values in config.items() for value in values]
-        with standing_in(config | {"state": folder, "patient": None}) if stand_in else serving(*options) as room:
+        with serving(*options) as room:
             pid, sent, sources = room.process.pid, 0, itertools.cycle(room.sources)
             for fifth in range(1, FIFTHS + 1):
                 before_s, times_ms, states = cpu_s(pid), [], []
@@ -47,8 +46,4 @@ def _fifths(frames: int, stand_in: bool) -> Iterator[tuple[float, ...]]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("shared", nargs="?", type=Path)
-    parser.add_argument("--frames", type=int, default=FRAMES)
-    parser.add_argument("--stand-in", action="store_true", help="measure the service alone, without the tracker")
-    run(**vars(parser.parse_args()))
+    main(run)

@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from benchmarks.common import table
+from benchmarks.common import main, table
 from benchmarks.hearts import trained_population
-from benchmarks.sweeps import main
 from benchmarks.thesis.detection import detect
 from benchmarks.thesis.registration import Beat, Registration
 from guidance.arrays import Floats, Ints

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.scoring import scored
-from benchmarks.tracking import overgrown
+from benchmarks.scoring import overgrown, scored
 from guidance.coronary.model.motion import FIELD_MODES
 from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.service.parsers import EXAMPLES, PARSERS
+from tests.wire.parsers import EXAMPLES, PARSERS
 
 EXTREMES = [0, 1, 0x7F, 0x80, 0xFF]
 

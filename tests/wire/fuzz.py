@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing with atheris: python -m benchmarks.service.fuzz PARSER [SECONDS]."""
+"""Coverage-guided fuzzing with atheris: python -m tests.wire.fuzz PARSER [SECONDS]."""
 
 import sys
 import tempfile
@@ -8,7 +8,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["guidance"]):
-    from benchmarks.service.parsers import EXAMPLES, PARSERS
+    from tests.wire.parsers import EXAMPLES, PARSERS
 
 if __name__ == "__main__":
     name, seconds = sys.argv[1], sys.argv[2] if len(sys.argv) > 2 else "600"
