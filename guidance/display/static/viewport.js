@@ -68,7 +68,7 @@ export class Viewport {
     if (columns !== this.#size[0] || rows !== this.#size[1]) {
       this.#size = [this.#picture.width, this.#picture.height] = [columns, rows];
     }
-    this.#picture.getContext("bitmaprenderer")?.transferFromImageBitmap(bitmap);
+    this.#picture.getContext("bitmaprenderer", { alpha: false })?.transferFromImageBitmap(bitmap);
     const plane = pictures.length > 1 ? `${"ABCD"[this.index]}\u2002·\u2002` : "";
     write(find(".angles", this.element), plane + angles(geometry));
     if (this.index) return;

@@ -4,6 +4,7 @@ import { Surface, find, write } from "./dom.js";
 import { COLOURS } from "./look.js";
 
 const END_SYSTOLE = 0.4;
+const REDRAW_S = 0.05; // the traces take every other frame of a fast stream
 
 class Trace {
   /** @type {{time_s: number, value: number | null}[]} */
@@ -69,6 +70,7 @@ export class Vitals {
 
   /** @type {Overlay | null} */
   #last = null;
+  #drawn_s = -Infinity;
 
   /** @param {Overlay} overlay */
   add(overlay) {
@@ -82,6 +84,8 @@ export class Vitals {
       this.#heartbeat.add(time_s - before * (time_s - last_s), value);
     }
     this.#breathing.add(time_s, respiration_mm ?? null);
+    if (Math.abs(time_s - this.#drawn_s) < REDRAW_S) return;
+    this.#drawn_s = time_s;
     this.#heartbeat.draw();
     this.#breathing.draw();
     write(find("#heart-rate"), heart_rate_bpm?.toFixed(0) ?? "–");
