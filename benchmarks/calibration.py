@@ -21,7 +21,7 @@ from benchmarks.common import table
 from guidance.arrays import Floats
 from guidance.coronary.overlay import contested, lay, spreads_mm
 from guidance.coronary.trust import calibration
-from guidance.coronary.trust.corridor import Doubts, doubts
+from guidance.coronary.trust.corridor import Causes, causes
 from guidance.coronary.trust.identity import Signs
 from guidance.geometry.tree import Tree
 from guidance.messages import Frame, LoadPatient
@@ -35,7 +35,7 @@ KINDS = ("plain", "occlusion", "fade", "rough", "occlusion", "irregular", "fade"
 FIT_SEEDS, CHECK_SEEDS = range(1000, 1066), range(2000, 2033)
 COVERED = 0.95
 # No corridor is under a pixel of the front end. A rival is seldom right, but then by much, which the fit passes over.
-LEAST_SHARES = Doubts(0.35**2, 0, 0, 0, 0, 0, 0, 0.25)
+LEAST_SHARES = Causes(0.35**2, 0, 0, 0, 0, 0, 0.25)
 DEGREES = 3
 OWN_SHARE = 0.93  # of tracks that are right, before anything is seen
 OWN_BEND_MM, STRANGER_BEND_MM = (0, 1.2), (4, 9)  # the phantom's trees are more alike than people's
@@ -145,7 +145,7 @@ def _own(made: Scenario, tree: Tree, kept: list[int], played: list[tuple]) -> It
             yield from (
                 ("nodes", row)
                 for row in np.c_[
-                    doubts(placement.view, placement.fit, shape, contested(track, step, placement, shape.part)),
+                    causes(placement.fit, placement.doubts, shape, contested(track, step, placement, shape.part)),
                     errors_mm,
                 ][counted][::4]
             )

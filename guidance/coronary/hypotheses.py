@@ -1,6 +1,7 @@
 """A few tracks of one tree under one score: propose, compare, prune.
 
-Lock-on, a better reading of a doubtful frame, and a second injected tree are all proposals. The leader is drawn.
+Lock-on, a better placement of the whole tree, and a second injected tree are all proposals. The leader is drawn, and
+it also tries other courses for its branches, one at a time.
 """
 
 from collections.abc import Sequence
@@ -94,21 +95,22 @@ class Hypotheses:
         self.doubted_s = 0.0 if sure else self.doubted_s + instant.step_s * self._may_be_injection(instant)
         # A track taken while the tree was filling may have a branch wrong, and would go on agreeing with itself.
         settled = sure and instant.artery_mm < GROWN * self._searched_mm
-        pause_s = max(SEARCH_EVERY_S, self.tracks[0].watched_s / 3 if settled else 0)
+        pause_s = max(SEARCH_EVERY_S, self.tracks[0].watched_s if settled else 0)
         # A roadmap was laid on its vessels to begin with, so only a doubt calls for another search.
         worth = self._may_be_injection(instant) and (
             self.vessels.source == "ct" or not step or step.identity.chance < 0.5
         )
         if worth and self._clock_s - self._searched_s >= pause_s:
             self._propose(instant)
-        if len(self.tracks) > 1 and (step := self.reading):
-            best = max((self._steps[track] for track in self.tracks), key=lambda each: each.score)
-            self._steps[self.tracks[0]] = self.tracks[0].reconsidered(step, best, instant)
         self._rank(instant)
         for track in self.tracks[1:]:
             self.tracks[0].hear_of(self._steps[self.tracks[0]], self._steps[track], self.tracks[0].score - track.score)
         for track in self.tracks:
             track.update(self._steps[track])
+        if (leader := self.leader) and self._may_be_injection(instant) and self.vessels.source == "ct":
+            leader.question(self._steps[leader], self.memory.expected)
+        for track in self.tracks:
+            track.foresee(instant.step_s)
         self.rhythm = (
             self.leader.smoother.rhythm if self.leader else self.rhythm.advanced(instant.step_s, instant.r_wave)
         )
@@ -173,7 +175,7 @@ class Hypotheses:
             choices = [frozenset(fit.shape.part.group.tolist())] if fit else choices
             if fit and together:
                 whole = Shape(own.projection, self.vessels.part(together), fit.shape.coefficients)
-                fits[index] = best_fit(view, prior, whole, own.filling.presence(whole.part), 0)
+                fits[index] = best_fit(view, prior, whole, own.filling.presence(whole.part))
         track.groups = together or choices[0]
         # Two searches are seldom lucky at once, so a view that the leader reads better keeps that reading.
         for index, placement in enumerate(self.reading.placements if self.reading and len(fits) > 1 else ()):
@@ -193,9 +195,6 @@ class Hypotheses:
             leader.hear_of(leading, step, leading.evidence - step.evidence)
             if step.evidence < leading.evidence or _same(step, leading):
                 return False
-            if _same_ostium(step, leading):  # the beat and the catheter hold, whichever is right about a branch
-                track.take_over_motion(leader)
-                step = track.step(instant, [placement.fit for placement in step.placements])
         self.tracks.append(track)
         self._steps[track], self._born_s[track] = step, self._clock_s
         return True
@@ -242,13 +241,6 @@ def _shows_every_tree(step: Step) -> bool:
     group, step_mm = fit.shape.part.group, fit.shape.projection.model.vessels.step_mm
     own_mm = np.bincount(group, step_mm * fit.matched * fit.association.likeness * (1 - fit.association.covered))
     return bool(own_mm[np.unique(group)].min() > UNEXPLAINED_MM)
-
-
-def _same_ostium(a: Step, b: Step) -> bool:
-    one, other = a.placements[0].fit, b.placements[0].fit
-    if not (one and other and one.shape.part is other.shape.part):
-        return False
-    return bool(np.linalg.norm(one.shape.at_mm[:10] - other.shape.at_mm[:10], axis=1).mean() < 2)
 
 
 def _same(a: Step, b: Step) -> bool:

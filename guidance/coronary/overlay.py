@@ -15,7 +15,7 @@ from guidance.coronary.spatial import moving_tree
 from guidance.coronary.step import Placement, Step
 from guidance.coronary.track import REST_MEMORY_S, Track
 from guidance.coronary.trust import calibration
-from guidance.coronary.trust.corridor import doubts, tracking_corridor_mm, within_2mm
+from guidance.coronary.trust.corridor import causes, tracking_corridor_mm, within_2mm
 from guidance.records import DrawnBranch, DrawnView, Estimate
 
 OCCLUSION_DOUBT = ((0.5, 0.7), (1.0, 0.0))  # by the share of the image's arteries that the tree explains
@@ -63,7 +63,7 @@ def lay(track: Track, step: Step, placement: Placement, groups: frozenset[int], 
     contested_mm2 = contested(track, step, placement, part)
     if fit:
         detail_mm[np.searchsorted(part.nodes, fit.shape.part.nodes)] = fit.detail[0]
-        corridor_mm = tracking_corridor_mm(doubts(placement.view, fit, shape, contested_mm2))
+        corridor_mm = tracking_corridor_mm(causes(fit, placement.doubts, shape, contested_mm2))
     else:
         lasting = [np.linalg.inv(each.lasting) for each in placement.landmarks if len(each.observed) == 2]
         shift_mm2 = np.linalg.inv(np.mean(lasting, axis=0)) if lasting else np.zeros((2, 2))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from guidance.arrays import Floats
 from guidance.coronary.coasting.catheter import Measurement
@@ -10,6 +11,7 @@ from guidance.coronary.fitting.fit import Fit
 from guidance.coronary.model.projection import Projection
 from guidance.coronary.model.rhythm import Rhythm
 from guidance.coronary.sensing.observation import Instant, Observation
+from guidance.coronary.trust.corridor import Doubts, doubts
 from guidance.coronary.trust.identity import Identity
 from guidance.estimation.gaussian import Gaussian
 from guidance.estimation.window import Transition
@@ -35,7 +37,12 @@ class Placement:
     def coefficients(self) -> Floats:
         return self.fit.shape.coefficients if self.fit else self.expected.mean[self.state_size :]
 
-    @property
+    @cached_property
+    def doubts(self) -> Doubts:
+        assert self.fit
+        return doubts(self.view, self.fit)
+
+    @cached_property
     def state(self) -> Floats:
         """After one Kalman step, from which the window starts."""
         size, expected = self.state_size, self.expected

@@ -3,7 +3,7 @@
 `step` reads a frame and changes nothing. `update` then learns from that reading.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 
@@ -15,13 +15,23 @@ from guidance.coronary.coasting.catheter import Catheter
 from guidance.coronary.coasting.wire import drawn_to_wire
 from guidance.coronary.factors import lead
 from guidance.coronary.fitting.filling import Filling
-from guidance.coronary.fitting.fit import Fit, Prior, apart_mm, best_fit, differ, fit_aligned, refined, strain_cost
+from guidance.coronary.fitting.fit import (
+    SAME_MM,
+    Fit,
+    Prior,
+    apart_mm,
+    best_fit,
+    strain_cost,
+)
+from guidance.coronary.fitting.rerouting import rerouted, suspect_branch
 from guidance.coronary.fitting.shape import Shape
 from guidance.coronary.model import state
 from guidance.coronary.model.projection import Projection
+from guidance.coronary.revision import revise
 from guidance.coronary.sensing.observation import PROBABILITY, Instant, Observation
 from guidance.coronary.smoother import Smoother
 from guidance.coronary.step import Placement, Step
+from guidance.coronary.trust.corridor import suspicion
 from guidance.coronary.trust.identity import Identity, read_signs
 from guidance.estimation.gaussian import Gaussian
 from guidance.estimation.window import Transition
@@ -44,6 +54,14 @@ class ViewTrack:
     rest: Floats | float = 0.0  # what the window's model left of the last fit, which fades
     contested_mm2: Floats | float = 0.0  # by node: how far a close rival has put it from here, squared
     explained: float = 1.0  # the share of that frame's arteries that the fit lay on
+    unquestioned: Floats | float = 0.0  # by node: the suspicion that has built up since another course was tried
+
+    def rivalled(self, fit: Fit, rival: Fit, lead: float) -> "ViewTrack":
+        """Doubts the stretches that a rival puts on other vessels, the more the smaller the fit's `lead` is."""
+        nodes, contested = fit.shape.part.nodes, self.contested_mm2 + np.zeros(len(self.filling.shown_s))
+        weight = np.exp(-max(lead, 0) / (CLOSE + CLOSE_SHARE * max(fit.score, 0)))
+        contested[nodes] = np.maximum(contested[nodes], weight * np.minimum(apart_mm(fit, rival), FARTHEST_MM) ** 2)
+        return replace(self, contested_mm2=contested)
 
 
 class Track:
@@ -57,7 +75,7 @@ class Track:
         self.noise_scale = 2.0  # how much more this heart departs from its usual beat than the prior says
         self.clock_s = self.watched_s = 0.0  # in all, and with vessels
         self.unseen_mm = 0.0  # an error of shape that nothing but vessels can reveal
-        self._frames = 0
+        self._questions = 0
         self._skipped: Instant | None = None
 
     def copy(self) -> "Track":
@@ -70,27 +88,14 @@ class Track:
         self.score, self.clock_s, self._skipped = other.score, other.clock_s, other._skipped
         self.breathing, self.smoother.first_beats = other.breathing, other.smoother.first_beats
 
-    def take_over_motion(self, other: "Track") -> None:
-        """Before its first frame: start from what a track of the same tree has learnt, but for its shape."""
-        self.smoother = self.smoother.with_motion_of(other.smoother, self.model)
-        self.views = tuple(
-            replace(own, catheter=theirs.catheter) for own, theirs in zip(self.views, other.views, strict=True)
-        )
-
     def hear_of(self, step: Step, rivals: Step, lead: float) -> None:
-        """Doubt the stretches that a rival puts on other vessels, the more the smaller this track's `lead` is."""
-        views, weight = list(self.views), np.exp(-max(lead, 0) / (CLOSE + CLOSE_SHARE * max(step.score, 0)))
-        for index, (mine, theirs) in enumerate(zip(step.placements, rivals.placements, strict=True)):
-            if mine.fit and theirs.fit and mine.fit.shape.part is theirs.fit.shape.part:
-                nodes, contested = (
-                    mine.fit.shape.part.nodes,
-                    views[index].contested_mm2 + np.zeros(len(self.model.vessels.nodes)),
-                )
-                contested[nodes] = np.maximum(
-                    contested[nodes], weight * np.minimum(apart_mm(mine.fit, theirs.fit), FARTHEST_MM) ** 2
-                )
-                views[index] = replace(views[index], contested_mm2=contested)
-        self.views = tuple(views)
+        """Of another track's reading of the same frame, over which this one has that `lead`."""
+        self.views = tuple(
+            own.rivalled(mine.fit, theirs.fit, lead)
+            if mine.fit and theirs.fit and mine.fit.shape.part is theirs.fit.shape.part
+            else own
+            for own, mine, theirs in zip(self.views, step.placements, rivals.placements, strict=True)
+        )
 
     def step(self, instant: Instant, found: Sequence[Fit | None] = ()) -> Step:
         """`found` holds a fit for each view, to stand in for the track's own."""
@@ -113,25 +118,13 @@ class Track:
         score = sum(fit.association.evidence - strain_cost(fit.strain + bent) for _, fit in fits)
         return Step(instant, since_s, rhythm, transition, tuple(placements), identity, score)
 
-    def reconsidered(self, step: Step, rivals: Step, instant: Instant) -> Step:
-        """Its own reading, or a rival's where that is the better even under this track's prior."""
-        fits = []
-        for own, mine, theirs in zip(self.views, step.placements, rivals.placements, strict=True):
-            fit, hint = mine.fit, theirs.fit
-            if fit and hint and fit.shape.part is hint.shape.part and differ(fit, hint):
-                presence, still = own.filling.presence(fit.shape.part), np.zeros_like(hint.shape.at_mm)
-                again = fit_aligned(mine.view, self.prior(mine.expected), hint.shape, still, presence)
-                fit = max(fit, refined(mine.view, again, presence), key=lambda each: each.score)
-            fits.append(fit)
-        return step if fits == [each.fit for each in step.placements] else self.step(instant, fits)
-
     def score_after(self, step: Step) -> float:
         return self.score + min(step.since_s / SCORE_MEMORY_S, 0.5) * step.instant.contrast * (step.score - self.score)
 
     def update(self, step: Step) -> None:
         instant = step.instant
         self.clock_s, self.watched_s = self.clock_s + step.since_s, self.watched_s + step.since_s * step.tracking
-        self.identity, self.score, self._frames = step.identity, self.score_after(step), self._frames + 1
+        self.identity, self.score = step.identity, self.score_after(step)
         self.unseen_mm *= not step.tracking
         self.views = tuple(
             replace(own, filling=now.filling) for own, now in zip(self.views, step.placements, strict=True)
@@ -139,7 +132,7 @@ class Track:
         self._skipped = instant if instant.step_s < LEAST_STEP_S and self.smoother.window.slots else None
         if self._skipped:
             return
-        self.smoother.learn(step, [own.filling for own in self.views])
+        self.smoother.learn(step)
         self.views = tuple(
             self._taught(*pair, instant.step_s) for pair in zip(self.views, step.placements, strict=True)
         )
@@ -147,13 +140,25 @@ class Track:
             breath_mm = self.smoother.window.newest[state.BREATH]
             self.breathing = self.breathing.taught(instant.breath, breath_mm, instant.step_s)
 
+    def question(self, step: Step, innocent: Callable[[Projection], Prior]) -> None:
+        """After `update`: tries another course for the most suspect branch, under a prior that has not learnt it."""
+        if self._skipped:
+            return
+        pairs = zip(self.views, step.placements, strict=True)
+        self.views = tuple(self._questioned(own, now, innocent(own.projection)) for own, now in pairs)
+
+    def foresee(self, step_s: float) -> None:
+        """Gets ready for a frame that comes about this much later."""
+        if not self._skipped:
+            self.smoother.foresee((own.projection for own in self.views), max(step_s, LEAST_STEP_S))
+
     def expect(
         self, own: ViewTrack, view: Observation, beat: state.Beat, transition: Transition, since_s: float
     ) -> Gaussian:
         """The next frame's state and coefficients. Of its rest, some is the last frame's and some is new."""
         joint, size = self.smoother.predict(transition, own.projection, beat, lead(beat, view)), len(transition.offset)
         joint.mean[size:] += np.exp(-since_s / REST_MEMORY_S) * own.rest
-        joint.covariance[size:, size:] += np.diag(self.noise_scale * self.model.rest_variance)
+        np.einsum("ii->i", joint.covariance)[size:] += self.noise_scale * self.model.rest_variance
         return joint
 
     def prior(self, expected: Gaussian) -> Prior:
@@ -178,7 +183,7 @@ class Track:
             shape = shape.moved_to(expected.mean[coefficients])
         fit, filling = found[0].held_to(self.prior(expected)) if found and found[0] else None, own.filling
         if view.contrast and not found:
-            fit = best_fit(view, self.prior(expected), shape, filling.presence(part), self._frames, own.explained)
+            fit = best_fit(view, self.prior(expected), shape, filling.presence(part), own.explained)
         if fit and (fit.score < 0 or fit.association.explained @ view.centres[:, PROBABILITY] < LEAST_MM):
             fit = None
         if fit:
@@ -196,14 +201,29 @@ class Track:
         # The strain that a fit should have is the number of coefficients that the image determines.
         excess = (fit.strain + 3) / (np.vdot(fit.covariance, fit.pull.information) + 3)
         self.noise_scale = float(np.clip(self.noise_scale * np.clip(excess, 0.5, 4) ** 0.3, 1, MOST_NOISE_SCALE))
-        window, beat, view = self.smoother.window, self.smoother.rhythm.beat, placement.view
-        usual = own.projection.predict(
-            window.shared, np.r_[beat.mean, window.newest[state.BREATH :]], lead(beat, view)
-        )[0]
-        catheter = own.catheter
+        catheter, view = own.catheter, placement.view
         if not placement.landmarks:
-            catheter = catheter.taught(view, fit.shape, window.newest[state.BEAT], self.clock_s)
+            catheter = catheter.taught(view, fit.shape, self.smoother.window.newest[state.BEAT], self.clock_s)
         contested = own.contested_mm2 * np.exp(-step_s / CONTESTED_S)
-        return ViewTrack(
-            own.projection, own.filling, catheter, fit.shape.coefficients - usual, contested, fit.explained(view)
-        )
+        return self._left_at(replace(own, catheter=catheter, contested_mm2=contested), view, fit)
+
+    def _left_at(self, own: ViewTrack, view: Observation, fit: Fit) -> ViewTrack:
+        window, beat = self.smoother.window, self.smoother.rhythm.beat
+        usual = own.projection.predict(window.shared, np.r_[beat.mean, window.newest[state.BREATH :]], lead(beat, view))
+        return replace(own, rest=fit.shape.coefficients - usual[0], explained=fit.explained(view))
+
+    def _questioned(self, own: ViewTrack, placement: Placement, prior: Prior) -> ViewTrack:
+        if not (fit := placement.fit):
+            return own
+        view, part, built_up = placement.view, fit.shape.part, own.unquestioned + np.zeros(len(own.filling.shown_s))
+        built_up[part.nodes] += suspicion(placement.doubts) * ~part.inferred * fit.shape.clear
+        self._questions += 1
+        free = suspect_branch(fit, built_up[part.nodes], self._questions)
+        built_up[part.nodes[free]] = 0
+        own, presence = replace(own, unquestioned=built_up), Filling.unknown(self.model.vessels).presence(part)
+        if not (other := rerouted(view, fit, prior, presence, free)):
+            return own
+        if (ahead := revise(self.smoother.window, other, prior, presence)) < 0:
+            return own.rivalled(fit, other, -ahead)
+        moved = part.nodes[apart_mm(other, fit) > SAME_MM]
+        return self._left_at(replace(own, filling=own.filling.without(moved)), view, other).rivalled(fit, other, ahead)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from guidance.arrays import Floats
-from guidance.estimation.gaussian import cholesky
+from guidance.estimation.gaussian import cholesky, inverse
 
 
 class Normal(NamedTuple):
@@ -134,6 +134,20 @@ class Window:
         self._prior = _without_first(self._assemble([slot], self._prior.shared), self._m)
         self._departed = slot.state
         self._prior_at = self.shared.copy(), self._departed.copy()
+
+    def forget(self, change: Transition) -> None:
+        """Pass what the frames that have left say of the shared block through a transition. Solve again afterwards."""
+        self._move_prior()
+        prior, n = self._prior, self._n
+        covariance = inverse(np.block([[prior.shared, prior.cross.T], [prior.cross, prior.frame]]))
+        step = covariance @ np.r_[prior.shared_gradient, prior.frame_gradient]
+        step[:n] = change.matrix @ (self.shared + step[:n]) + change.offset - self.shared
+        covariance[:n] = change.matrix @ covariance[:n]
+        covariance[:, :n] = covariance[:, :n] @ change.matrix.T
+        covariance[:n, :n] += change.noise
+        information = inverse(covariance)
+        blocks = np.asfortranarray(information[:n, :n]), information[n:, :n], information[n:, n:]
+        self._prior = Normal(*blocks, *np.split(information @ step, [n]))
 
     def copy(self) -> "Window":
         """An independent window with the same frames."""

@@ -102,7 +102,7 @@ def test_a_tree_that_is_too_far_off_for_a_near_fit_is_brought_back(tracked):
     start[:2] += 4
     prior = replace(prior, usual=Gaussian(start, prior.usual.covariance + np.diag(9.0 * (np.arange(len(start)) < 2))))
     assert differ(fit_near(placement.view, prior, fit.shape.moved_to(start), presence), fit)
-    assert not differ(best_fit(placement.view, prior, fit.shape.moved_to(start), presence, 0), fit)
+    assert not differ(best_fit(placement.view, prior, fit.shape.moved_to(start), presence), fit)
 
 
 @pytest.mark.parametrize("seed", range(3))

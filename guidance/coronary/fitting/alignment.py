@@ -15,7 +15,6 @@ from guidance.coronary.fitting.shape import Shape
 from guidance.coronary.sensing.observation import X, Y
 
 GAIN = 3.0  # of a node on a centreline that suits it
-TAKEN = 0.25  # of that, if it is kept for another branch
 BENDING_PER_MM = 1.2  # for neighbouring nodes to move apart
 
 
@@ -33,29 +32,23 @@ class Alignment(NamedTuple):
 
 
 def align(
-    centres: Floats,
-    shape: Shape,
-    weight: Floats,
-    stiffness: Floats,
-    cell_mm: float,
-    reach: int,
-    kept_for: Ints | None = None,
+    centres: Floats, shape: Shape, nodes: Ints, weight: Floats, stiffness: Floats, cell_mm: float, reach: int
 ) -> Alignment:
-    """A node gains `weight` on a centreline that suits it, and pays `stiffness` times its squared shift in mm.
+    """Each of `nodes` gains `weight` on a centreline that suits it, and pays `stiffness` times its squared shift in mm.
 
-    `kept_for` has, for each centreline point, a branch that alone may have its full worth, or -1.
+    They are whole subtrees, in order, and the other arguments have a value for each of them.
     """
     part, clear = shape.part, np.where(shape.clear > 0, shape.clear, 0.5)  # a node may come into view
-    kept_for = np.full(len(centres), -1) if kept_for is None else kept_for
-    nodes = shape.at_mm, shape.normal, shape.radius_mm, clear, GAIN * weight * ~part.inferred, stiffness
-    scores = _scores(centres, kept_for, *nodes, part.parent, part.branch, cell_mm, reach, BENDING_PER_MM * cell_mm)
-    return Alignment(scores.reshape(len(weight), 2 * reach + 3, -1), part.parent, cell_mm)
+    parent = np.where(np.isin(part.parent[nodes], nodes), np.searchsorted(nodes, part.parent[nodes]), -1)
+    layout = (values[nodes] for values in (shape.at_mm, shape.normal, shape.radius_mm, clear))
+    gain = GAIN * weight * ~part.inferred[nodes]
+    scores = _scores(centres, *layout, gain, stiffness, parent, cell_mm, reach, BENDING_PER_MM * cell_mm)
+    return Alignment(scores.reshape(len(nodes), 2 * reach + 3, -1), parent, cell_mm)
 
 
 @kernel
 def _scores(
     centres: Floats,
-    kept_for: Ints,
     at_mm: Floats,
     normal: Floats,
     radius_mm: Floats,
@@ -63,7 +56,6 @@ def _scores(
     weight: Floats,
     stiffness: Floats,
     parent: Ints,
-    branch: Ints,
     cell_mm: float,
     reach: int,
     bending: float,
@@ -88,7 +80,6 @@ def _scores(
                 break
             if abs(dx) < reach_mm:
                 gain = likeness(centres[k], normal[node, 0], normal[node, 1], radius_mm[node], clear[node])
-                gain *= 1.0 if kept_for[k] in (-1, branch[node]) else TAKEN
                 if gain > 0.08:
                     u, v = dx / cell_mm + reach + 1, dy / cell_mm + reach + 1
                     for y in range(int(v), int(v) + 2):

@@ -56,6 +56,11 @@ class Filling:
         may_start = np.where(self.seen[part.nodes], WASHING_OUT, COLLATERAL)
         return Presence(self.starved[part.nodes], np.where(part.parent < 0, AT_OSTIUM, may_start))
 
+    def without(self, nodes: Ints) -> "Filling":
+        """As if nothing had been seen of these nodes."""
+        kept = ~np.isin(np.arange(len(self.shown_s)), nodes)
+        return Filling(self.shown_s * kept, self.empty_s * kept, self.own_s * kept, self.most)
+
     def after(self, fit: "Fit", step_s: float) -> "Filling":
         part, found, filled = fit.shape.part, fit.association, fit.association.filled
         visible = fit.shape.clear * (1 - found.covered)  # nothing is seen outside the image or behind another vessel

@@ -23,8 +23,8 @@ STRAIN_WEIGHT, TAIL = 2.0, 200.0  # neighbouring nodes repeat their evidence, so
 STIFFNESS = 0.05  # for each node: about one in ten is an independent draw from the prior
 CELL_MM, MOST_REACH = 1.0, 13
 SAME_MM = 1.0
-FAR_EVERY, AS_GOOD = 3, 0.02
-CONTENDER, FAR_LEAD = 15.0, 2.0  # in the score: for a second fit to be refined too, and for a far one to win
+AS_GOOD = 0.02
+FAR_LEAD = 2.0  # in the score, for a far fit to win
 DETAIL_MM, DETAIL_MEMORY = 0.3, 0.75  # what the smooth basis cannot express, and its correlation from node to node
 
 
@@ -94,21 +94,13 @@ def strain_cost(strain: float) -> float:
     return float(STRAIN_WEIGHT * TAIL * np.log1p(strain / TAIL))
 
 
-def best_fit(view: Observation, prior: Prior, start: Shape, presence: Presence, turn: int, usual: float = 1.0) -> Fit:
-    """The better of a fit from the start itself and one from the best placement within about a centimetre.
-
-    The second is tried only now and then, as long as the first explains the `usual` share of the arteries.
-    """
+def best_fit(view: Observation, prior: Prior, start: Shape, presence: Presence, usual: float = 1.0) -> Fit:
+    """A fit from the start itself. Unless that explains the `usual` share of the arteries, a far one is tried too."""
     start = _roughly(view, prior, start, presence)
-    near = fit_near(view, prior, start, presence)
-    if turn % FAR_EVERY and near.explained(view) > usual - AS_GOOD:
-        return refined(view, near, presence)
-    far = fit_far(view, prior, start, presence, near, turn)
-    if not differ(near, far) or far.score < near.score - CONTENDER:
-        return refined(view, near, presence)
-    if far.score > near.score + CONTENDER:
-        return refined(view, far, presence)
-    near, far = refined(view, near, presence), refined(view, far, presence)
+    near = refined(view, fit_near(view, prior, start, presence), presence)
+    if near.explained(view) > usual - AS_GOOD or not differ(near, far := fit_far(view, prior, start, presence)):
+        return near
+    far = refined(view, far, presence)
     return far if far.score > near.score + FAR_LEAD else near
 
 
@@ -117,16 +109,21 @@ def fit_near(view: Observation, prior: Prior, start: Shape, presence: Presence) 
     return _to_centrelines(view, prior, start, np.zeros_like(start.at_mm), presence, NEAR_MM)
 
 
-def fit_far(view: Observation, prior: Prior, start: Shape, presence: Presence, near: Fit, turn: int = 0) -> Fit:
-    """Where `near` has two branches on one vessel, they take turns to be urged to leave it."""
-    variance_mm2 = start.across_variance(prior.surprised.covariance)
+def fit_far(view: Observation, prior: Prior, start: Shape, presence: Presence) -> Fit:
+    """From the best placement within the prior's reach."""
+    nodes = np.arange(len(start.at_mm))
+    return fit_aligned(
+        view, prior, start, shifts_within(view.centres, start, nodes, prior.surprised.covariance, presence), presence
+    )
+
+
+def shifts_within(centres: Floats, start: Shape, nodes: Ints, covariance: Floats, presence: Presence) -> Floats:
+    """Where some subtrees' nodes lie best, as far as `covariance` lets them go. The others stay."""
+    variance_mm2, shifts_mm = start.across_variance(covariance)[nodes], np.zeros_like(start.at_mm)
     reach = int(np.clip(2.5 * np.sqrt(variance_mm2.max()) / CELL_MM, 3, MOST_REACH))
-    owners = near.association.owners
-    keeper = owners[:, turn % 2]
-    kept_for = np.where((owners[:, 1] >= 0) & (near.matched[keeper] > 0.5), start.part.branch[keeper], -1)
-    weight, stiffness = 1 - 0.9 * presence.starved, STIFFNESS / (np.minimum(variance_mm2, 25) + 0.3)
-    alignment = align(view.centres, start, weight, stiffness, CELL_MM, reach, kept_for)
-    return fit_aligned(view, prior, start, alignment.shifts_mm(), presence)
+    weight, stiffness = 1 - 0.9 * presence.starved[nodes], STIFFNESS / (np.minimum(variance_mm2, 25) + 0.3)
+    shifts_mm[nodes] = align(centres, start, nodes, weight, stiffness, CELL_MM, reach).shifts_mm()
+    return shifts_mm
 
 
 def fit_aligned(view: Observation, prior: Prior, start: Shape, shifts_mm: Floats, presence: Presence) -> Fit:

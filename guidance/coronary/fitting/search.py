@@ -48,7 +48,7 @@ def search(
     if not fits:
         return None
     shape = max(fits, key=lambda fit: fit.score).shape
-    return best_fit(view, prior, shape, unknown.presence(shape.part), attempt)
+    return best_fit(view, prior, shape, unknown.presence(shape.part))
 
 
 def _places(view: Observation, shape: Shape, ostium_mm: Floats | None) -> Iterator[tuple[float, Shape, Floats]]:
@@ -57,7 +57,7 @@ def _places(view: Observation, shape: Shape, ostium_mm: Floats | None) -> Iterat
     middle_mm = centres[:, [X, Y]].mean(axis=0) - shape.at_mm[shape.part.along_mm <= view.artery_mm / 2].mean(axis=0)
     shape = _shifted(shape, middle_mm)
     weight = np.clip(shape.radius_mm, 0.6, 1.3)
-    alignment = align(centres, shape, weight, np.zeros(count), CELL_MM, REACH)
+    alignment = align(centres, shape, np.arange(count), weight, np.zeros(count), CELL_MM, REACH)
     scores = alignment.scores[0].copy()
     ostia_mm = shape.at_mm[0] + CELL_MM * (np.indices(scores.shape)[::-1].transpose(1, 2, 0) - REACH - 1)
     for tip in view.features.tips:

@@ -8,6 +8,7 @@ window's shared block; the weights that multiply them, and `rest`, belong to a f
 """
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
@@ -15,6 +16,7 @@ from guidance.arrays import Floats
 from guidance.coronary.model.contraction import beat_weights, contraction_fields
 from guidance.coronary.model.vessels import Vessels
 from guidance.estimation.gaussian import inverse
+from guidance.estimation.window import Transition
 from guidance.geometry.tree import TreeMotion
 
 # The shared block, field by field, and how many of the smoothest basis functions each may use.
@@ -34,6 +36,7 @@ KERNELS_MM = {
 }
 AMPLITUDES = (0.5, 0.9, 1.0)  # relative spread of shortening, narrowing and twist between patients
 POSTURE_RAD = np.radians(6.0)
+HELD_MM = 0.3
 STRAIN, SYSTOLIC_STRAIN = 0.02, 0.03
 BREATH_DIRECTION = np.array([0, -0.25, -1.0])  # 4.9 mm down and 1.3 mm forward (Shechter 2004, IEEE TMI 23:1046)
 # The contraction at which the shape was captured, as mean and standard deviation: CT aims for diastole.
@@ -79,6 +82,15 @@ class MotionModel:
         """The squared Mahalanobis distance of a patient's shape from the prior."""
         change = (shared - self.mean)[: self.sizes[MISMATCH]]
         return float(change @ self._mismatch_information @ change)
+
+    def unlearning(self, held: Floats) -> Transition:
+        """Draws the fields anew from the prior, given their values at the nodes as far as those are `held`, 0 to 1."""
+        gram = np.kron((self.node_basis.T * held) @ self.node_basis, np.eye(3))
+        spreads_mm = [HELD_MM] * BREATHING + [HELD_MM / 10]
+        holding = block_diag(*(gram[:size, :size] / mm**2 for size, mm in zip(self.sizes, spreads_mm, strict=True)))
+        freed = inverse(holding + inverse(self.covariance))
+        kept = freed @ holding
+        return Transition(kept, self.mean - kept @ self.mean, freed)
 
     def coefficients(self, at_nodes: Floats) -> Floats:
         """Least-squares coefficients, (..., modes, d), of fields given as (..., nodes, d)."""

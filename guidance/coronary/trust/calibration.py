@@ -7,8 +7,8 @@ IDENTITY = np.array([-14.272, 1.837, 7.659, 4.732, 8.786, 7.233, 3.15, 1.403, 1.
 # The medians of two of those signs for a tree that is right.
 USUAL_EASE = 0.52
 USUAL_SMOOTHNESS = 0.39
-# The corridor's square, as weights of corridor.Doubts; and without contrast, the corridor over the deviation.
-TRACKING_CORRIDOR = np.array([0.122, 2.317, 0.001, 14.756, 0.491, 3.684, 504.69, 0.25])
+# The corridor's square, as weights of corridor.Causes; and without contrast, the corridor over the deviation.
+TRACKING_CORRIDOR = np.array([0.122, 2.317, 14.756, 0.491, 3.684, 504.69, 0.25])
 COASTING_CORRIDOR = 1.50
 # The chance of an RMS error under 2 mm: logistic in the log of the corridor's RMS.
 TRACKING_LAW = np.array([3.839, -1.659])

@@ -19,44 +19,52 @@ CARRIED = 0.96  # the same downstream of where two vessels ran together, since e
 
 
 class Doubts(NamedTuple):
+    """By node of a fit, from 0 to 1: the signs that an association may be wrong."""
+
+    unmatched: Floats  # nothing shows where the vessel is
+    bundled: Floats  # it runs together with a neighbour, so either may have taken the other's place
+    rivalled: Floats  # it has run with another vessel, and an artery that the tree does not explain runs near
+    astray: Floats  # it is not matched, while such an artery runs near
+
+
+class Causes(NamedTuple):
     """By node: the causes of error, each about a variance in mm². The corridor's square is a weighted sum of them."""
 
     constant: Floats
     posterior: Floats  # across the vessel, if every association is right
-    unmatched: Floats  # nothing shows where the vessel is
-    inferred: Floats  # the posterior again, there
-    bundled: Floats  # it runs together with a neighbour, so either may have taken the other's place
-    rivalled: Floats  # it has run with another vessel, and an artery that the tree does not explain runs near
-    astray: Floats  # it is not matched, while such an artery runs near
+    inferred: Floats  # the posterior again, where the node is unmatched
+    bundled: Floats
+    rivalled: Floats
+    astray: Floats
     contested: Floats  # a close rival has put it elsewhere
 
 
-def doubts(view: Observation, fit: Fit, drawn: Shape, contested_mm2: Floats) -> Floats:
-    """(nodes, len(Doubts)) for the part that is drawn, which may hold another tree beside the fitted one."""
-    shape, found, parent, matched = fit.shape, fit.association, fit.shape.part.parent, fit.matched
-    free = view.centres[(found.explained < 0.3) & (view.centres[:, PROBABILITY] > 0.4)]
-    rival, alongside = (
-        _smoothed(_rivals(free, shape.at_mm, shape.normal, shape.radius_mm, reach_mm), parent)
-        for reach_mm in (RIVAL_MM, ALONGSIDE_MM)
+def doubts(view: Observation, fit: Fit) -> Doubts:
+    shape, found, parent = fit.shape, fit.association, fit.shape.part.parent
+    near = _rivals(view.centres, found.explained, shape.at_mm, shape.normal, shape.radius_mm)
+    rival, alongside, unmatched, bundled = (_smoothed(each, parent) for each in (*near, 1 - fit.matched, found.covered))
+    rivalled = _carried(np.maximum(bundled**2, alongside), parent) * rival
+    return Doubts(unmatched**2, bundled**2, rivalled, unmatched**2 * rival)
+
+
+def suspicion(doubts: Doubts) -> Floats:
+    """By node, how often another course is worth trying. Even one that looks right has its turn."""
+    return 0.02 + 0.3 * doubts.unmatched + 0.2 * doubts.bundled + doubts.rivalled + doubts.astray
+
+
+def causes(fit: Fit, doubts: Doubts, drawn: Shape, contested_mm2: Floats) -> Floats:
+    """(nodes, len(Causes)) for the part that is drawn, which may hold another tree beside the fitted one."""
+    own, table = (
+        np.searchsorted(drawn.part.nodes, fit.shape.part.nodes),
+        np.zeros((len(Causes._fields), len(drawn.at_mm))),
     )
-    unmatched, bundled = _smoothed(1 - matched, parent) ** 2, _smoothed(found.covered, parent) ** 2
-    own = np.searchsorted(drawn.part.nodes, shape.part.nodes)
-    table = np.tile([1.0, DETAIL_MM**2, 1, 1, 0, 0, 0, 0], (len(drawn.at_mm), 1))
-    table[own] = np.column_stack(
-        Doubts(
-            table[own, 0],
-            fit.detail[1],
-            unmatched,
-            unmatched,
-            bundled,
-            _carried(np.maximum(bundled, alongside), parent) * rival,
-            unmatched * rival,
-            contested_mm2[own],
-        )
-    )
-    table[:, 1] += drawn.across_variance(fit.covariance)
-    table[:, 3] *= table[:, 1]
-    return table
+    each = Causes(*table)
+    each.constant[:], each.posterior[:], each.inferred[:], each.contested[:] = 1, DETAIL_MM**2, 1, contested_mm2
+    each.posterior[own] = fit.detail[1]
+    each.inferred[own], each.bundled[own], each.rivalled[own], each.astray[own] = doubts
+    each.posterior[:] += drawn.across_variance(fit.covariance)
+    each.inferred[:] *= each.posterior
+    return table.T
 
 
 def within_2mm(corridor_mm: float, laws: list[Floats]) -> float:
@@ -64,22 +72,30 @@ def within_2mm(corridor_mm: float, laws: list[Floats]) -> float:
     return float(expit(min(law[0] + law[1] * np.log(corridor_mm) for law in laws)))
 
 
-def tracking_corridor_mm(doubts: Floats) -> Floats:
-    return np.minimum(np.sqrt(doubts @ calibration.TRACKING_CORRIDOR), WIDEST_MM)
+def tracking_corridor_mm(causes: Floats) -> Floats:
+    return np.minimum(np.sqrt(causes @ calibration.TRACKING_CORRIDOR), WIDEST_MM)
 
 
 @kernel
-def _rivals(free: Floats, at_mm: Floats, normal: Floats, radius_mm: Floats, reach_mm: float) -> Floats:
-    """From 0 to 1: how much unexplained artery, wide enough to be a node's own and going its way, lies near it."""
-    rival = np.zeros(len(at_mm))
-    for node in range(len(at_mm)):
-        total = 0.0
-        for k in range(len(free)):
-            if (free[k, X] - at_mm[node, 0]) ** 2 + (free[k, Y] - at_mm[node, 1]) ** 2 < reach_mm**2:
-                cosine = free[k, TANGENT_X] * normal[node, 1] - free[k, TANGENT_Y] * normal[node, 0]
-                total += cosine**4 * min(free[k, RADIUS] / radius_mm[node], 1.0) ** 4
-        rival[node] = min(total / reach_mm, 1.0)
-    return rival
+def _rivals(centres: Floats, explained: Floats, at_mm: Floats, normal: Floats, radius_mm: Floats) -> Floats:
+    """From 0 to 1: how much unexplained artery that could be a node's own lies near it; and right beside it."""
+    near = np.zeros((2, len(at_mm)))
+    for k in range(len(centres)):
+        if explained[k] < 0.3 and centres[k, PROBABILITY] > 0.4:
+            x, y, tx, ty, radius = (
+                centres[k, X],
+                centres[k, Y],
+                centres[k, TANGENT_X],
+                centres[k, TANGENT_Y],
+                centres[k, RADIUS],
+            )
+            for node in range(len(at_mm)):
+                squared = (x - at_mm[node, 0]) ** 2 + (y - at_mm[node, 1]) ** 2
+                if squared < RIVAL_MM**2:
+                    suits = ((tx * normal[node, 1] - ty * normal[node, 0]) * min(radius / radius_mm[node], 1.0)) ** 4
+                    near[0, node] = min(near[0, node] + suits / RIVAL_MM, 1.0)
+                    near[1, node] = min(near[1, node] + suits / ALONGSIDE_MM * (squared < ALONGSIDE_MM**2), 1.0)
+    return near
 
 
 @kernel

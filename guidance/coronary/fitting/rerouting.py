@@ -1,0 +1,61 @@
+"""Proposes another course for one branch, with the rest of the tree held where it is.
+
+A branch that has taken the wrong vessel is learnt there, and then predicted there. So it is let go back to where the
+prior alone would put it, given its neighbours, and is offered the arteries that nothing else explains.
+"""
+
+import numpy as np
+
+from guidance.arrays import Floats, Ints, Mask
+from guidance.compiled import kernel
+from guidance.coronary.fitting.filling import Presence
+from guidance.coronary.fitting.fit import Fit, Prior, differ, fit_aligned, refined, shifts_within
+from guidance.coronary.sensing.observation import PROBABILITY, Observation
+from guidance.estimation.gaussian import inverse
+
+TAKEN = 0.25  # what an artery is still worth once it is explained
+CROWDED = 0.25
+UPSTREAM_NODES, MOST_NODES = (6, 14), 70
+
+
+def suspect_branch(fit: Fit, suspicion: Floats, turn: int) -> Mask:
+    """The subtree with the node of greatest `suspicion`. By turns it begins a little above that, or well above."""
+    return _subtree(fit.shape.part.parent, int(suspicion.argmax()), UPSTREAM_NODES[turn % 2])
+
+
+def rerouted(view: Observation, fit: Fit, prior: Prior, presence: Presence, free: Mask) -> Fit | None:
+    """A fit with the `free` nodes on other vessels, if there is one. `prior` has learnt nothing from this run."""
+    other = _freed(view, fit, prior, presence, free)
+    if not differ(other, fit):
+        return None
+    # It may have taken its vessel back from a neighbour, which then has to find its own.
+    crowded = np.flatnonzero((other.association.covered - fit.association.covered > CROWDED) & ~free)
+    if (half := len(crowded) // 2) > 1:
+        neighbour = _subtree(fit.shape.part.parent, crowded[half], half + UPSTREAM_NODES[0])
+        other = max(other, _freed(view, other, prior, presence, neighbour), key=lambda each: each.score)
+    return other if differ(other := refined(view, other, presence), fit) else None
+
+
+def _freed(view: Observation, fit: Fit, prior: Prior, presence: Presence, free: Mask) -> Fit:
+    shape, found = fit.shape, fit.association
+    others = shape.pull(found.offset_mm, found.precision * ~free)
+    start, centres = shape.moved_to(others.solve(prior.usual)), view.centres.copy()
+    centres[:, PROBABILITY] *= np.maximum(1 - found.explained, TAKEN)
+    covariance = 2 * inverse(others.information + prior.usual.information)
+    return fit_aligned(
+        view, prior, start, shifts_within(centres, start, np.flatnonzero(free), covariance, presence), presence
+    )
+
+
+@kernel
+def _subtree(parent: Ints, node: int, upstream: int) -> Mask:
+    sizes, inside = np.ones(len(parent)), np.zeros(len(parent), np.bool_)
+    for each in range(len(parent) - 1, 0, -1):
+        sizes[parent[each]] += sizes[each] * (parent[each] >= 0)
+    for _ in range(upstream):
+        if parent[node] >= 0 and sizes[parent[node]] <= MOST_NODES:
+            node = parent[node]
+    inside[node] = True
+    for each in range(node + 1, len(parent)):
+        inside[each] = parent[each] >= 0 and inside[parent[each]]
+    return inside

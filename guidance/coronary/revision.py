@@ -1,0 +1,64 @@
+"""Takes another course for a branch back through the window's frames, and keeps it if they favour it.
+
+One frame is easily fooled where vessels cross. A beat of them seldom is, since the vessels move apart again.
+"""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from guidance.coronary.factors import VesselFactor
+from guidance.coronary.fitting.filling import Presence
+from guidance.coronary.fitting.fit import SAME_MM, Fit, Prior, apart_mm, differ, fit_near, refined, strain_cost
+from guidance.estimation.gaussian import Gaussian
+from guidance.estimation.window import Window
+
+MARGIN = 3.0  # in each frame's score: a second fit gains about this much merely by being the second
+LASTING = 4  # frames; a fault in fewer has taught the window little
+LOOSE_MM = 8.0  # of the tree about a branch that moves, which was bent along with it
+
+
+def revise(window: Window, other: Fit, prior: Prior, presence: Presence) -> float:
+    """`other` is a second reading of the newest frame. Returns its mean lead, which is not negative if it is taken."""
+    projection, part = other.shape.projection, other.shape.part
+    frames = [
+        (slot, index, factor)
+        for slot in reversed(window.slots)
+        for index, factor in enumerate(slot.measurements)
+        if isinstance(factor, VesselFactor)
+        and factor.fit.shape.projection.table == projection.table
+        and factor.fit.shape.part is part
+    ]
+    first = frames[0][2].fit
+    fits, lead = [other], _lead(other, first, prior.usual)
+    for (_, _, later), (_, _, factor) in pairwise(frames):
+        if lead < 0:
+            break
+        change = fits[-1].shape.coefficients - later.fit.shape.coefficients
+        fit = fit_near(factor.view, prior, factor.fit.shape.moved_to(factor.fit.shape.coefficients + change), presence)
+        if not differ(fit, factor.fit):  # the two readings parted after this frame
+            break
+        fits.append(refined(factor.view, fit, presence))
+        lead += _lead(fits[-1], factor.fit, prior.usual)
+    if lead >= 0:
+        for (slot, index, factor), fit in zip(frames, fits, strict=False):
+            slot.measurements[index] = replace(factor, fit=fit)
+        if len(fits) >= min(LASTING, len(frames)):
+            held, moved_mm = (
+                np.ones(len(projection.model.node_basis)),
+                part.in_space_mm[apart_mm(other, first) > SAME_MM],
+            )
+            held[part.nodes] = cdist(part.in_space_mm, moved_mm).min(axis=1) > LOOSE_MM
+            window.forget(projection.model.unlearning(held))
+        window.solve()
+    return lead / len(fits)
+
+
+def _lead(other: Fit, fit: Fit, prior: Gaussian) -> float:
+    """Both are scored under one prior, whichever they were held to."""
+    theirs, own = (
+        each.association.evidence - strain_cost(prior.squared_distance(each.pull.solve(prior))) for each in (other, fit)
+    )
+    return theirs - own - MARGIN
