@@ -118,13 +118,18 @@ def _add_terms(
         frame_gradient[k] += products[-1, k]
         for j in range(len(frame)):
             on_frame[k, j] += products[k, j]
-    for field in range(len(weights)):
-        for i in range(starts[field + 1] - starts[field]):
-            row, source = starts[field] + i, in_space[i]
-            shared_gradient[row] += weights[field] * lifted[-1, i]
-            for k in range(len(frame)):
-                cross[k, row] += weights[field] * lifted[k, i]
-            for other in range(field, len(weights)):
-                scale, target = weights[field] * weights[other], upper[row, starts[other] : starts[other + 1]]
+    by_field = np.empty(len(shared))
+    for i in range(len(in_space)):
+        for field in range(len(weights)):
+            source, target = in_space[i], by_field[starts[field] : starts[field + 1]]
+            for j in range(len(target)):
+                target[j] = weights[field] * source[j]
+        for field in range(len(weights)):
+            row = starts[field] + i
+            if row < starts[field + 1]:
+                weight, source, target = weights[field], by_field[row:], upper[row, row:]
                 for j in range(len(target)):
-                    target[j] += scale * source[j]
+                    target[j] += weight * source[j]
+                shared_gradient[row] += weight * lifted[-1, i]
+                for k in range(len(frame)):
+                    cross[k, row] += weight * lifted[k, i]

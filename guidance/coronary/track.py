@@ -42,6 +42,7 @@ FULL = 0.6  # of the most artery seen: with less, the landmarks are heard and no
 REST_MEMORY_S, SCORE_MEMORY_S = 0.12, 0.4
 CLOSE, CLOSE_SHARE, CONTESTED_S, FARTHEST_MM = 4.0, 0.025, 0.6, 6.0  # of a rival
 MOST_NOISE_SCALE = 25.0
+SUSPECT = 1.0  # the suspicion that calls for another course to be tried
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,6 +218,8 @@ class Track:
             return own
         view, part, built_up = placement.view, fit.shape.part, own.unquestioned + np.zeros(len(own.filling.shown_s))
         built_up[part.nodes] += suspicion(placement.doubts) * ~part.inferred * fit.shape.clear
+        if built_up.max() < SUSPECT:
+            return replace(own, unquestioned=built_up)
         self._questions += 1
         free = suspect_branch(fit, built_up[part.nodes], self._questions)
         built_up[part.nodes[free]] = 0

@@ -92,11 +92,14 @@ class Window:
         """Gauss-Newton on the whole window, until a step gains less than `tolerance` in chi-square."""
         for _ in range(iterations):
             normal = self._assemble(self.slots, self._prior.shared.copy(order="F"))
-            shared, tie, frames = self._factor = _factorise(normal)
-            on_shared = _solve(shared, normal.shared_gradient)
-            on_frames = _solve(frames, normal.frame_gradient - tie @ on_shared)
-            step = _solve(frames, on_frames, transposed=True)
-            self.shared = self.shared + _solve(shared, on_shared - step @ tie, transposed=True)
+            frames, tie, shared = self._factor = _factorise(normal)
+            on_frames = _solve(frames, normal.frame_gradient)
+            on_shared = _solve(shared, normal.shared_gradient - on_frames @ tie)
+            shared_step = _solve(shared, on_shared, transposed=True)
+            self.shared, step = (
+                self.shared + shared_step,
+                _solve(frames, on_frames - tie @ shared_step, transposed=True),
+            )
             states = np.array([self._departed, *(slot.state for slot in self.slots)])
             self._departed, *moved = states + step.reshape(-1, self._m)
             for slot, state in zip(self.slots, moved, strict=True):
@@ -109,12 +112,12 @@ class Window:
 
         It has the precision of `by_shared`; single takes half the time.
         """
-        shared, tie, frames = (block.astype(by_shared.dtype, copy=False) for block in self._factor)
-        start = self._m * (slot + 1 + len(self.slots) * (slot < 0))
-        on_shared = _solve(shared, by_shared.T)
-        left = -tie @ on_shared
-        left[start : start + self._m] += by_frame.T
-        return np.concatenate([on_shared, _solve(frames, left)])
+        (frames, tie, shared), start = self._factor, self._m * (slot + 1 + len(self.slots) * (slot < 0))
+        on_frames = np.zeros((len(frames) - start, len(by_frame)))
+        on_frames[: self._m] = by_frame.T
+        on_frames = _solve(frames[start:, start:], on_frames).astype(by_shared.dtype)
+        left = by_shared - on_frames.T @ tie[start:].astype(by_shared.dtype)
+        return np.concatenate([on_frames, _solve(shared.astype(by_shared.dtype, copy=False), left.T)])
 
     def covariance(self, slot: int = -1) -> Floats:
         """The joint covariance of the shared block and one frame's state, in that order, as of the last solve."""
@@ -124,7 +127,7 @@ class Window:
 
     def frame_covariance(self) -> Floats:
         """The covariance of the newest state alone, as of the last solve."""
-        root = _solve(self._factor.frames[-self._m :, -self._m :], np.eye(self._m))
+        root = self.root(np.zeros((self._m, self._n)), np.eye(self._m))
         return root.T @ root
 
     def retire(self) -> None:
@@ -198,17 +201,17 @@ class Window:
 
 
 class _Factor(NamedTuple):
-    """The lower Cholesky factor [[shared, 0], [tie, frames]]."""
+    """The lower Cholesky factor [[frames, 0], [tie', shared]]."""
 
-    shared: Floats
-    tie: Floats
     frames: Floats
+    tie: Floats
+    shared: Floats
 
 
 def _factorise(normal: Normal) -> _Factor:
-    shared = cholesky(normal.shared, overwrite=True)
-    tie = _solve(shared, normal.cross.T).T
-    return _Factor(shared, tie, cholesky(normal.frame - tie @ tie.T))
+    frames = cholesky(normal.frame)
+    tie = blas.dtrsm(1.0, frames, normal.cross.T, side=1, lower=1, trans_a=1, overwrite_b=1)
+    return _Factor(frames, tie.T, cholesky(blas.dsyrk(-1.0, tie, 1.0, normal.shared, lower=1, overwrite_c=1), True))
 
 
 def _without_first(normal: Normal, count: int) -> Normal:

@@ -120,7 +120,7 @@ def test_the_chance_of_contrast_is_the_sum_over_all_fillings(seed):
 @pytest.mark.parametrize(("step_s", "may_begin"), [(0.02, 1.0), (0.067, 0.35), (0.27, 1.0)])
 def test_the_rhythms_backward_pass_is_the_transpose_of_its_forward_pass(step_s, may_begin):
     early, late = np.random.default_rng(0).random((2, *Rhythm().before.shape))
-    carried = [rhythm._carried(x, rhythm.SPEED, rhythm.JUMP, step_s, may_begin, x is late) for x in (early, late)]
+    carried = [rhythm._carried(x, step_s, may_begin, x is late) for x in (early, late)]
     assert np.vdot(carried[0], late) == pytest.approx(np.vdot(early, carried[1]), rel=1e-5)
 
 

@@ -15,10 +15,12 @@ import cv2
 import numpy as np
 
 from guidance.arrays import Floats
+from guidance.compiled import kernel
 from guidance.coronary.fitting.shape import Shape
 from guidance.coronary.model import state
+from guidance.coronary.model.vessels import Part
 from guidance.coronary.sensing.observation import Observation
-from guidance.estimation.gaussian import Gaussian
+from guidance.estimation.gaussian import Gaussian, inverse
 from guidance.imaging.correlation import correlations, summit
 
 PROXIMAL_MM = 45.0  # the tree's place is that of its nodes, weighted by their distance from the ostium
@@ -32,6 +34,7 @@ SLIP_MM2_S = 0.02  # a catheter shifts in its ostium
 ANYWHERE_MM, AGREED_MM = 20.0, 4.0
 GATE = 14.0  # chi-square
 MOST_SAMPLES, LEAST_SAMPLES = 60, 3
+EYE = np.eye(2)
 
 
 class Reading(NamedTuple):
@@ -69,7 +72,7 @@ class Landmark:
         if not self.samples:
             return Gaussian(mean, np.diag(spread**2)), 2.0
         _, weights, offsets_mm, covariances = map(np.array, zip(*self.samples, strict=True))
-        design = np.einsum("ab,tf->tabf", np.eye(2), weights).reshape(len(weights), 2, -1)
+        design = np.einsum("ab,tf->tabf", EYE, weights).reshape(len(weights), 2, -1)
         precisions, trust, scatter = np.linalg.inv(covariances), np.ones(len(weights)), 1.5
         for _ in range(2):  # reweighted, as for a Student's t
             weighted = ((trust / (REPEATED * scatter))[:, None, None] * precisions @ design).reshape(-1, len(mean))
@@ -99,7 +102,7 @@ class Catheter:
 
     def moved(self, old: Shape, new: Shape) -> "Catheter":
         """For another tree of the same vessels, given both in one frame."""
-        by_mm = _place(old)[0] - _place(new)[0]
+        by_mm = _place(old) - _place(new)
         return Catheter(
             tuple(
                 Landmark(
@@ -114,8 +117,9 @@ class Catheter:
     def measurements(self, view: Observation, shape: Shape, expected: Gaussian, time_s: float) -> list[Measurement]:
         """`expected` is over the state and the coefficients, and `shape` is at its mean."""
         found, misses_mm, size = [], [], len(expected.mean) - len(shape.coefficients)
-        weights = np.kron(np.eye(2), np.r_[1, expected.mean[state.BEAT]])
-        place_mm, by_coefficients = _place(shape)
+        weights = np.kron(EYE, np.r_[1, expected.mean[state.BEAT]])
+        place_mm = _place(shape)
+        by_coefficients = np.kron(_weights(shape.part) @ shape.projection.of(shape.part).node_basis, EYE)
         for landmark in self.landmarks or (_tip(shape),):
             if landmark.picture is not None and len(landmark.samples) < LEAST_SAMPLES:
                 continue
@@ -123,7 +127,7 @@ class Catheter:
             rows = np.c_[np.zeros((2, size)), by_coefficients]
             rows[:, state.BEAT] = law.mean.reshape(2, -1)[:, 1:]
             age_s = time_s - landmark.samples[-1].time_s if landmark.samples else 0.0
-            lasting = weights @ law.covariance @ weights.T + SLIP_MM2_S * age_s * np.eye(2)
+            lasting = weights @ law.covariance @ weights.T + SLIP_MM2_S * age_s * EYE
             foreseen = Gaussian(place_mm + weights @ law.mean, rows @ expected.covariance @ rows.T + lasting)
             if reading := _read(landmark, view, shape, foreseen):
                 observed = rows @ expected.mean + reading.at_mm - foreseen.mean
@@ -139,37 +143,39 @@ class Catheter:
 
     def taught(self, view: Observation, shape: Shape, beat_weights: Floats, time_s: float) -> "Catheter":
         """By a frame in which the vessels place the proximal tree at `shape`."""
-        place_mm, landmarks = _place(shape)[0], list(self.landmarks or (_tip(shape),))
+        place_mm, landmarks = _place(shape), list(self.landmarks or (_tip(shape),))
         for index, landmark in enumerate(landmarks):
             last_mm = np.mean([sample.offset_mm for sample in landmark.samples[-8:]] or [landmark.seat_mm], axis=0)
-            if reading := _read(landmark, view, shape, Gaussian(place_mm + last_mm, 2.2**2 * np.eye(2))):
+            if reading := _read(landmark, view, shape, Gaussian(place_mm + last_mm, 2.2**2 * EYE)):
                 sample = Sample(time_s, np.r_[1, beat_weights], reading.at_mm - place_mm, reading.covariance)
                 landmarks[index] = replace(landmark, samples=(*landmark.samples[1 - MOST_SAMPLES :], sample))
         # A piece that has not been found for a second is of a catheter that has since been moved or changed.
         landmarks = landmarks[:1] + [each for each in landmarks[1:] if time_s - each.samples[-1].time_s < 1]
         for at_mm, picture in _pieces(view, shape.at_mm[0], [place_mm + each.seat_mm for each in landmarks[1:]]):
-            first = Sample(time_s, np.r_[1, beat_weights], at_mm - place_mm, np.eye(2))
+            first = Sample(time_s, np.r_[1, beat_weights], at_mm - place_mm, EYE)
             landmarks.append(Landmark(picture, at_mm - place_mm, (first,)))
         return Catheter(tuple(landmarks))
 
 
-def _place(shape: Shape) -> tuple[Floats, Floats]:
-    """The proximal tree's place, and its derivative by the coefficients."""
-    part = shape.part
+def _weights(part: Part) -> Floats:
+    """Of each node, in the proximal tree's place."""
     weights = np.exp(-part.along_mm / PROXIMAL_MM) * part.radius_mm**2 * (part.group == part.group[0])
-    weights /= weights.sum()
-    return weights @ shape.at_mm, np.kron(weights @ shape.projection.of(part).node_basis, np.eye(2))
+    return weights / weights.sum()
+
+
+def _place(shape: Shape) -> Floats:
+    return _weights(shape.part) @ shape.at_mm
 
 
 def _tip(shape: Shape) -> Landmark:
-    return Landmark(None, shape.at_mm[0] - _place(shape)[0])
+    return Landmark(None, shape.at_mm[0] - _place(shape))
 
 
 def _read(landmark: Landmark, view: Observation, shape: Shape, foreseen: Gaussian) -> Reading | None:
     if landmark.picture is not None:
         readings = _matched(landmark.picture, view, foreseen)
     else:
-        readings = [Reading(tip[:2] * view.pixel_mm, TIP_MM**2 / tip[2] * np.eye(2)) for tip in view.features.tips]
+        readings = [Reading(tip[:2] * view.pixel_mm, TIP_MM**2 / tip[2] * EYE) for tip in view.features.tips]
     misses = [
         Gaussian(foreseen.mean, foreseen.covariance + reading.covariance).squared_distance(reading.at_mm)
         for reading in readings
@@ -182,21 +188,32 @@ def _matched(picture: Floats, view: Observation, foreseen: Gaussian) -> list[Rea
     reach = int(np.clip(3 * np.sqrt(foreseen.covariance.trace()) / step_mm, 4, 40))
     centre = (foreseen.mean / step_mm).round().astype(int)
     scores = correlations(cv2.getRectSubPix(image, (2 * (reach + HALF_PX) + 1,) * 2, centre.tolist()), picture)
-    away_mm = (np.indices(scores.shape)[::-1].transpose(1, 2, 0) - reach + centre) * step_mm - foreseen.mean
-    # Along a straight catheter every place is as good as the next, so the nearest wins.
-    nearest = scores - 0.01 * ((away_mm @ foreseen.information) * away_mm).sum(axis=2)
-    row, column = np.array(np.unravel_index(nearest[1:-1, 1:-1].argmax(), (2 * reach - 1,) * 2)) + 1
+    corner_mm = (centre - reach) * step_mm - foreseen.mean
+    row, column = _nearest_best(scores, corner_mm, step_mm, foreseen.information)
     if (score := scores[row, column]) < LEAST_CORRELATION:
         return []
     offset, curvature = summit(scores, row, column)
     information = 12 * score * curvature / (1.02 - score**2) / step_mm**2  # a piece holds a dozen independent values
-    covariance = np.linalg.inv(information + 1e-2 * np.eye(2)) + FLOOR_MM**2 * np.eye(2)
-    return [Reading(foreseen.mean + away_mm[row, column] + offset * step_mm, covariance)]
+    covariance = inverse(information + 1e-2 * EYE) + FLOOR_MM**2 * EYE
+    return [Reading(foreseen.mean + corner_mm + np.add(offset, (column, row)) * step_mm, covariance)]
+
+
+@kernel
+def _nearest_best(scores: Floats, corner_mm: Floats, step_mm: float, information: Floats) -> tuple[int, int]:
+    """Row and column. Along a straight catheter every place is as good as the next, so the nearest wins."""
+    best, found = -1e30, (1, 1)
+    for row in range(1, len(scores) - 1):
+        for column in range(1, len(scores) - 1):
+            x, y = corner_mm[0] + column * step_mm, corner_mm[1] + row * step_mm
+            squared = information[0, 0] * x * x + 2 * information[0, 1] * x * y + information[1, 1] * y * y
+            if scores[row, column] - 0.01 * squared > best:
+                best, found = scores[row, column] - 0.01 * squared, (row, column)
+    return found
 
 
 def _pieces(view: Observation, ostium_mm: Floats, taken_mm: list[Floats]) -> list[tuple[Floats, Floats]]:
     """Places and pictures of the catheter near the ostium, where there is none yet."""
-    if len(taken_mm) == len(PIECES_MM):
+    if len(taken_mm) >= len(PIECES_MM):
         return []
     pieces, step_mm = [], 2 * view.cell_mm
     catheter = cv2.pyrDown(view.features.maps.catheter)

@@ -104,9 +104,11 @@ def best_fit(view: Observation, prior: Prior, start: Shape, presence: Presence, 
     return far if far.score > near.score + FAR_LEAD else near
 
 
-def fit_near(view: Observation, prior: Prior, start: Shape, presence: Presence) -> Fit:
-    """To the centrelines, for a shape within about two millimetres of them."""
-    return _to_centrelines(view, prior, start, np.zeros_like(start.at_mm), presence, NEAR_MM)
+def fit_near(view: Observation, prior: Prior, start: Shape, presence: Presence, shifts_mm: Floats | None = None) -> Fit:
+    """To the centrelines within about two millimetres of the nodes, or of where `shifts_mm` takes them."""
+    return _to_centrelines(
+        view, prior, start, np.zeros_like(start.at_mm) if shifts_mm is None else shifts_mm, presence, NEAR_MM
+    )
 
 
 def fit_far(view: Observation, prior: Prior, start: Shape, presence: Presence) -> Fit:

@@ -9,12 +9,13 @@ import numpy as np
 from guidance.arrays import Floats, Ints, Mask
 from guidance.compiled import kernel
 from guidance.coronary.fitting.filling import Presence
-from guidance.coronary.fitting.fit import Fit, Prior, differ, fit_aligned, refined, shifts_within
-from guidance.coronary.sensing.observation import PROBABILITY, Observation
+from guidance.coronary.fitting.fit import Fit, Prior, differ, fit_near, refined, shifts_within
+from guidance.coronary.sensing.observation import PROBABILITY, WORTH, Observation
 from guidance.estimation.gaussian import inverse
 
 TAKEN = 0.25  # what an artery is still worth once it is explained
 CROWDED = 0.25
+HOPELESS = 12.0  # the worth of artery that a course may leave unexplained, and still be refined
 UPSTREAM_NODES, MOST_NODES = (6, 14), 70
 
 
@@ -33,6 +34,8 @@ def rerouted(view: Observation, fit: Fit, prior: Prior, presence: Presence, free
     if (half := len(crowded) // 2) > 1:
         neighbour = _subtree(fit.shape.part.parent, crowded[half], half + UPSTREAM_NODES[0])
         other = max(other, _freed(view, other, prior, presence, neighbour), key=lambda each: each.score)
+    if (other.association.explained - fit.association.explained) @ view.centres[:, WORTH] < -HOPELESS:
+        return None
     return other if differ(other := refined(view, other, presence), fit) else None
 
 
@@ -42,8 +45,8 @@ def _freed(view: Observation, fit: Fit, prior: Prior, presence: Presence, free: 
     start, centres = shape.moved_to(others.solve(prior.usual)), view.centres.copy()
     centres[:, PROBABILITY] *= np.maximum(1 - found.explained, TAKEN)
     covariance = 2 * inverse(others.information + prior.usual.information)
-    return fit_aligned(
-        view, prior, start, shifts_within(centres, start, np.flatnonzero(free), covariance, presence), presence
+    return fit_near(
+        view, prior, start, presence, shifts_within(centres, start, np.flatnonzero(free), covariance, presence)
     )
 
 

@@ -8,11 +8,11 @@ Each phase has fixed weights, which is what keeps the beat from trading places w
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from guidance.arrays import Floats
+from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
 from guidance.coronary.model.contraction import END_SYSTOLE, beat_weights, systole_s
 from guidance.coronary.model.state import Beat
@@ -33,13 +33,15 @@ USUAL_IRREGULARITY = np.array([0.6, 0.25, 0.15])
 _JUMP = np.exp(-0.5 * (np.log(RATES_BPM[:, None] / RATES_BPM) / IRREGULARITY[:, None, None]) ** 2) * USUAL_RATE**0.5
 _JUMP /= _JUMP.sum(axis=2, keepdims=True)
 JUMP = 0.93 * _JUMP + 0.07 * _JUMP[-1]  # any heart may throw an ectopic beat
-ECG_TIMEOUT_S = 2.5
+ECG_TIMEOUT_S, LONGEST_STEP_S = 2.5, 0.07
+WAITING = 0.3  # of what may not begin, the share that waits at the end of diastole
 UNANNOUNCED = 0.35  # while an ECG is heard, the chance that a beat begins a frame before it is told of
 
 WEIGHTS = beat_weights(PHASES)
 SCATTER = np.diag(np.square([0.13, 0.15, 0.15, 0.2, 0.2]))  # of the weights at one phase, from beat to beat
 TEMPERING, TAIL = 0.6, 8.0  # neighbouring frames err alike, and now and then wildly
 _SLOPES = (np.roll(WEIGHTS, -1, 0) - np.roll(WEIGHTS, 1, 0)) * len(PHASES) / 2
+_ANY_PHASE = np.full((len(PHASES), 1), 1e-4 / len(PHASES))  # what is left for a phase that was ruled out
 _CIRCLE = np.exp(2j * np.pi * PHASES)
 
 
@@ -79,19 +81,19 @@ class Rhythm:
         since_r_s = self.since_r_s + step_s
         may_begin = UNANNOUNCED if since_r_s < ECG_TIMEOUT_S and not r_wave else 1.0
         ecg: Floats | float = 1.0
-        before = _carried(self.belief, SPEED, JUMP, step_s, may_begin, False)
+        before = _carried(self.belief, step_s, may_begin)
         if r_wave:
             since_r_s, spread_s = r_wave
             late = (np.where(PHASES < 0.7, PHASES, PHASES - 1) / SPEED - since_r_s) / np.hypot(spread_s, 0.012)
-            before, ecg = before + 1e-4 * before.mean(axis=2, keepdims=True), np.exp(-0.5 * late**2) + 1e-4
+            before, ecg = before + before @ _ANY_PHASE, np.exp(-0.5 * late**2) + 1e-4
         elif since_r_s < ECG_TIMEOUT_S:
             ecg = np.where((since_r_s - 0.25 > PHASES / SPEED) & (PHASES < END_SYSTOLE), 0.3, 1.0)
         return Rhythm(before, ecg, 1.0, step_s, may_begin, since_r_s)
 
     def following(self, earlier: "Rhythm", image: Floats) -> "Rhythm":
         """The same frame, after another belief about the one before, and with another reading of its image."""
-        before = _carried(earlier.belief, SPEED, JUMP, self.step_s, self.may_begin, False)
-        return replace(self, before=before + 1e-4 * before.mean(axis=2, keepdims=True), image=image)
+        before = _carried(earlier.belief, self.step_s, self.may_begin)
+        return replace(self, before=before + before @ _ANY_PHASE, image=image)
 
     def observed(self, mean: Floats, covariance: Floats) -> "Rhythm":
         """Given the window's posterior of the weights, from which this rhythm's own prediction is divided out."""
@@ -129,7 +131,7 @@ def _backward_pass(rhythms: Sequence[Rhythm]) -> Iterator[Floats]:
         later = later * rhythm.ecg
         yield rhythm.before * later
         later = later * rhythm.image
-        later = _carried(later / later.sum(), SPEED, JUMP, rhythm.step_s, rhythm.may_begin, True)
+        later = _carried(later / later.sum(), rhythm.step_s, rhythm.may_begin, True)
 
 
 def _beat(belief: Floats) -> Beat:
@@ -161,58 +163,79 @@ def _moments(
     return mean, covariance, rates
 
 
-@kernel
-def _carried(values: Floats, speed: Floats, jump: Floats, step_s: float, may_begin: float, backwards: bool) -> Floats:
+def _carried(values: Floats, step_s: float, may_begin: float, backwards: bool = False) -> Floats:
     """Moves each cell along its phase, or does the transpose. What passes the R wave draws a new rate."""
-    kinds, rates, phases = values.shape
     if step_s <= 0:
         return np.ones_like(values) if backwards else values  # a belief that stands alone hears nothing of the next
-    steps = max(int(np.ceil(step_s / 0.07)), 1)
-    to = np.empty((rates, phases))
-    for rate in range(rates):
-        for phase in range(phases):
-            cell = phase + speed[rate, phase] * step_s / steps * phases
-            border = END_SYSTOLE * phases - 0.5 if phase < END_SYSTOLE * phases else phases - 0.5
-            beyond = speed[rate, int(border + 1) % phases] / speed[rate, phase]
-            to[rate, phase] = cell if cell <= border else border + (cell - border) * beyond
-    spill = int(to.max()) + 2 - phases
+    steps = int(np.ceil(step_s / LONGEST_STEP_S))
+    moves = _moves(round(step_s / steps, 4))
     for _ in range(steps):
-        moved, longer = np.empty_like(values), np.empty((rates, phases + spill))  # longer by the next beat's start
-        for kind in range(kinds):
-            given, result = values[kind], moved[kind]
+        values = (_backwards if backwards else _forwards)(values, *moves, JUMP, may_begin)
+    return values
+
+
+@lru_cache(64)
+def _moves(step_s: float) -> tuple[Ints, Floats, int]:
+    """By rate and phase: the cell reached, and the share that goes one further; and how many lie in the next beat."""
+    cells = np.arange(len(PHASES))
+    border = np.where(PHASES < END_SYSTOLE, END_SYSTOLE, 1) * len(PHASES) - 0.5
+    to = cells + SPEED * step_s * len(PHASES)
+    to = np.minimum(to, border) + np.maximum(to - border, 0) * SPEED[:, (border + 1).astype(int) % len(PHASES)] / SPEED
+    return to.astype(np.uint32), to % 1, max(int(to.max()) + 2 - len(PHASES), 1)
+
+
+@kernel
+def _forwards(values: Floats, to: Ints, share: Floats, spill: int, jump: Floats, may_begin: float) -> Floats:
+    kinds, rates, phases = values.shape
+    moved, longer, begun = np.empty_like(values), np.empty(phases + spill), np.empty((spill, rates))
+    for kind in range(kinds):
+        begun[:] = 0
+        for rate in range(rates):
             longer[:] = 0
-            if backwards:
-                longer[:, :phases] = given
-            else:
-                for rate in range(rates):
-                    for phase in range(phases):
-                        below = int(to[rate, phase])
-                        share = (to[rate, phase] - below) * given[rate, phase]
-                        longer[rate, below] += given[rate, phase] - share
-                        longer[rate, below + 1] += share
-                result[:] = longer[:, :phases]
-            for rate in range(rates):
-                for cell in range(spill):
-                    # What may not begin waits at the end of diastole.
-                    if backwards:
-                        longer[rate, phases + cell] = 0.3 * (1 - may_begin) * given[rate, phases - 2]
-                    else:
-                        result[rate, phases - 2] += 0.3 * (1 - may_begin) * longer[rate, phases + cell]
-                    for new in range(rates):
-                        if backwards:
-                            longer[rate, phases + cell] += may_begin * jump[kind, rate, new] * given[new, cell]
-                        else:
-                            result[new, cell] += may_begin * jump[kind, rate, new] * longer[rate, phases + cell]
-            if backwards:
-                for rate in range(rates):
-                    for phase in range(phases):
-                        below = int(to[rate, phase])
-                        share = to[rate, phase] - below
-                        result[rate, phase] = (1 - share) * longer[rate, below] + share * longer[rate, below + 1]
+            for phase in range(phases):
+                further = share[rate, phase] * values[kind, rate, phase]
+                longer[to[rate, phase]] += values[kind, rate, phase] - further
+                longer[to[rate, phase] + 1] += further
+            for cell in range(spill):
+                longer[phases - 2] += WAITING * (1 - may_begin) * longer[phases + cell]
+                for new in range(rates):
+                    begun[cell, new] += may_begin * longer[phases + cell] * jump[kind, rate, new]
+            for phase in range(phases):
+                moved[kind, rate, phase] = longer[phase]
+        for rate in range(rates):
+            for cell in range(spill):
+                moved[kind, rate, cell] += begun[cell, rate]
+    return _mixed(moved)
+
+
+@kernel
+def _backwards(values: Floats, to: Ints, share: Floats, spill: int, jump: Floats, may_begin: float) -> Floats:
+    kinds, rates, phases = values.shape
+    moved, longer, begun = np.empty_like(values), np.empty(phases + spill), np.empty((spill, rates))
+    for kind in range(kinds):
+        for rate in range(rates):
+            for cell in range(spill):
+                begun[cell, rate] = values[kind, rate, cell]
         for rate in range(rates):
             for phase in range(phases):
-                mixed = 0.0005 * (moved[0, rate, phase] + moved[1, rate, phase] + moved[2, rate, phase]) / kinds + 1e-12
-                for kind in range(kinds):
-                    moved[kind, rate, phase] = 0.9995 * moved[kind, rate, phase] + mixed
-        values = moved
+                longer[phase] = values[kind, rate, phase]
+            for cell in range(spill):
+                total = 0.0
+                for new in range(rates):
+                    total += jump[kind, rate, new] * begun[cell, new]
+                longer[phases + cell] = may_begin * total + WAITING * (1 - may_begin) * longer[phases - 2]
+            for phase in range(phases):
+                here, further = longer[to[rate, phase]], longer[to[rate, phase] + 1]
+                moved[kind, rate, phase] = here + share[rate, phase] * (further - here)
+    return _mixed(moved)
+
+
+@kernel
+def _mixed(values: Floats) -> Floats:
+    """A rhythm may change its kind."""
+    by_kind = values.reshape(3, -1)
+    for k in range(by_kind.shape[1]):
+        mixed = 0.0005 * (by_kind[0, k] + by_kind[1, k] + by_kind[2, k]) / 3 + 1e-12
+        for kind in range(3):
+            by_kind[kind, k] = 0.9995 * by_kind[kind, k] + mixed
     return values

@@ -61,9 +61,6 @@ def askew(track: Track) -> bool:
     """Whether the CT has had to be turned further to fit than patients ever lie differently. Headers can be wrong."""
     model, part = track.model, track.model.vessels.part(track.groups)
     points_mm = part.in_space_mm - part.in_space_mm.mean(axis=0)
-    moved_mm = points_mm + model.node_basis[part.nodes] @ model.fields(track.smoother.window.shared)[MISMATCH]
-    left, _, right = np.linalg.svd((moved_mm - moved_mm.mean(axis=0)).T @ points_mm)
-    return bool(
-        np.linalg.svd(points_mm, compute_uv=False)[-1] > 1
-        and np.trace(left @ right) < 1 + 2 * np.cos(np.radians(MOST_POSTURE_DEG))
-    )
+    moves_mm = (model.node_basis @ model.fields(track.smoother.window.shared)[MISMATCH])[part.nodes]
+    left, spreads, right = np.linalg.svd((points_mm + moves_mm).T @ points_mm)
+    return bool(spreads[-1] > 1 and np.trace(left @ right) < 1 + 2 * np.cos(np.radians(MOST_POSTURE_DEG)))
