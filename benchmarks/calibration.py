@@ -21,7 +21,7 @@ from benchmarks.common import table
 from guidance.arrays import Floats
 from guidance.coronary.overlay import contested, lay, spreads_mm
 from guidance.coronary.trust import calibration
-from guidance.coronary.trust.corridor import Causes, causes
+from guidance.coronary.trust.corridor import causes
 from guidance.coronary.trust.identity import Signs
 from guidance.geometry.tree import Tree
 from guidance.messages import Frame, LoadPatient
@@ -33,10 +33,8 @@ from simulators.coronary.shapes import random_field
 
 KINDS = ("plain", "occlusion", "fade", "rough", "occlusion", "irregular", "fade", "pan", "plain", "dual", "biplane")
 FIT_SEEDS, CHECK_SEEDS = range(1000, 1066), range(2000, 2033)
-COVERED = 0.95
-# No corridor is under a pixel of the front end. A rival is seldom right, but then by much, which the fit passes over.
-LEAST_SHARES = Causes(0.35**2, 0, 0, 0, 0, 0, 0.25)
-DEGREES = 3
+COVERED, TRACKING_COVERED = 0.95, 0.96  # real vessels cross and branch more than the phantom's
+LEAST_CORRIDOR_MM = 0.35  # about a pixel of the front end
 OWN_SHARE = 0.93  # of tracks that are right, before anything is seen
 OWN_BEND_MM, STRANGER_BEND_MM = (0, 1.2), (4, 9)  # the phantom's trees are more alike than people's
 BINS = (0.15, 0.35, 0.6, 0.8, 0.9, 0.97, 1.0)
@@ -130,9 +128,9 @@ def _own(made: Scenario, tree: Tree, kept: list[int], played: list[tuple]) -> It
             continue
         reachable_mm, hidden_mm = spreads_mm(track, step, lines)
         if reachable_mm:
-            yield "tracking" if step.tracking else "coasting", np.array([reachable_mm, score.centreline_mm])
+            yield "stretches", np.array([reachable_mm, False, score.centreline_mm])
         if hidden_mm and step.tracking and np.isfinite(score.hidden_mm):
-            yield "hidden", np.array([hidden_mm, score.hidden_mm])
+            yield "stretches", np.array([hidden_mm, True, score.hidden_mm])
         shape, placement = lines[0].shape, step.placements[0]
         first = np.cumsum([0] + [len(branch.points_mm) for branch in tree.branches])
         shares = [
@@ -165,9 +163,9 @@ def _of_points(truth: Truth, points: Floats) -> Truth:
     )
 
 
-def logistic(feature: Floats, labels: Floats) -> Floats:
-    """Constant and slope."""
-    model = LogisticRegression(C=100).fit(feature[:, None], labels)
+def logistic(features: Floats, labels: Floats) -> Floats:
+    """The constant, then the slopes."""
+    model = LogisticRegression(C=100).fit(features.reshape(len(labels), -1), labels)
     return np.r_[model.intercept_, model.coef_[0]]
 
 
@@ -181,18 +179,19 @@ def identity(signs: Floats, right: Floats) -> Floats:
 
 
 def corridor(causes: Floats, errors_mm: Floats) -> Floats:
-    """The weights of the causes of error: by the likelihood of a Student's t, then scaled to cover enough."""
+    """The weights of the causes of error, by quantile regression."""
+    units = 1 / causes.std(axis=0).clip(0.01)
+    units[0] = 1
 
     def cost(shares: Floats) -> tuple[float, Floats]:
-        variance = causes @ shares
-        excess = errors_mm**2 / (DEGREES * variance)
-        slope = (1 - (DEGREES + 1) * excess / (1 + excess)) / variance
-        return np.mean(np.log(variance) + (DEGREES + 1) * np.log1p(excess)), slope @ causes / len(causes)
+        corridor_mm = np.sqrt(causes @ (units * shares))
+        slope = (errors_mm < corridor_mm) - TRACKING_COVERED
+        return 100 * np.mean(slope * (corridor_mm - errors_mm)), 50 * units * (slope / corridor_mm @ causes) / len(
+            causes
+        )
 
-    bounds = [(1e-4, None)] * causes.shape[1]
-    shares = minimize(cost, np.full(len(bounds), 0.1), jac=True, bounds=bounds).x
-    shares *= np.quantile(errors_mm**2 / (causes @ shares), COVERED)
-    return np.maximum(shares, LEAST_SHARES)
+    bounds = [(LEAST_CORRIDOR_MM**2, None)] + [(0, None)] * (len(units) - 1)
+    return units * minimize(cost, np.full(len(units), 0.5), jac=True, bounds=bounds).x
 
 
 def fit(rows: dict[str, Floats]) -> None:
@@ -205,11 +204,8 @@ def fit(rows: dict[str, Floats]) -> None:
         "USUAL_EASE": np.median(signs[right, Signs._fields.index("ease")]),
         "USUAL_SMOOTHNESS": np.median(signs[right, Signs._fields.index("smoothness")]),
     }
-    # The occlusions alone are too few to give a slope.
-    laws = {"TRACKING_LAW": ["tracking"], "COASTING_LAW": ["coasting"], "HIDDEN_LAW": ["hidden", "coasting"]}
-    for name, cases in laws.items():
-        spread_mm, error_mm = np.vstack([rows[case] for case in cases]).T
-        values[name] = logistic(np.log(spread_mm), error_mm < 2)
+    spread_mm, hidden, error_mm = rows["stretches"].T
+    values["WITHIN_2MM"] = logistic(np.c_[np.log(spread_mm), hidden], error_mm < 2)
     path = Path(calibration.__file__)
     lines = path.read_text().splitlines()
     for name, value in values.items():

@@ -15,7 +15,7 @@ from guidance.coronary.step import Placement
 from guidance.estimation.gaussian import inverse
 from guidance.estimation.window import Normal
 
-INDEPENDENCE = 0.1  # an image's errors repeat in its neighbours, so each counts for this much in what is learnt
+INDEPENDENCE = 0.07  # an image's errors repeat in its neighbours, so each counts for this much in what is learnt
 
 
 @dataclass(frozen=True, eq=False)

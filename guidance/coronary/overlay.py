@@ -34,15 +34,11 @@ def render(track: Track, step: Step, groups: frozenset[int], ahead_s: float, in_
     lines = [lay(track, step, placement, groups, ahead_s) for placement in step.placements]
     reachable_mm, hidden_mm = spreads_mm(track, step, lines)
     chance = step.identity.chance
-    # Each law is hopeful at one end: the phantom coasts better than a heart does, and its occlusions have long tails.
-    laws = hidden_laws = [calibration.COASTING_LAW, calibration.HIDDEN_LAW]
-    if step.tracking and not ahead_s:
-        laws, hidden_laws = [calibration.TRACKING_LAW], [calibration.HIDDEN_LAW]
     phase, rate_bpm = step.rhythm.phase, step.rhythm.rate_bpm
     result = Estimate(
         state="tracking" if step.tracking else "coasting",
-        reliability=round(chance * within_2mm(reachable_mm, laws), 4) if reachable_mm else 0.0,
-        hidden_reliability=hidden_mm and round(chance * within_2mm(hidden_mm, hidden_laws), 4),
+        reliability=round(chance * within_2mm(reachable_mm), 4) if reachable_mm else 0.0,
+        hidden_reliability=hidden_mm and round(chance * within_2mm(hidden_mm, hidden=True), 4),
         cardiac_phase=None if phase is None else round(phase, 3) % 1,
         views=[_drawn(*each, chance) for each in zip(step.placements, lines, strict=True)],
         heart_rate_bpm=rate_bpm and round(rate_bpm, 1),

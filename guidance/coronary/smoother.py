@@ -42,7 +42,7 @@ class Smoother:
         frame, size = transition.matrix @ self.window.newest + transition.offset, len(transition.offset)
         mean, weights, by_frame = projection.predict(self.window.shared, frame, lead)
         ready = self._foreseen.get(projection)
-        covariance = (self._spread(projection, weights) if ready is None else ready).astype(float)
+        covariance = self._spread(projection, weights) if ready is None else ready.copy()
         # First the state moves on, and then the coefficients gain what it adds to them.
         covariance[:size] = transition.matrix @ covariance[:size]
         covariance[:, :size] = covariance[:, :size] @ transition.matrix.T
@@ -64,7 +64,7 @@ class Smoother:
         size = len(self.window.newest)
         by_shared = np.zeros((size + len(projection.by_table), len(self.window.shared)), np.float32)
         by_shared[size:] = projection.by_shared(weights)
-        root = self.window.root(by_shared, np.eye(len(by_shared), size))
+        root = self.window.root(by_shared, np.eye(len(by_shared), size)).astype(float)
         return root.T @ root
 
     def learn(self, step: Step) -> None:

@@ -31,7 +31,8 @@ def correlations(whole: Floats, piece: Floats) -> Floats:
                 product += padded[k] * source[k]
             first = sums[0, y + height, x + width] - sums[0, y, x + width] - sums[0, y + height, x] + sums[0, y, x]
             second = sums[1, y + height, x + width] - sums[1, y, x + width] - sums[1, y + height, x] + sums[1, y, x]
-            scores[y, x] = product / np.sqrt(energy * max(second - first**2 / piece.size, 0.0) + 1e-20)
+            # Over a blank place, rounding alone would give any score at all.
+            scores[y, x] = product / np.sqrt(energy * max(second - first**2 / piece.size, 1e-3 * energy) + 1e-20)
     return scores
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 UNOWNED = 0.7
 STARVED_S = 0.5  # a vessel that stays empty this long beside a filled tree is not merely slow
+MOST_MEMORY_S = 3.0  # longer than a wash-out, but one frame of false matches is soon forgotten
 HIDDEN_MM = 30.0
 LEAST_OCCLUSION_MM = 16.0
 LEAST_OCCLUDED_RADIUS_MM = 0.85  # a thinner vessel may just be too faint to see
@@ -36,7 +37,7 @@ class Filling:
     shown_s: Floats
     empty_s: Floats
     own_s: Floats  # on a centreline of its own, less the time in a full tree without one
-    most: Floats  # by group: how many nodes have been filled at once
+    most: Floats  # by group: how many nodes have lately been filled at once
 
     @classmethod
     def unknown(cls, vessels: Vessels) -> "Filling":
@@ -74,7 +75,7 @@ class Filling:
         own_s[part.nodes] += (
             step_s * fit.shape.clear * np.where(alone & (found.likeness > 0.2), 1, -UNOWNED * steady[part.group])
         )
-        return Filling(shown_s, empty_s, own_s, np.maximum(self.most, full))
+        return Filling(shown_s, empty_s, own_s, np.maximum(self.most * np.exp(-step_s / MOST_MEMORY_S), full))
 
 
 def past_occlusions(vessels: Vessels, seen: Mask, starved: Floats) -> Floats:

@@ -8,9 +8,7 @@ IDENTITY = np.array([-14.272, 1.837, 7.659, 4.732, 8.786, 7.233, 3.15, 1.403, 1.
 USUAL_EASE = 0.52
 USUAL_SMOOTHNESS = 0.39
 # The corridor's square, as weights of corridor.Causes; and without contrast, the corridor over the deviation.
-TRACKING_CORRIDOR = np.array([0.122, 2.317, 14.756, 0.491, 3.684, 504.69, 0.25])
+TRACKING_CORRIDOR = np.array([0.122, 1.5, 3.8, 0.1, 7.0, 150.0, 2.0])
 COASTING_CORRIDOR = 1.50
-# The chance of an RMS error under 2 mm: logistic in the log of the corridor's RMS.
-TRACKING_LAW = np.array([3.839, -1.659])
-COASTING_LAW = np.array([7.548, -4.833])
-HIDDEN_LAW = np.array([4.331, -2.4])
+# The chance of an RMS error under 2 mm: logistic in a constant, the log of the corridor's RMS, and being hidden.
+WITHIN_2MM = np.array([4.5, -1.96, -0.8])

@@ -67,9 +67,9 @@ def causes(fit: Fit, doubts: Doubts, drawn: Shape, contested_mm2: Floats) -> Flo
     return table.T
 
 
-def within_2mm(corridor_mm: float, laws: list[Floats]) -> float:
-    """The chance of an RMS error under 2 mm, given the RMS of the corridor: the least of some logistic laws."""
-    return float(expit(min(law[0] + law[1] * np.log(corridor_mm) for law in laws)))
+def within_2mm(corridor_mm: float, hidden: bool = False) -> float:
+    """The chance of an RMS error under 2 mm, given the RMS of the corridor. A `hidden` stretch errs all together."""
+    return float(expit(calibration.WITHIN_2MM @ (1, np.log(corridor_mm), hidden)))
 
 
 def tracking_corridor_mm(causes: Floats) -> Floats:
