@@ -13,15 +13,16 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from benchmarks.common import table
 from guidance.arrays import Floats
 from guidance.coronary.overlay import contested, lay, spreads_mm
 from guidance.coronary.trust import calibration
-from guidance.coronary.trust.corridor import causes
+from guidance.coronary.trust.corridor import causes, rayleigh_t
 from guidance.coronary.trust.identity import Signs
 from guidance.geometry.tree import Tree
 from guidance.messages import Frame, LoadPatient
@@ -33,7 +34,7 @@ from simulators.coronary.shapes import random_field
 
 KINDS = ("plain", "occlusion", "fade", "rough", "occlusion", "irregular", "fade", "pan", "plain", "dual", "biplane")
 FIT_SEEDS, CHECK_SEEDS = range(1000, 1066), range(2000, 2033)
-COVERED, TRACKING_COVERED = 0.95, 0.96  # real vessels cross and branch more than the phantom's
+COVERED = 0.96  # real vessels cross and branch more than the phantom's
 LEAST_CORRIDOR_MM = 0.35  # about a pixel of the front end
 OWN_SHARE = 0.93  # of tracks that are right, before anything is seen
 OWN_BEND_MM, STRANGER_BEND_MM = (0, 1.2), (4, 9)  # the phantom's trees are more alike than people's
@@ -126,11 +127,8 @@ def _own(made: Scenario, tree: Tree, kept: list[int], played: list[tuple]) -> It
             yield "identity", np.r_[step.identity.signs, right]
         if step.identity.chance < 0.5 or (step.tracking and not right):
             continue
-        reachable_mm, hidden_mm = spreads_mm(track, step, lines)
-        if reachable_mm:
-            yield "stretches", np.array([reachable_mm, False, score.centreline_mm])
-        if hidden_mm and step.tracking and np.isfinite(score.hidden_mm):
-            yield "stretches", np.array([hidden_mm, True, score.hidden_mm])
+        if step.tracking and (reachable_mm := spreads_mm(track, step, lines)[0]):
+            yield "seen", np.array([reachable_mm, score.centreline_mm])
         shape, placement = lines[0].shape, step.placements[0]
         first = np.cumsum([0] + [len(branch.points_mm) for branch in tree.branches])
         shares = [
@@ -147,11 +145,6 @@ def _own(made: Scenario, tree: Tree, kept: list[int], played: list[tuple]) -> It
                     errors_mm,
                 ][counted][::4]
             )
-        elif not placement.fit:
-            yield from (
-                ("dry nodes", row)
-                for row in np.c_[lines[0].corridor_mm / calibration.COASTING_CORRIDOR, errors_mm][counted][::8]
-            )
 
 
 def _of_points(truth: Truth, points: Floats) -> Truth:
@@ -163,18 +156,13 @@ def _of_points(truth: Truth, points: Floats) -> Truth:
     )
 
 
-def logistic(features: Floats, labels: Floats) -> Floats:
-    """The constant, then the slopes."""
-    model = LogisticRegression(C=100).fit(features.reshape(len(labels), -1), labels)
-    return np.r_[model.intercept_, model.coef_[0]]
-
-
 def identity(signs: Floats, right: Floats) -> Floats:
     """Each sign counts alike, in units of its spread. Weights fitted one by one suit the phantom and nothing else."""
     filled = signs[:, Signs._fields.index("length")] > np.log(1.5)  # 150 mm; with less, right and wrong look alike
     weights = 1 / signs[filled].std(axis=0)
     weights[[Signs._fields.index(name) for name in ("length", "branches")]] /= 2  # an occlusion takes these away
-    constant, slope = logistic(signs[filled] @ weights, right[filled])
+    model = LogisticRegression(C=100).fit(signs[filled] @ weights[:, None], right[filled])
+    constant, slope = model.intercept_[0], model.coef_[0, 0]
     return np.r_[constant + logit(OWN_SHARE) - logit(right[filled].mean()), slope * weights]
 
 
@@ -184,11 +172,11 @@ def corridor(causes: Floats, errors_mm: Floats) -> Floats:
     units[0] = 1
 
     def cost(shares: Floats) -> tuple[float, Floats]:
-        corridor_mm = np.sqrt(causes @ (units * shares))
-        slope = (errors_mm < corridor_mm) - TRACKING_COVERED
-        return 100 * np.mean(slope * (corridor_mm - errors_mm)), 50 * units * (slope / corridor_mm @ causes) / len(
-            causes
-        )
+        """The pinball loss of the logarithms, so that narrow and wide corridors cover alike."""
+        squared_mm2 = causes @ (units * shares)
+        excess = np.log(squared_mm2 / np.maximum(errors_mm, 0.01) ** 2)
+        slope = 100 * ((excess > 0) - COVERED) / len(causes)
+        return slope @ excess, units * (slope / squared_mm2 @ causes)
 
     bounds = [(LEAST_CORRIDOR_MM**2, None)] + [(0, None)] * (len(units) - 1)
     return units * minimize(cost, np.full(len(units), 0.5), jac=True, bounds=bounds).x
@@ -200,12 +188,13 @@ def fit(rows: dict[str, Floats]) -> None:
     values = {
         "IDENTITY": identity(signs, right),
         "TRACKING_CORRIDOR": corridor(rows["nodes"][:, :-1], rows["nodes"][:, -1]),
-        "COASTING_CORRIDOR": np.quantile(rows["dry nodes"][:, 1] / rows["dry nodes"][:, 0], COVERED),
         "USUAL_EASE": np.median(signs[right, Signs._fields.index("ease")]),
         "USUAL_SMOOTHNESS": np.median(signs[right, Signs._fields.index("smoothness")]),
     }
-    spread_mm, hidden, error_mm = rows["stretches"].T
-    values["WITHIN_2MM"] = logistic(np.c_[np.log(spread_mm), hidden], error_mm < 2)
+    spread_mm, error_mm = rows["seen"].T
+    values["SEEN_SCALE_MM"] = minimize_scalar(
+        lambda scale_mm: log_loss(error_mm < 2, rayleigh_t(spread_mm / scale_mm)), bounds=(2, 12)
+    ).x
     path = Path(calibration.__file__)
     lines = path.read_text().splitlines()
     for name, value in values.items():

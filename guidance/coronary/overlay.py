@@ -14,10 +14,10 @@ from guidance.coronary.model.vessels import Part
 from guidance.coronary.spatial import moving_tree
 from guidance.coronary.step import Placement, Step
 from guidance.coronary.track import REST_MEMORY_S, Track
-from guidance.coronary.trust import calibration
 from guidance.coronary.trust.corridor import causes, tracking_corridor_mm, within_2mm
 from guidance.records import DrawnBranch, DrawnView, Estimate
 
+DEVIATIONS = 1.96  # in a corridor that is predicted
 OCCLUSION_DOUBT = ((0.5, 0.7), (1.0, 0.0))  # by the share of the image's arteries that the tree explains
 
 
@@ -33,12 +33,12 @@ def render(track: Track, step: Step, groups: frozenset[int], ahead_s: float, in_
     """`groups` are the trees to draw, and `ahead_s` is how far past the frame."""
     lines = [lay(track, step, placement, groups, ahead_s) for placement in step.placements]
     reachable_mm, hidden_mm = spreads_mm(track, step, lines)
-    chance = step.identity.chance
+    chance, seen = step.identity.chance, step.tracking and not ahead_s
     phase, rate_bpm = step.rhythm.phase, step.rhythm.rate_bpm
     result = Estimate(
         state="tracking" if step.tracking else "coasting",
-        reliability=round(chance * within_2mm(reachable_mm), 4) if reachable_mm else 0.0,
-        hidden_reliability=hidden_mm and round(chance * within_2mm(hidden_mm, hidden=True), 4),
+        reliability=round(chance * within_2mm(reachable_mm, seen), 4) if reachable_mm else 0.0,
+        hidden_reliability=hidden_mm and round(chance * within_2mm(hidden_mm, seen=False), 4),
         cardiac_phase=None if phase is None else round(phase, 3) % 1,
         views=[_drawn(*each, chance) for each in zip(step.placements, lines, strict=True)],
         heart_rate_bpm=rate_bpm and round(rate_bpm, 1),
@@ -64,15 +64,11 @@ def lay(track: Track, step: Step, placement: Placement, groups: frozenset[int], 
         lasting = [np.linalg.inv(each.lasting) for each in placement.landmarks if len(each.observed) == 2]
         shift_mm2 = np.linalg.inv(np.mean(lasting, axis=0)) if lasting else np.zeros((2, 2))
         variance_mm2 = shape.across_variance(foreseen) + ((shape.normal @ shift_mm2) * shape.normal).sum(axis=1)
-        corridor_mm = calibration.COASTING_CORRIDOR * np.sqrt(
-            variance_mm2 + contested_mm2 / 4 + DETAIL_MM**2 + track.unseen_mm**2
-        )
+        corridor_mm = DEVIATIONS * np.sqrt(variance_mm2 + contested_mm2 / 4 + DETAIL_MM**2 + track.unseen_mm**2)
     if ahead_s:
         shape = shape.moved_to(shape.coefficients + _motion(track, step, placement, ahead_s))
         unforeseen = (1 - np.exp(-2 * ahead_s / REST_MEMORY_S)) * max(ahead_s / max(step.instant.step_s, 0.05), 1)
-        corridor_mm = np.sqrt(
-            corridor_mm**2 + calibration.COASTING_CORRIDOR**2 * unforeseen * shape.across_variance(foreseen)
-        )
+        corridor_mm = np.sqrt(corridor_mm**2 + DEVIATIONS**2 * unforeseen * shape.across_variance(foreseen))
     return Lines(shape, detail_mm, corridor_mm * (1 + 0.5 * part.inferred))
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from guidance.coronary.coasting.catheter import nearest_best
 from guidance.coronary.fitting.association import filled_chance
+from guidance.coronary.fitting.rerouting import subtree
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Branch, Tree
 from guidance.imaging.correlation import correlations, summit
@@ -31,7 +33,9 @@ def warm_up() -> None:
             session.handle(frame)
     # The drawn run has no catheter or wire, and its vessels are given, since the network would not take them for any.
     image = find_features(frames[0].pixels).attenuation.copy()
-    summit(correlations(image[:9, :9].copy(), image[:5, :5].copy()), 2, 2)
+    scores = correlations(image[:9, :9].copy(), image[:5, :5].copy())
+    summit(scores, *nearest_best(scores, np.zeros(2), 1.0, np.eye(2)))
+    subtree(np.array([-1]), 0, 0)
     filled_chance(np.zeros(1), np.array([-1]), np.full(1, 0.5))
 
 

@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -22,9 +23,10 @@ from guidance.coronary.sensing.observation import TANGENT_X, TANGENT_Y
 from guidance.estimation.gaussian import Gaussian
 from guidance.estimation.window import Normal
 from guidance.geometry.tree import TreeMotion
-from guidance.messages import LoadPatient
+from guidance.messages import Frame, LoadPatient
 from guidance.pipeline.session import Session
 from simulators.coronary import scenario
+from simulators.coronary.scoring import score_frame
 
 
 @pytest.fixture(scope="module")
@@ -164,3 +166,30 @@ def test_a_ct_taken_in_systole_is_where_its_trained_prior_says():
 def test_a_singular_matrix_is_an_error_and_not_a_result():
     with pytest.raises(np.linalg.LinAlgError):
         Gaussian(np.zeros(2), np.ones((2, 2)) - np.eye(2)).squared_distance(np.ones(2))
+
+
+def test_a_branch_that_was_learnt_on_another_vessel_is_taken_off_it():
+    """At first, only a vessel that the CT lacks is filled beside it."""
+    made, session = scenario(1, side="left", size_px=256, seconds=3.6), Session()
+    played = [(frame, truth) for frame, truth in made.play() if isinstance(frame, Frame)]
+    starts = np.cumsum([0] + [len(branch.points_mm) for branch in made.ct.branches])
+    swung = max(
+        (k for k, branch in enumerate(made.ct.branches) if branch.name.startswith("OM")),
+        key=lambda k: starts[k + 1] - starts[k],
+    )
+    session.handle(LoadPatient(made.ct))
+    errors_mm, rng = [], np.random.default_rng(0)
+    for frame, truth in played:
+        lines = np.split(truth.points_px[0], starts[1:-1])
+        own, (dx, dy) = lines[swung], (lines[swung][-1] - lines[swung][0]) * 0.17
+        decoy = own + np.linspace(0, 1, len(own))[:, None] ** 1.5 * [-dy, dx]
+        lines[swung] = decoy
+        shown = np.zeros(frame.pixels.shape, np.uint8)
+        for line, branch in zip([*lines, own], [*made.ct.branches, made.ct.branches[swung]], strict=True):
+            if branch.name not in ("RCA", "PDA") and (line is not own or truth.time_s > 1.6):
+                cv2.polylines(shown, [np.int32(16 * line)], False, 255, round(3.5 * branch.radius_mm.mean()), 16, 4)
+        pixels = rng.normal(150 - 0.15 * cv2.GaussianBlur(shown, (0, 0), 1), 3).astype(np.uint8)
+        overlay = session.handle(replace(frame, pixels=pixels, vessel_probability=shown / 255))[-1]
+        score = score_frame(overlay, truth, made)
+        errors_mm.append(score.across_mm[0, starts[swung] : starts[swung + 1]].max())
+    assert min(errors_mm[16:24]) > 2 and max(errors_mm[-10:]) < 1

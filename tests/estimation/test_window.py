@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.linalg import block_diag
 from scipy.optimize import least_squares
 
 from guidance.estimation.window import Transition, Window
@@ -120,3 +121,19 @@ def test_a_first_guess_written_in_place_does_not_move_the_prior():
     window.shared[:] = 3
     window.solve()
     assert_allclose(window.shared, 0, atol=1e-12)
+
+
+def test_forgetting_passes_the_shared_block_through_a_transition():
+    rng = np.random.default_rng(1)
+    window = Window(rng.normal(size=SHARED), np.eye(SHARED), FRAME, 1)
+    for transition, measured in linear_steps(rng, 3):
+        window.push(transition).measurements.append(measured)
+        window.solve()
+    mean, covariance = np.r_[window.shared, window.newest], window.covariance()
+    change = Transition(rng.normal(size=(SHARED, SHARED)), rng.normal(size=SHARED), random_covariance(rng, SHARED))
+    window.retire()
+    window.forget(change)
+    window.solve()
+    matrix = block_diag(change.matrix, np.eye(FRAME))
+    assert_allclose(np.r_[window.shared, window.newest], matrix @ mean + np.pad(change.offset, (0, FRAME)), atol=1e-8)
+    assert_allclose(window.covariance(), matrix @ covariance @ matrix.T + np.pad(change.noise, (0, FRAME)), atol=1e-8)

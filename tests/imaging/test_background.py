@@ -5,6 +5,7 @@ import pytest
 from scipy.ndimage import gaussian_filter, shift
 
 from guidance.coronary.sensing.scene import LEAST_LIKENESS
+from guidance.imaging.correlation import correlations
 from guidance.imaging.drift import Drift
 from guidance.imaging.field import Field
 
@@ -39,3 +40,9 @@ def test_another_picture_is_not_taken_for_a_pan():
     drift = Drift()
     drift.follow(FIELD.band_pass(chest(0)), FIELD, 25, np.zeros(2))
     assert drift.follow(FIELD.band_pass(chest(1)), FIELD, 25, np.zeros(2)).likeness < LEAST_LIKENESS
+
+
+@pytest.mark.parametrize("level", [0.0, 0.7, 3.1])
+def test_a_blank_place_correlates_with_nothing(level):
+    piece = chest(0)[40:57, 40:57]
+    assert np.abs(correlations(np.full((40, 40), level, np.float32), piece - piece.mean())).max() < 0.1

@@ -189,7 +189,7 @@ def _matched(picture: Floats, view: Observation, foreseen: Gaussian) -> list[Rea
     centre = (foreseen.mean / step_mm).round().astype(int)
     scores = correlations(cv2.getRectSubPix(image, (2 * (reach + HALF_PX) + 1,) * 2, centre.tolist()), picture)
     corner_mm = (centre - reach) * step_mm - foreseen.mean
-    row, column = _nearest_best(scores, corner_mm, step_mm, foreseen.information)
+    row, column = nearest_best(scores, corner_mm, step_mm, foreseen.information)
     if (score := scores[row, column]) < LEAST_CORRELATION:
         return []
     offset, curvature = summit(scores, row, column)
@@ -199,7 +199,7 @@ def _matched(picture: Floats, view: Observation, foreseen: Gaussian) -> list[Rea
 
 
 @kernel
-def _nearest_best(scores: Floats, corner_mm: Floats, step_mm: float, information: Floats) -> tuple[int, int]:
+def nearest_best(scores: Floats, corner_mm: Floats, step_mm: float, information: Floats) -> tuple[int, int]:
     """Row and column. Along a straight catheter every place is as good as the next, so the nearest wins."""
     best, found = -1e30, (1, 1)
     for row in range(1, len(scores) - 1):

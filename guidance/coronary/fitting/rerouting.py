@@ -21,7 +21,7 @@ UPSTREAM_NODES, MOST_NODES = (6, 14), 70
 
 def suspect_branch(fit: Fit, suspicion: Floats, turn: int) -> Mask:
     """The subtree with the node of greatest `suspicion`. By turns it begins a little above that, or well above."""
-    return _subtree(fit.shape.part.parent, int(suspicion.argmax()), UPSTREAM_NODES[turn % 2])
+    return subtree(fit.shape.part.parent, int(suspicion.argmax()), UPSTREAM_NODES[turn % 2])
 
 
 def rerouted(view: Observation, fit: Fit, prior: Prior, presence: Presence, free: Mask) -> Fit | None:
@@ -32,7 +32,7 @@ def rerouted(view: Observation, fit: Fit, prior: Prior, presence: Presence, free
     # It may have taken its vessel back from a neighbour, which then has to find its own.
     crowded = np.flatnonzero((other.association.covered - fit.association.covered > CROWDED) & ~free)
     if (half := len(crowded) // 2) > 1:
-        neighbour = _subtree(fit.shape.part.parent, crowded[half], half + UPSTREAM_NODES[0])
+        neighbour = subtree(fit.shape.part.parent, crowded[half], half + UPSTREAM_NODES[0])
         other = max(other, _freed(view, other, prior, presence, neighbour), key=lambda each: each.score)
     if (other.association.explained - fit.association.explained) @ view.centres[:, WORTH] < -HOPELESS:
         return None
@@ -51,7 +51,8 @@ def _freed(view: Observation, fit: Fit, prior: Prior, presence: Presence, free: 
 
 
 @kernel
-def _subtree(parent: Ints, node: int, upstream: int) -> Mask:
+def subtree(parent: Ints, node: int, upstream: int) -> Mask:
+    """All that lies below the node that is `upstream` nodes above this one, or fewer if that would be too much."""
     sizes, inside = np.ones(len(parent)), np.zeros(len(parent), np.bool_)
     for each in range(len(parent) - 1, 0, -1):
         sizes[parent[each]] += sizes[each] * (parent[each] >= 0)

@@ -7,8 +7,7 @@ IDENTITY = np.array([-14.272, 1.837, 7.659, 4.732, 8.786, 7.233, 3.15, 1.403, 1.
 # The medians of two of those signs for a tree that is right.
 USUAL_EASE = 0.52
 USUAL_SMOOTHNESS = 0.39
-# The corridor's square, as weights of corridor.Causes; and without contrast, the corridor over the deviation.
-TRACKING_CORRIDOR = np.array([0.122, 1.5, 3.8, 0.1, 7.0, 150.0, 2.0])
-COASTING_CORRIDOR = 1.50
-# The chance of an RMS error under 2 mm: logistic in a constant, the log of the corridor's RMS, and being hidden.
-WITHIN_2MM = np.array([4.5, -1.96, -0.8])
+# The corridor's square, as weights of corridor.Causes.
+TRACKING_CORRIDOR = np.array([0.122, 1.05, 6.32, 0.19, 3.52, 555.7, 0.55])
+# The corridor's RMS at which a tree that is seen errs by about 2 mm.
+SEEN_SCALE_MM = 5.50

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
@@ -13,7 +12,7 @@ from guidance.coronary.sensing.observation import PROBABILITY, RADIUS, TANGENT_X
 from guidance.coronary.trust import calibration
 
 ALONG = 0.8  # how much of a doubt passes from a node to the next
-WIDEST_MM = 10.0
+WIDEST_MM, PREDICTED_SCALE_MM = 10.0, 4.0
 RIVAL_MM, ALONGSIDE_MM = 7.0, 3.0
 CARRIED = 0.96  # the same downstream of where two vessels ran together, since either may have taken the wrong way out
 
@@ -67,9 +66,18 @@ def causes(fit: Fit, doubts: Doubts, drawn: Shape, contested_mm2: Floats) -> Flo
     return table.T
 
 
-def within_2mm(corridor_mm: float, hidden: bool = False) -> float:
-    """The chance of an RMS error under 2 mm, given the RMS of the corridor. A `hidden` stretch errs all together."""
-    return float(expit(calibration.WITHIN_2MM @ (1, np.log(corridor_mm), hidden)))
+def within_2mm(corridor_mm: float, seen: bool) -> float:
+    """The chance of an RMS error under 2 mm, given the RMS of the corridor.
+
+    Where a tree is predicted, a corridor is two deviations of an error that is nearly one shift, so the promise holds
+    at a corridor of 4 mm. Where it is seen, much of the corridor is for rare faults, and the scale is fitted.
+    """
+    return float(rayleigh_t(corridor_mm / (calibration.SEEN_SCALE_MM if seen else PREDICTED_SCALE_MM)))
+
+
+def rayleigh_t(deviation: Floats | float) -> Floats | float:
+    """The chance that a 2D Student's t of eight degrees, with this RMS scale, is shorter than one."""
+    return 1 - (1 + 0.25 / deviation**2) ** -4
 
 
 def tracking_corridor_mm(causes: Floats) -> Floats:
