@@ -40,7 +40,7 @@ def align(
     """
     part, clear = shape.part, np.where(shape.clear > 0, shape.clear, 0.5)  # a node may come into view
     parent = np.where(np.isin(part.parent[nodes], nodes), np.searchsorted(nodes, part.parent[nodes]), -1)
-    layout = (values[nodes] for values in (shape.at_mm, shape.normal, shape.radius_mm, clear))
+    layout = shape.at_mm[nodes], shape.normal[nodes], shape.radius_mm[nodes], clear[nodes]
     gain = GAIN * weight * ~part.inferred[nodes]
     scores = _scores(centres, *layout, gain, stiffness, parent, cell_mm, reach, BENDING_PER_MM * cell_mm)
     return Alignment(scores.reshape(len(nodes), 2 * reach + 3, -1), parent, cell_mm)

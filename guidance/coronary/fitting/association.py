@@ -34,7 +34,6 @@ CENTRE_MM, CENTRE_PER_RADIUS = 0.22, 0.08  # the error of a centreline point, wi
 SLAB_MM = 1.15  # along the vessel, to either side of a node
 MAY_STOP = 0.02  # the chance that contrast ends between one node and the next
 SHARED = 0.7  # centreline and profile come from one image, so neither's log odds count in full
-DOUBLED = 0.5  # two branches on one centreline share it
 NODE_WEIGHT = 0.6  # of the evidence that the nodes are filled, beside that of the arteries explained
 PROFILE_MM = 0.35  # the error of a profile's offset that neighbouring nodes share
 FRONT = 0.9  # how much less the last filled nodes count
@@ -61,8 +60,7 @@ def associate(
 ) -> Association:
     """By the centrelines within about `tolerance_mm` of where `shifts_mm` takes each node."""
     (offset_mm, likeness, share), odds, usable, _, claims = _centrelines(view, shape, shifts_mm, tolerance_mm)
-    # Under a neighbour a centreline is no sign of contrast.
-    odds = np.minimum(odds, odds * (1 - covered))
+    odds = _discounted(odds, covered)
     filled, explained, evidence = _conclude(view.centres, *claims, odds, usable, shape.part.parent, *presence)
     matched = filled * np.minimum(likeness / 0.3, 1) * (usable > 0)
     spread_mm = CENTRE_MM + CENTRE_PER_RADIUS * shape.radius_mm + covered * (0.3 + 0.5 * shape.radius_mm)
@@ -81,7 +79,7 @@ def associate_finely(
     sure = last.matched * (1 - covered) * (profiles.strength > 0) + 1e-9
     usual = np.exp(sure @ np.log(np.maximum(profiles.strength, 1e-4)) / sure.sum())
     alike = (usable > 0) * (1 - device) * odds_of_contrast(profiles.strength, profiles.strength_variance, usual)
-    odds = SHARED * (odds * (1 - DOUBLED * covered) + alike)
+    odds = SHARED * (_discounted(odds, covered) + _discounted(alike, covered))
     filled, explained, evidence = _conclude(view.centres, *claims, odds, usable, shape.part.parent, *presence)
     variance, strength = 2 * profiles.offset_variance + PROFILE_MM**2, profiles.strength / usual
     belief = usable * filled ** (1 + 2 * covered) * (1 - 0.9 * device)
@@ -102,6 +100,11 @@ def associate_finely(
         explained,
         evidence,
     )
+
+
+def _discounted(odds: Floats, covered: Floats) -> Floats:
+    """Under a neighbour nothing is a sign of contrast, or an occluded branch would gain by lying on a filled one."""
+    return np.minimum(odds, odds * (1 - covered))
 
 
 def _centrelines(
