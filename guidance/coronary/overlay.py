@@ -18,6 +18,7 @@ from guidance.coronary.trust.corridor import causes, tracking_corridor_mm, withi
 from guidance.records import DrawnBranch, DrawnView, Estimate
 
 DEVIATIONS = 1.96  # in a corridor that is predicted
+INVENTED_MM = 8.0  # a roadmap's line that stays empty may be no vessel at all
 OCCLUSION_DOUBT = ((0.5, 0.7), (1.0, 0.0))  # by the share of the image's arteries that the tree explains
 
 
@@ -69,6 +70,8 @@ def lay(track: Track, step: Step, placement: Placement, groups: frozenset[int], 
         shape = shape.moved_to(shape.coefficients + _motion(track, step, placement, ahead_s))
         unforeseen = (1 - np.exp(-2 * ahead_s / REST_MEMORY_S)) * max(ahead_s / max(step.instant.step_s, 0.05), 1)
         corridor_mm = np.sqrt(corridor_mm**2 + DEVIATIONS**2 * unforeseen * shape.across_variance(foreseen))
+    if track.model.vessels.source == "angiogram":
+        corridor_mm = np.hypot(corridor_mm, INVENTED_MM * placement.filling.starved[part.nodes])
     return Lines(shape, detail_mm, corridor_mm * (1 + 0.5 * part.inferred))
 
 
