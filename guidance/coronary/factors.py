@@ -112,7 +112,11 @@ def _add_terms(
     predicted, weights, by_frame = predict(shared, frame, lead, starts, plane, by_table, table)
     # The last row is the pull of the image; the others couple it to the frame's state.
     rows = np.empty((len(frame) + 1, len(predicted)))
-    rows[:-1], rows[-1] = by_frame.T @ information, potential - information @ predicted
+    for j in range(len(predicted)):
+        rows[-1, j] = potential[j]
+        for i in range(len(predicted)):
+            rows[-1, j] -= information[j, i] * predicted[i]
+    np.dot(by_frame.T, information, rows[:-1])
     products, lifted = rows @ by_frame, lift(rows, plane)
     for k in range(len(frame)):
         frame_gradient[k] += products[-1, k]

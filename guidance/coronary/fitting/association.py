@@ -219,7 +219,7 @@ def _conclude(
 ) -> tuple[Floats, Floats, float]:
     """Each node's chance of contrast, how far each point is explained, and the evidence. A point counts only once."""
     filled, explained = filled_chance(odds - usable * starved, parent, may_start)[0], np.zeros(len(centres))
-    evidence = NODE_WEIGHT * filled_chance(odds, parent, np.where(parent < 0, 0.5, 1e-3))[1]
+    evidence = NODE_WEIGHT * filled_chance(odds, parent, 1e-3 + (0.5 - 1e-3) * (parent < 0))[1]
     for k in range(len(centres)):
         for rank in range(2):
             owners[k, rank] = owners[k, rank] if claims[k, rank] > 0.1 + 0.2 * rank else -1
