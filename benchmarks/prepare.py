@@ -1,11 +1,14 @@
-"""How well and how fast `guidance prepare` finds centrelines, in real masks and in simulated CT scans."""
+"""How well and how fast `guidance prepare` finds centrelines, and `guidance measure` lesions."""
 
 import tempfile
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 from skimage.morphology import skeletonize
 
 from benchmarks.common import command_cpu_s, cost, main, table
@@ -16,10 +19,12 @@ from guidance.geometry.nodes import Nodes
 from guidance.geometry.tree import Branch, Tree
 from guidance.geometry.volume import Volume
 from guidance.pipeline.preparing import prepare
+from guidance.planning.measuring import measure
 from guidance.planning.preparation.ct import tree_from_ct
 from guidance.planning.preparation.mask import cropped, tree_from_mask
+from guidance.planning.viewpoints import bifurcation_map
 from simulators.coronary import scenario
-from simulators.ct import Scanner, Stretch, contrast_ct, label_mask
+from simulators.ct import Scanner, Stretch, contrast_ct, label_mask, narrowed
 
 SCANNERS = {
     "30 HU of noise": Scanner(),
@@ -71,6 +76,8 @@ def sizes(long: bool) -> None:
             write_centrelines(truth := _repeated(usual, trees), path := Path(folder, "lines.vtp"))
             *spent, found = cost(lambda path=path: prepare(path, report=len))
             rows.append(_size("centrelines", None, truth, found.tree, *spent, ""))
+            for name, work in (("measure", measure), ("views of a fork", partial(bifurcation_map, branch=1))):
+                rows.append((name, "", truth.length_mm, *cost(work, found.tree)[:2], "", ""))
     header = ("input", "million voxels", "vessels, mm", "CPU s", "MB added", "skeletonize, CPU s", "error, mm")
     table("Simulated inputs of growing size", header, rows)
 
@@ -153,12 +160,38 @@ def scans(seeds: range) -> None:
     table("Simulated CT, two clicks 110 mm apart along the vessel", header, rows)
 
 
+def lesions(diameters_mm: tuple[float, ...]) -> None:
+    errors: dict[str, list[tuple[float, float]]] = {"centrelines": [], "mask": [], "CT": []}
+    random = np.random.default_rng(0)
+    for diameter_mm, share, length_mm in product(diameters_mm, (0.3, 0.5, 0.65, 0.8), (6, 10, 15)):
+        along = np.arange(0, 56, 0.25)
+        points_mm = Rotation.random(rng=random).apply(np.c_[along, (along - 28) ** 2 / 200, 0 * along])
+        healthy = Tree((Branch("", points_mm, -1, np.full(len(along), diameter_mm / 2)),))
+        truth = narrowed(healthy, Stretch(0, 28 - length_mm / 2, length_mm), share)
+        mask = label_mask(truth)
+        trees = (
+            truth.resampled(0.5),
+            tree_from_mask(cropped(replace(mask, values=mask.values > 0)), len),
+            tree_from_ct(contrast_ct(truth, seed=int(random.integers(999))), [Branch("", points_mm[[0, -1]])], len),
+        )
+        for found, tree in zip(errors.values(), trees, strict=True):
+            worst = min(measure(tree)[1], key=lambda lesion: lesion.minimum_mm, default=None)
+            sizes_mm = (worst.minimum_mm, worst.length_mm) if worst else (np.inf, np.inf)
+            found.append(tuple(np.abs(np.subtract(sizes_mm, (diameter_mm * (1 - share), length_mm)))))
+    rows = [
+        (name, len(found), int(np.isfinite(found)[:, 0].sum()), *(np.array(found) <= (0.2, 2)).sum(axis=0).tolist())
+        for name, found in errors.items()
+    ]
+    table("Simulated stenoses", ("from", "made", "found", "diameter within 0.2 mm", "length within 2 mm"), rows)
+
+
 def run(shared: Path | None, long: bool = False) -> None:
     if shared:
-        paths = sorted((shared / "data/coronary/masks").glob("*.nii.gz"))[: None if long else 1]
+        paths = sorted((shared / "data/coronary/masks").glob("refine*.nii.gz"))[: None if long else 1]
         masks(paths)
         gaps(paths, (10, 25, 50) if long else (25,))
     scans(range(4 if long else 1))
+    lesions((1.5, 2, 3, 4) if long else (3,))
     sizes(long)
 
 

@@ -1,5 +1,7 @@
 """The one exception that users are meant to see, and how its one line is worded."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -8,6 +10,15 @@ if TYPE_CHECKING:
 
 class Refusal(ValueError):
     """Input that cannot be used. The message is one line that names the file or message, and the cause."""
+
+
+@contextmanager
+def about(source: object) -> Iterator[None]:
+    """Puts a file's name before any refusal from code that does not know it."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise Refusal(f"{source}: {refusal}") from None
 
 
 def one_line(error: Exception) -> str:

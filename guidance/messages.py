@@ -85,7 +85,7 @@ class Reset:
 class ChooseTree:
     """Say which tree is injected; None leaves it to the search."""
 
-    side: Side | Literal["both"] | None
+    side: Side | Literal["graft", "both"] | None
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,16 @@ class Scanner:
     calcium: float = 1100.0
 
 
+def narrowed(tree: Tree, stretch: Stretch, share: float) -> Tree:
+    """With a stenosis shaped as a raised cosine, which takes this share of the diameter at its middle."""
+    branches = list(tree.branches)
+    branch = branches[stretch.branch]
+    assert branch.radius_mm is not None
+    through = ((arc_length(branch.points_mm) - stretch.start_mm) / stretch.length_mm).clip(0, 1)
+    branches[stretch.branch] = replace(branch, radius_mm=branch.radius_mm * (1 - share * np.sin(np.pi * through) ** 2))
+    return replace(tree, branches=tuple(branches))
+
+
 def label_mask(tree: Tree, spacing_mm: Triple = (0.4, 0.4, 0.6), gaps: tuple[Stretch, ...] = ()) -> Volume:
     grid = _grid(tree, spacing_mm, 3 + _tube(tree, (), within=False)[1].max())
     return replace(grid, values=(_outside_mm(grid, *_tube(tree, gaps, within=False)) < 0).astype(np.uint8))

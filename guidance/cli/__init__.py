@@ -23,6 +23,7 @@ COMMANDS = (
     "prepare",
     "reconstruct",
     "views",
+    "measure",
     "model",
     "bone",
 )

@@ -27,7 +27,7 @@ TRACKING: Table = {
     "geometry": (list[Path], "FILE", "JSON that overrides the frames' geometry. Repeat it for each RUN.", "X-ray"),
     "fps": (float, "N", "Frames a second, in place of the files' own timing.", "X-ray"),
     "biplane": (bool, None, "Take the files in pairs, as the two views of one run.", "X-ray"),
-    "tree": (str, "left|right|both", "Which tree is injected. By default it is found.", "Tracking"),
+    "tree": (str, "left|right|graft|both", "Which tree is injected. By default it is found.", "Tracking"),
     "start_at": (str, "COLUMN,ROW", "Search near this pixel for the ostium.", "Tracking"),
     "motion_prior": (
         str,

@@ -1,7 +1,7 @@
 """guidance prepare"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -20,12 +20,19 @@ EXAMPLES = """Examples:
 
 guidance prepare mask.nii.gz --out patient.vtp
 
-guidance prepare ct-folder --points lad.mrk.json --points rca.mrk.json --out patient.vtp"""
+guidance prepare ct-folder --points lad.mrk.json --points rca.mrk.json --out patient.vtp
+
+guidance prepare patient.vtp --rename D2=LAD --join "branch 1=RCA:end" --out corrected.vtp"""
 
 Out = Annotated[Path, typer.Option(metavar="F.vtp", help="The tree, for --patient.")]
 Preview = Annotated[
     Path | None, typer.Option(metavar="F.png", help="The picture to check. By default it is beside --out.")
 ]
+
+
+def _correction(metavar: str, text: str) -> Any:
+    panel = "Corrections, each repeatable. A PLACE is NAME, NAME:MM, NAME:end or X,Y,Z"
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
 
 
 def checked_preview(out: Path, preview: Path | None, inputs: list[Path]) -> Path:
@@ -60,17 +67,28 @@ def prepare(
         list[Path] | None,
         typer.Option(metavar="FILE", help="Points clicked along the CT's vessels, each from its ostium. Repeatable."),
     ] = None,
+    ct: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The CT that the mask or centrelines came from, for calcium.")
+    ] = None,
+    cut: Annotated[list[str] | None, _correction("PLACE", "Remove what lies beyond it.")] = None,
+    join: Annotated[list[str] | None, _correction("PLACE=PARENT", "Feed the vessel there from the parent.")] = None,
+    ostium: Annotated[list[str] | None, _correction("PLACE", "Root its tree there.")] = None,
+    rename: Annotated[list[str] | None, _correction("OLD=NEW", "Rename a branch.")] = None,
     preview: Preview = None,
     units: Units = None,
     axes: Axes = None,
 ) -> None:
     """Make a patient's coronary tree from a mask, a contrast CT, or another tool's centrelines."""
-    preview = checked_preview(out, preview, [source, *(points or ())])
+    preview = checked_preview(out, preview, [source, *(points or ()), *filter(None, [ct])])
 
     from guidance.pipeline import preparing
+    from guidance.planning.editing import Edits
     from guidance.planning.preparation.preview import preview as draw
 
     with bar("Preparing"):
-        found = preparing.prepare(source, labels=label or (), points=points or (), units=units, axes=axes, report=note)
+        edits = Edits(cut or (), join or (), ostium or (), rename or ())
+        found = preparing.prepare(
+            source, labels=label or (), points=points or (), ct=ct, edits=edits, units=units, axes=axes, report=note
+        )
         write_checked(found.tree, out, draw(found.tree, found.source), preview)
     print(*found.summary(), f"wrote {out}; check it against {preview}", sep="\n")

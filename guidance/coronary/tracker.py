@@ -42,6 +42,7 @@ from guidance.messages import (
     StartAt,
     Undo,
 )
+from guidance.planning.grafts import NAME as GRAFT
 from guidance.records import Anatomy, DrawnView, Estimate, StoredView, nothing_to_draw
 
 USUAL_STEP_S = 1 / 15
@@ -317,7 +318,8 @@ class CoronaryTracker:
 
 
 def _groups(vessels: Vessels, side: str | None) -> frozenset[int] | None:
-    groups = frozenset(index for index, name in enumerate(vessels.group_names) if side in (name, "both"))
+    kinds = ["graft" if GRAFT.search(name) else name for name in vessels.group_names]
+    groups = frozenset(index for index, kind in enumerate(kinds) if side in (kind, "both"))
     if side and not groups:
         raise Refusal(f"this patient has no {side} tree, only: {', '.join(vessels.group_names)}")
     return groups or None

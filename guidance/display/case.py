@@ -29,7 +29,7 @@ class Details:
     ct_loads: int = 0
     warning: str = ""  # about the CT, until someone answers it
     remedy: str = ""  # what can be done about the warning, as a button says it
-    tree: Side | Literal["both"] | None = None
+    tree: Side | Literal["graft", "both"] | None = None
     marks: tuple[MarkKind, ...] = ()  # those that are set, though the present anatomy may lack their vessel
     marked: dict[str, Marked] = field(default_factory=dict)  # by anatomy, so that an earlier picture can show them
     vessel: Straightened | None = field(default=None, compare=False)  # the stent's; it changes only with `marked`

@@ -31,3 +31,9 @@ def sample(values: Floats, positions: Floats) -> Floats:
     below = np.minimum(positions.astype(int), len(values) - 2)
     share = (positions - below).reshape(-1, *[1] * (values.ndim - 1))
     return values[below] * (1 - share) + values[below + 1] * share
+
+
+def angle_deg(chords: Floats, directions: Floats) -> Floats:
+    """Between vectors and unit vectors, along the last axis."""
+    cosines = (chords * directions).sum(axis=-1) / (np.linalg.norm(chords, axis=-1) + 1e-9)
+    return np.degrees(np.arccos(cosines.clip(-1, 1)))

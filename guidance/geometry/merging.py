@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import breadth_first_order, connected_components
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from guidance.arrays import Floats, Ints
@@ -38,7 +38,7 @@ def merge_lines(lines: Sequence[Branch]) -> Tree:
     nodes, edges = _graph(chains)
     roots = _roots(nodes, edges)
     edges, roots = _attached(nodes, edges, roots)
-    return replace(nodes, parent=parents_from(len(nodes.points_mm), edges, roots)).tree()
+    return nodes.rooted(edges, roots).tree()
 
 
 def _subdivided(line: Branch) -> Branch:
@@ -160,19 +160,9 @@ def _distance_to_edges(points: Floats, edges: Ints, queries: Floats) -> tuple[Fl
     return gaps[best], np.where(share[best] < 0.5, near[best][:, 0], near[best][:, 1])
 
 
-def _matrix(count: int, edges: Ints) -> coo_array:
-    return coo_array((np.ones(len(edges)), edges.T.astype(np.int32)), shape=(count, count))
-
-
 def _components(count: int, edges: Ints) -> Ints:
-    return connected_components(_matrix(count, edges), directed=False)[1]
-
-
-def parents_from(count: int, edges: Ints, roots: list[int]) -> Ints:
-    """Each node's parent when (m, 2) edges are followed outwards from the roots; -1 for those and for the unreached."""
-    above_roots = np.r_[edges, np.c_[np.full(len(roots), count), roots]]
-    parent = breadth_first_order(_matrix(count + 1, above_roots).tocsr(), count, directed=False)[1][:count]
-    return np.where((parent < 0) | (parent == count), -1, parent)
+    graph = coo_array((np.ones(len(edges)), edges.T.astype(np.int32)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
 
 
 def _roots(nodes: Nodes, edges: Ints) -> list[int]:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from guidance.arrays import Floats, Ints, Mask
+from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Branch, Tree
 
 POINT_VALUES = ("radius_mm", "inferred", "calcium", "views")
@@ -74,21 +75,76 @@ class Nodes:
                 farthest[parent[node]] = max(farthest[parent[node]], farthest[node])
         return np.array(farthest)
 
-    def tree(self) -> Tree:
-        """Each branch follows the longest way on. Its side branches come after it, nearest first."""
+    @cached_property
+    def edges(self) -> Ints:
+        """(m, 2): each parent and its child."""
+        children = np.flatnonzero(self.parent >= 0)
+        return np.c_[self.parent[children], children]
+
+    def rooted(self, edges: Ints, roots: list[int]) -> "Nodes":
+        """Joined by these edges instead, which may run either way. What no root reaches is in no tree."""
+        return replace(self, parent=parents_from(len(self.parent), edges, roots))
+
+    def nearest(self, point_mm: Floats) -> int:
+        return int(np.linalg.norm(self.points_mm - point_mm, axis=1).argmin())
+
+    def beyond(self, node: int) -> Mask:
+        """A node and all that it feeds."""
+        order = [node]
+        for each in order:
+            order.extend(self.children[each])
+        return np.bincount(order, minlength=len(self.parent)) > 0
+
+    def path_to(self, node: int) -> list[int]:
+        path = [node]
+        while (above := int(self.parent[path[-1]])) >= 0:
+            path.append(above)
+        return path[::-1]
+
+    def longest_from(self, node: int) -> list[int]:
+        path = [node]
+        while onward := self.children[path[-1]]:
+            path.append(max(onward, key=self.farthest_mm.__getitem__))
+        return path
+
+    def branch(self, path: list[int], parent: int = -1) -> Branch:
+        """The line through these nodes, with no point repeated, and named after the last."""
+        at = np.array(path)[np.diff(arc_length(self.points_mm[path]), prepend=-1) > 0]
+        at = at if len(at) > 1 else np.array(path)
+        values = {key: getattr(self, key)[at] for key in POINT_VALUES if getattr(self, key) is not None}
+        return Branch(self.names[path[-1]] if self.names else "", self.points_mm[at], parent, **values)
+
+    def tree(self, *, by_name: bool = False) -> Tree:
+        """Each branch follows the longest way on, or the longest that keeps its name.
+
+        Its side branches come after it, nearest first.
+        """
+        names = self.names if by_name and self.names else [""] * len(self.parent)
         branches: list[Branch] = []
         waiting = [([root], -1) for root in np.flatnonzero(self.parent < 0).tolist()[::-1] if self.children[root]]
         while waiting:
             path, parent = waiting.pop()
             side_branches = []
-            while onward := self.children[path[-1]]:
-                main, *others = sorted(onward, key=lambda node: -self.farthest_mm[node])
-                side_branches += [([path[-1], other], len(branches)) for other in others]
-                path.append(main)
-            values = {key: getattr(self, key)[path] for key in POINT_VALUES if getattr(self, key) is not None}
-            branches.append(Branch(self.names[path[-1]] if self.names else "", self.points_mm[path], parent, **values))
+            while onward := sorted(self.children[path[-1]], key=lambda node: -self.farthest_mm[node]):
+                same = [node for node in onward if names[node] == names[path[-1]]] or onward[: len(path) == 1]
+                side_branches += [([path[-1], other], len(branches)) for other in onward if other not in same[:1]]
+                if not same:
+                    break
+                path.append(same[0])
+            branches.append(self.branch(path, parent))
             waiting += side_branches[::-1]
         return Tree(tuple(branches))
+
+
+def parents_from(count: int, edges: Ints, roots: list[int]) -> Ints:
+    """Each node's parent when (m, 2) edges are followed outwards from the roots; -1 for those and for the unreached."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import breadth_first_order
+
+    links = np.r_[edges, np.c_[np.full(len(roots), count), roots]].astype(np.int32)
+    graph = coo_array((np.ones(len(links)), links.T), shape=(count + 1, count + 1)).tocsr()
+    parent = breadth_first_order(graph, count, directed=False)[1][:count]
+    return np.where((parent < 0) | (parent == count), -1, parent)
 
 
 def joined_values(branches: tuple[Branch, ...], key: str) -> Floats | None:

@@ -1,11 +1,13 @@
 """A patient's vessel centrelines, and what may be known of their motion."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from guidance.arrays import Floats, Mask
+from guidance.errors import Refusal
 from guidance.geometry.curves import arc_length, even_positions, sample
 
 Side = Literal["left", "right"]
@@ -22,6 +24,10 @@ class Branch:
     inferred: Mask | None = None  # (n,): bridged across a gap, not observed
     calcium: Floats | None = None  # (n,): 0 for none, up to 1 for a wall calcified all round
     views: Floats | None = None  # (n,): how many angiograms showed it; with fewer than two, its depth is a guess
+
+    def along_mm(self, point_mm: Floats) -> float:
+        """How far along the line its nearest point to this one is."""
+        return float(arc_length(self.points_mm)[np.linalg.norm(self.points_mm - point_mm, axis=1).argmin()])
 
     def resampled(self, step_mm: float) -> "Branch":
         return self.interpolated(even_positions(self.points_mm, step_mm))
@@ -62,6 +68,28 @@ class Tree:
         for index, branch in enumerate(self.branches):
             roots.append(index if branch.parent < 0 else roots[branch.parent])
         return roots
+
+    @property
+    def starts_mm(self) -> list[float]:
+        """For each branch, how far along the tree from its ostium it starts."""
+        starts: list[float] = []
+        for branch in self.branches:
+            above = self.branches[branch.parent]
+            starts.append(0.0 if branch.parent < 0 else starts[branch.parent] + above.along_mm(branch.points_mm[0]))
+        return starts
+
+    def with_names(self, names: Sequence[str]) -> "Tree":
+        return replace(self, branches=tuple(replace(b, name=n) for b, n in zip(self.branches, names, strict=True)))
+
+    def find(self, wanted: str) -> int:
+        """The branch that has this name, in any case, or else this index."""
+        names = [branch.name for branch in self.branches]
+        found = [index for index, name in enumerate(names) if name.casefold() == wanted.casefold()]
+        found = found or [index for index in range(len(names)) if str(index) == wanted]
+        if len(found) != 1:
+            listed = ", ".join(f"{index} {name}" for index, name in enumerate(names))
+            raise Refusal(f"{len(found) or 'no'} branches are called {wanted}; give a name or an index of {listed}")
+        return found[0]
 
     def resampled(self, step_mm: float) -> "Tree":
         return replace(self, branches=tuple(branch.resampled(step_mm) for branch in self.branches))

@@ -40,7 +40,7 @@ class Choices(Settings):
     fps: Annotated[float, Field(ge=1, le=MAX_FPS)] | None = None
     biplane: bool = False
     smooth: bool = False
-    tree: Annotated[Literal["left", "right", "both"] | None, ANY_CASE] = None
+    tree: Annotated[Literal["left", "right", "graft", "both"] | None, ANY_CASE] = None
     start_at: Annotated[tuple[float, float] | None, BeforeValidator(_pixel)] = None
 
     @classmethod

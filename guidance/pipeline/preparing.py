@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.errors import Refusal
+from guidance.errors import Refusal, about
 from guidance.formats.centrelines import read_centrelines, read_points
 from guidance.formats.centrelines.checks import LARGE_MM, SMALL_MM
 from guidance.formats.inspection import kind_of
@@ -15,8 +15,10 @@ from guidance.formats.reading import Report, log_note
 from guidance.formats.volumes import read_volume
 from guidance.formats.volumes.labels import labels_in
 from guidance.geometry.curves import arc_length
-from guidance.geometry.tree import Tree
+from guidance.geometry.tree import Branch, Tree
 from guidance.geometry.volume import Volume
+from guidance.planning.editing import Edits, edited
+from guidance.planning.grafts import targets
 from guidance.planning.naming import looks_turned_round, named, recognised, sides
 
 MAX_LABEL_VOXELS = 30_000_000  # the arteries and the aortic root fill a sixth of this in the finest CT
@@ -31,13 +33,14 @@ class Prepared:
     def summary(self) -> list[str]:
         """A line for each tree, and for each gap that was bridged."""
         branches, roots, lines = self.tree.branches, self.tree.roots, []
+        grafts = targets(self.tree)
         for root, side in dict(zip(roots, sides(self.tree), strict=True)).items():
             own = Tree(tuple(branch for branch, other in zip(branches, roots, strict=True) if other == root))
             names = ", ".join(branch.name for branch in own.branches if "." not in branch.name)
             ostium = ", ".join(f"{value:.1f}" for value in branches[root].points_mm[0])
-            lines.append(
-                f"{side}: {own.length_mm:.0f} mm in {len(own.branches)} branches ({names}), from LPS ({ostium})"
-            )
+            kind = "graft" if root in grafts else side
+            size = f"{own.length_mm:.0f} mm in {len(own.branches)} branches"
+            lines.append(f"{kind}: {size} ({names}), from LPS ({ostium})")
         for branch in branches:
             if branch.inferred is not None:
                 along = arc_length(branch.points_mm)
@@ -52,49 +55,74 @@ def prepare(
     *,
     labels: Sequence[int] = (),
     points: Sequence[Path | str] = (),
+    ct: Path | str | None = None,
+    edits: Edits | None = None,
     units: str | None = None,
     axes: str | None = None,
     report: Report = log_note,
 ) -> Prepared:
-    """`labels` choose from a mask. `points` are files of points clicked on a CT, and `units` and `axes` are theirs."""
-    path = Path(path)
+    """`labels` choose from a mask. `points` are files of points clicked on a CT, and `units` and `axes` are theirs.
+
+    `ct` is the scan that a mask or centrelines came from, and gives the calcium.
+    """
+    path, volume = Path(path), None
     kind = kind_of(path)
-    if kind == "centrelines":
-        if labels or points:
-            raise Refusal(f"{path}: it holds centrelines already, so --label and --points do not apply")
-        return Prepared(read_centrelines(path, units=units, axes=axes, report=report))
-    if kind != "volume":
-        raise Refusal(f"{path}: it is not a mask, a CT or centrelines; `guidance inspect` says what it is")
 
     def note(text: str) -> None:
         report(f"{path}: {text}")
 
-    clicks = [line for file in points for line in read_points(Path(file), units=units, axes=axes, report=report)]
-    volume = read_volume(path, labels=tuple(labels) or (1,))
-    try:
-        if (present := labels_in(volume)) is None:
-            from guidance.planning.preparation.ct import tree_from_ct
+    if kind == "centrelines":
+        if labels or points:
+            raise Refusal(f"{path}: it holds centrelines already, so --label and --points do not apply")
+        tree = read_centrelines(path, units=units, axes=axes, divided=True, report=report)
+    elif kind == "volume":
+        clicks = [line for file in points for line in read_points(Path(file), units=units, axes=axes, report=report)]
+        volume = read_volume(path, labels=tuple(labels) or (1,))
+        with about(path):
+            tree, volume = _traced(volume, labels, clicks, bool(units or axes), note)
+            tree = named(_left_first(tree), divided=True, doubt=note)
+    else:
+        raise Refusal(f"{path}: it is not a mask, a CT or centrelines; `guidance inspect` says what it is")
+    with about(path):
+        tree = edited(tree, edits or Edits(), note)
+    if volume is not None:
+        _question(tree, note)
+    if ct is not None:
+        from guidance.planning.preparation.ct import with_calcium
 
-            if not clicks or labels:
-                raise Refusal("it is a CT, not a mask; give --points with each vessel's start and end, and no --label")
-            tree = tree_from_ct(volume, clicks, note)
-        else:
-            from guidance.planning.preparation.mask import cropped, tree_from_mask
+        volume = read_volume(Path(ct))
+        with about(ct):
+            if labels_in(volume) is not None:
+                raise Refusal("it is a mask, and --ct takes the scan itself")
+            tree = with_calcium(tree, volume)
+    return Prepared(tree, volume)
 
-            if clicks or units or axes:
-                raise Refusal("it is a mask, which gives its own place; --points, --units and --axes do not apply")
-            voxel_mm, volume = volume.spacing_mm, cropped(_chosen(volume, present, labels, note))
-            _check_size(volume, voxel_mm)
-            tree = tree_from_mask(volume, note)
-    except Refusal as refusal:
-        raise Refusal(f"{path}: {refusal}") from None
+
+def _traced(
+    volume: Volume, labels: Sequence[int], clicks: list[Branch], placed: bool, note: Report
+) -> tuple[Tree, Volume]:
+    if (present := labels_in(volume)) is None:
+        from guidance.planning.preparation.ct import tree_from_ct
+
+        if not clicks or labels:
+            raise Refusal("it is a CT, not a mask; give --points with each vessel's start and end, and no --label")
+        return tree_from_ct(volume, clicks, note), volume
+    from guidance.planning.preparation.mask import cropped, tree_from_mask
+
+    if clicks or placed:
+        raise Refusal("it is a mask, which gives its own place; --points, --units and --axes do not apply")
+    mask = cropped(_chosen(volume, present, labels, note))
+    _check_size(mask, volume.spacing_mm)
+    return tree_from_mask(mask, note), mask
+
+
+def _question(tree: Tree, note: Report) -> None:
+    loose = sorted(set(tree.roots) - recognised(tree).keys() - targets(tree).keys())
     if looks_turned_round(tree):
         note("the tree looks turned round, as when RAS and LPS are mixed up; check the preview and the file's header")
-    elif (count := len(set(tree.roots))) > 2:
-        note(f"there are {count} separate trees, because some pieces could not be joined to the left or the right")
-    elif len(set(recognised(tree).values())) < count:
-        note("not every tree takes a coronary's usual course; check the preview for a gap that was not bridged")
-    return Prepared(named(_left_first(tree)), volume)
+    elif loose:
+        names = ", ".join(tree.branches[root].name for root in loose[:10])
+        note(f"could not tell what feeds {names}; check the preview, and give --join, --ostium or --cut")
 
 
 def _chosen(volume: Volume, present: list[int], labels: Sequence[int], note: Report) -> Volume:

@@ -1,75 +1,183 @@
-"""Which tree is the left and which the right, and what the main branches are called, from their course in LPS.
-
-Seen from its ostium, the left tree runs leftwards (+x), with the LAD in front (-y) and the circumflex behind. The
-right runs to the right and forwards, then down and round the back.
-"""
+"""Which tree is the left and which the right, from their course in LPS, and a name for each branch."""
 
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.geometry.curves import arc_length
-from guidance.geometry.nodes import Nodes
+from guidance.geometry.curves import angle_deg, arc_length
+from guidance.geometry.nodes import Nodes, joined_values
 from guidance.geometry.tree import Side, Tree
+from guidance.planning.arteries import TRUNKS, Arteries
+from guidance.planning.grafts import KINDS, targets
+from guidance.planning.heart import COURSES, SAME_SINUS_MM, USUAL_FLOW, when_away
 
-MAIN_MM = 60.0  # a connected part that is shorter than this may be a fragment
-LEFT_MAIN_MM = 35.0  # the circumflex leaves before this
+MAIN_MM = 50.0  # a connected part that is shorter than this may be a fragment
 MAX_RADIUS_MM = 3.5  # vessels that are mostly wider are not coronaries
 STATED: dict[Side, str] = {"left": r"\b(LAD|L?CX|LM|LMCA|LCA|RIVA|RCX)\b", "right": r"\bRCA\b"}
+HALF_TURN = np.array([-1, -1, 1])  # about z, which is how RAS differs from LPS
+AWAY_MM = (20, 50)
+LAD, LCX, RCA = (np.array([COURSES[name][mm] for mm in AWAY_MM]) for name in ("LAD", "LCX", "RCA"))
+USUAL_DEG, ODD_DEG = 55.0, 70.0  # how far a tree may stray from its usual course: alone, and beside the other
+RIGHT_FROM_LEFT_MM = np.array([-12, -30, -13])
 
 
 def sides(tree: Tree) -> list[Side | None]:
-    """The side of each branch: by the names in its tree if they say, else by that tree's course."""
-    paths, roots = _main_paths(tree), tree.roots
-    members = {root: [index for index, own in enumerate(roots) if own == root] for root in roots}
-    longest = max(arc_length(paths[root])[-1] for root in members)
-    main = [root for root in members if arc_length(paths[root])[-1] >= min(MAIN_MM, longest)]
-    points = {root: np.vstack([tree.branches[index].points_mm for index in members[root]]) for root in members}
-    leftness = {root: _at(paths[root], 25)[0] + (points[root] - paths[root][0])[:, 0].mean() / 4 - 10 for root in main}
-    # Two trees that disagree with each other are surer than either alone.
-    middle = np.mean(list(leftness.values())) if len(main) == 2 and np.ptp(list(leftness.values())) > 15 else 0
-    found: dict[int, Side] = {root: "left" if leftness[root] > middle else "right" for root in main}
-    # A piece of the LAD beyond a gap also runs down and forwards, but it starts well to the left of the left ostium.
-    ostium_x = min((paths[root][0, 0] for root in main if found[root] == "left"), default=np.inf)
-    found |= {root: "left" for root in main if len(main) > 2 and paths[root][0, 0] > ostium_x + 10}
-    for root, indices in members.items():
-        names = " ".join(tree.branches[index].name for index in indices).upper().replace("_", " ")
-        stated = [side for side, pattern in STATED.items() if re.search(pattern, names)]
-        if len(stated) == 1:
+    """The side of each branch: by the names in its tree if they say, else by its course, else by its neighbours."""
+    roots, found = tree.roots, {}
+    members = {root: [b for b, own in zip(tree.branches, roots, strict=True) if own == root] for root in set(roots)}
+    for root, branches in members.items():
+        names = " ".join(branch.name for branch in branches).upper().replace("_", " ")
+        if len(stated := [side for side, pattern in STATED.items() if re.search(pattern, names)]) == 1:
             found[root] = stated[0]
-    for root in sorted(members.keys() - found.keys()):
-        start = paths[root][0]
-        found[root] = found[min(main, key=lambda other: np.linalg.norm(points[other] - start, axis=1).min())]
+    if len(found) == len(members):
+        return [found[root] for root in roots]
+    found = recognised(tree) | found
+    points = {root: Tree(tuple(branches)).points_mm for root, branches in members.items()}
+    if len(set(found.values())) < 2:
+        paths = dict(sorted(zip(roots, _paths(tree), strict=True), key=lambda pair: arc_length(pair[1])[-1]))
+        lengths_mm = {root: arc_length(path)[-1] for root, path in paths.items() if root not in targets(tree)}
+        main = [root for root, mm in lengths_mm.items() if mm >= min(MAIN_MM, max(lengths_mm.values()))] or [0]
+        leftness = {r: when_away(paths[r], 23)[0] + (points[r] - points[r][0])[:, 0].mean() / 4 - 10 for r in main}
+        # Two trees that disagree with each other are surer than either alone.
+        middle = np.mean(list(leftness.values())) if len(main) == 2 and np.ptp(list(leftness.values())) > 15 else 0
+        guessed: dict[int, Side] = {root: "left" if leftness[root] > middle else "right" for root in main}
+        found = guessed | found
+    known = list(found)
+    for root in members.keys() - known:  # a loose piece starts near its tree, and a graft ends on it
+        end_mm = tree.branches[root].points_mm[-1 if root in targets(tree) else 0]
+        found[root] = found[min(known, key=lambda other: np.linalg.norm(points[other] - end_mm, axis=1).min())]
     return [found[root] for root in roots]
 
 
+def recognised(tree: Tree) -> dict[int, Side]:
+    """The roots whose trees leave the aorta and take the usual course of a left or a right coronary."""
+    courses = _courses(tree)
+    if _turned_round(tree, courses):
+        return {}
+    starts = {root: tree.branches[root].points_mm[0] for root in set(tree.roots) - targets(tree).keys()}
+
+    misfits = {root: _misfit_deg(ways) for root, ways in courses.items()}
+
+    def highest(side: Side) -> int | None:
+        """A piece beyond a gap may run as a whole tree does, but it starts lower, or nearer the apex."""
+        alike = [root for root, misfit in misfits.items() if misfit[side] == min(USUAL_DEG, *misfit.values())]
+        return min(alike, key=lambda root: starts[root] @ USUAL_FLOW, default=None)
+
+    def opposite(known: int, across_mm: Floats, side: Side) -> int | None:
+        """Once one ostium is known, the other is known by its place on the aortic root as much as by its course."""
+        costs = {
+            root: off_mm + misfit[side] / 2
+            for root, misfit in misfits.items()
+            if (off_mm := np.linalg.norm(starts[root] - starts[known] - across_mm)) < 36
+            and misfit[side] < ODD_DEG
+            and np.linalg.norm(starts[root] - starts[known]) > SAME_SINUS_MM
+        }
+        return min(costs, key=costs.__getitem__, default=None)
+
+    left, right = highest("left"), highest("right")
+    if left is not None and (right is None or starts[left][2] > starts[right][2] - 15):
+        right = opposite(left, RIGHT_FROM_LEFT_MM, "right")
+    elif right is not None:
+        left = opposite(right, -RIGHT_FROM_LEFT_MM, "left")
+    mains: dict[int | None, Side] = {left: "left", right: "right"}
+    found = {root: side for root, side in mains.items() if root is not None}
+    return found | {
+        root: side
+        for main, side in found.items()
+        for root in sorted(starts.keys() - found.keys())
+        if np.linalg.norm(starts[root] - starts[main]) < SAME_SINUS_MM
+    }
+
+
 def looks_turned_round(tree: Tree) -> bool:
-    """Whether it looks more like coronaries after half a turn about z, which is how RAS differs from LPS."""
-    turned = Tree(tuple(replace(branch, points_mm=branch.points_mm * [-1, -1, 1]) for branch in tree.branches))
-    return len(recognised(turned)) > len(recognised(tree))
+    """Whether it looks more like coronaries with RAS and LPS exchanged."""
+    return _turned_round(tree, _courses(tree))
 
 
-def named(tree: Tree) -> Tree:
-    """With a name for each branch that has none: LAD, LCX, RCA, D1, OM1 and so on, or a number.
+def _turned_round(tree: Tree, courses: dict[int, Floats]) -> bool:
+    if not courses:
+        return False
+    weights = [len(ways) for ways in courses.values()]
+    as_it_is, turned = (
+        np.average([min(_misfit_deg(ways * turn).values()) for ways in courses.values()], weights=weights)
+        for turn in (1, HALF_TURN)
+    )
+    ostia = sorted((tree.branches[root].points_mm[0] for root in courses), key=lambda point: point[2])
+    if len(ostia) == 2 and np.linalg.norm((ostia[0] - ostia[1]) * HALF_TURN - RIGHT_FROM_LEFT_MM) < 30:
+        turned -= 15  # the lower ostium, which is the right one, lies behind the other
+    return bool(turned < min(as_it_is, USUAL_DEG) - 10)
 
-    The left main belongs to whichever of the LAD and the circumflex is longer.
+
+def _courses(tree: Tree) -> dict[int, Floats]:
+    """For each native root, where each long way from it is at `AWAY_MM`: (ways, 2, 3)."""
+    radius_mm = joined_values(tree.branches, "radius_mm")
+    if radius_mm is not None and np.median(radius_mm) > MAX_RADIUS_MM:
+        return {}
+    grafts, ways = targets(tree), dict[int, list[list[Floats]]]()
+    for root, path in zip(tree.roots, _paths(tree), strict=True):
+        if root not in grafts and arc_length(path)[-1] > MAIN_MM:
+            ways.setdefault(root, []).append([when_away(path, mm) for mm in AWAY_MM])
+    return {root: np.array(found) for root, found in ways.items()}
+
+
+def _misfit_deg(ways: Floats) -> dict[Side, float]:
+    """How far a tree's ways stray from the usual trunks of each side.
+
+    Turned round, a circumflex runs as a right coronary does, and the reverse. So a left tree must also have its LAD.
     """
-    paths = _paths(tree)
-    guesses: dict[int, str] = {}
-    for root, side in recognised(tree).items():
-        guesses |= _left_names(tree, paths, root) if side == "left" else {root: "RCA"}
+    lad, lcx, rca = (angle_deg(ways, u / np.linalg.norm(u, axis=1)[:, None]).mean(axis=1) for u in (LAD, LCX, RCA))
+    return {"left": np.minimum(lad, lcx).mean() + max(lad.min() - 20, 0) / 2, "right": rca.mean()}
+
+
+def named(
+    tree: Tree, *, divided: bool = False, pins: Mapping[str, Floats] = {}, doubt: Callable[[str], object] = len
+) -> Tree:
+    """With a name for each branch that has none: LAD, D1, PDA and so on, or its parent's name and a number.
+
+    A tree with no names is divided afresh, so that each artery is one branch. There is then a branch for each tip,
+    unless `divided` asks that the left main and the right coronary end where they fork. `pins` are points near the
+    tips of the arteries that they name. `doubt` is told of each close call.
+    """
+    if all(branch.name for branch in tree.branches):
+        return tree
+    grafts = targets(tree)
+    starts = np.cumsum([0] + [len(branch.points_mm) for branch in tree.branches])
+    if ostia := {int(starts[root]): side for root, side in recognised(tree).items()}:
+        nodes = Nodes.of(tree)
+        tips = {name: nodes.longest_from(nodes.nearest(point_mm))[-1] for name, point_mm in pins.items()}
+        stated = {b.name: int(end) - 1 for b, end in zip(tree.branches, starts[1:], strict=True) if b.name in TRUNKS}
+        guesses = Arteries(nodes, ostia, stated | tips, divided, doubt).names
+        if any(branch.name for index, branch in enumerate(tree.branches) if index not in grafts):
+            tree = _renamed(tree, [guesses[end - 1] for end in starts[1:]])
+        else:
+            names = [own or guess for own, guess in zip(nodes.names or (), guesses, strict=True)]
+            tree = replace(tree, branches=replace(nodes, names=names).tree(by_name=True).branches)
+    tree = _renamed(tree, [""] * len(tree.branches), numbering=True)
+    branches = list(tree.branches)
+    for graft, target in targets(tree).items():
+        if (kind := branches[graft].name) in KINDS:
+            name = kind if target is None else f"{kind}-{branches[target].name}"
+            twins = sum(branch.name.startswith(name) for branch in branches[:graft])
+            branches[graft] = replace(branches[graft], name=f"{name} {twins + 1}" if twins else name)
+    return replace(tree, branches=tuple(branches))
+
+
+def _renamed(tree: Tree, guesses: list[str], numbering: bool = False) -> Tree:
+    """Branches with no name take their guess if it is free, or else may be numbered."""
     taken = {branch.name for branch in tree.branches}
     names: list[str] = []
-    for index, branch in enumerate(tree.branches):
-        name = branch.name or guesses.get(index, "")
-        if not branch.name and (not name or name in taken):
+    for branch, guess in zip(tree.branches, guesses, strict=True):
+        name = branch.name or ("" if guess in taken else guess)
+        if numbering and not name:
             stem = f"{names[branch.parent]}." if branch.parent >= 0 else "branch "
-            name = next(f"{stem}{n}" for n in range(1, len(taken) + 2) if f"{stem}{n}" not in taken)
+            name = next(f"{stem}{n}" for n in count(1) if f"{stem}{n}" not in taken)
         taken.add(name)
         names.append(name)
-    return replace(tree, branches=tuple(replace(b, name=name) for b, name in zip(tree.branches, names, strict=True)))
+    return tree.with_names(names)
 
 
 def _paths(tree: Tree) -> list[Floats]:
@@ -81,71 +189,3 @@ def _paths(tree: Tree) -> list[Floats]:
             upstream = upstream[: np.linalg.norm(upstream - branch.points_mm[0], axis=1).argmin()]
         paths.append(np.r_[upstream, branch.points_mm])
     return paths
-
-
-def _main_paths(tree: Tree) -> dict[int, Floats]:
-    """The longest path from each root."""
-    by_length = sorted(zip(tree.roots, _paths(tree), strict=True), key=lambda pair: arc_length(pair[1])[-1])
-    return dict(by_length)
-
-
-def _at(path: Floats, depth_mm: float) -> Floats:
-    """Where a path is, from its ostium, at this distance along it or at its end."""
-    along = arc_length(path)
-    return np.array([np.interp(depth_mm, along, axis) for axis in path.T]) - path[0]
-
-
-def recognised(tree: Tree) -> dict[int, Side]:
-    """The roots whose trees take the usual course of a left or a right coronary."""
-    radius_mm = Nodes.of(tree).radius_mm
-    if radius_mm is not None and np.median(radius_mm) > MAX_RADIUS_MM:
-        return {}
-    paths, main, roots = _paths(tree), _main_paths(tree), tree.roots
-    found: dict[int, Side] = {}
-    for root in dict.fromkeys(roots):
-        long = [path for path, own in zip(paths, roots, strict=True) if own == root and arc_length(path)[-1] > MAIN_MM]
-        if not long:
-            continue
-        early, later = (np.array([_at(path, depth_mm) for path in long]) for depth_mm in (25, 60))
-        behind = (later[:, 1] > 25) & (later[:, 2] < -5)  # as the LAD of a tree that is turned round would be
-        across, forwards, _ = _at(main[root], 25)
-        if ((early[:, 0] > 7) & (early[:, 1] < 3) & (later[:, 1] < -12) & (later[:, 2] > -45)).any():
-            found[root] = "left"
-        elif across < 5 and forwards < 0 and _at(main[root], 60)[2] < -25 and not behind.any():
-            found[root] = "right"
-    return found
-
-
-def _left_names(tree: Tree, paths: list[Floats], root: int) -> dict[int, str]:
-    lengths = [arc_length(path)[-1] for path in paths]
-    starts = [length - arc_length(branch.points_mm)[-1] for length, branch in zip(lengths, tree.branches, strict=True)]
-    own = [index for index, other in enumerate(tree.roots) if other == root and lengths[index] - starts[index] > 10]
-    # Of the long vessels that run forwards, the LAD is the nearest the septum; diagonals lie to its left.
-    long = [index for index in own if lengths[index] > 0.6 * lengths[root]]
-    lad = min(long, key=lambda index: _at(paths[index], 70) @ [0.3, 1, 0] - 0.3 * lengths[index])
-    names = {lad: "LAD"}
-    behind = [
-        index
-        for index in own
-        if index != lad
-        and starts[index] < LEFT_MAIN_MM
-        and _at(paths[index], 50)[0] > 0  # an atrial branch runs to the right
-        and _at(paths[index], 40)[1] > _at(paths[lad], 40)[1] + 15
-    ]
-    if behind:
-        names[max(behind, key=lambda index: _at(paths[index], 35)[1] + 0.1 * lengths[index])] = "LCX"
-    for trunk, name in list(names.items()):
-        leftwards = [
-            index
-            for index in own
-            if tree.branches[index].parent == trunk
-            and index not in names
-            and all(tree.branches[other].parent != index for other in names)
-            and (_at(paths[index], starts[index] + 25) - _at(paths[index], starts[index]))[0] > 5
-        ]
-        upstream = tree.branches[trunk].parent
-        if name == "LCX" and upstream >= 0 and upstream != lad:  # a marginal that is longer than the circumflex
-            leftwards.append(upstream)
-        for number, index in enumerate(sorted(leftwards, key=starts.__getitem__), 1):
-            names[index] = f"{'D' if name == 'LAD' else 'OM'}{number}"
-    return names

@@ -19,6 +19,9 @@ OVERLAP_SAMPLES = 40
 OWN_NEIGHBOURHOOD_MM = 10.0  # a vessel hiding this much of itself is foreshortened, not overlapped
 STEEPNESS_COST = 0.08  # at the limit of reach: steep views cost dose, so they lose ties
 DISTINCT_DEG = 20.0
+LIMB_MM = 10.0  # of each vessel at a fork
+
+Stretch = tuple[int, float, float]  # a branch, and two distances along it
 
 
 @dataclass(frozen=True)
@@ -61,32 +64,49 @@ def view_map(
     The arm reaches the ellipse whose half-axes are `reach_deg` (primary, secondary).
     Only vessels that the same injection fills can overlap the stretch.
     """
+    if not 0 <= branch < len(tree.branches):
+        raise Refusal(f"the tree has no branch {branch}")
+    chosen = tree.branches[branch]
+    length_mm = arc_length(chosen.points_mm)[-1]
+    if not max(from_mm, 0) < min(to_mm, length_mm):
+        raise Refusal(f"{chosen.name} is {length_mm:.0f} mm long; {from_mm:g} to {to_mm:g} mm is no stretch of it")
+    return _rated(tree, [(branch, max(from_mm, 0), min(to_mm, length_mm))], reach_deg, count)
+
+
+def bifurcation_map(
+    tree: Tree, branch: int, *, reach_deg: tuple[float, float] = (90.0, 44.0), count: int = 5
+) -> ViewMap:
+    """Rate every angle for the fork at which a branch leaves its parent or, if it has none, at which it ends.
+
+    Each figure is that of the worst limb, so the best views open the fork and show both mouths.
+    """
+    chosen = tree.branches[branch]
+    stem = branch if chosen.parent < 0 else chosen.parent
+    fork_mm = tree.branches[stem].along_mm(chosen.points_mm[-1 if chosen.parent < 0 else 0])
+    limbs = [(stem, fork_mm - LIMB_MM, fork_mm), (stem, fork_mm, fork_mm + LIMB_MM)]
+    for index, other in enumerate(tree.branches):
+        at_fork = other.parent == stem and abs(tree.branches[stem].along_mm(other.points_mm[0]) - fork_mm) < 1
+        if index == branch != stem or (at_fork and arc_length(other.points_mm)[-1] > LIMB_MM):
+            limbs.append((index, 0.0, LIMB_MM))
+    if len(limbs) < 3:
+        raise Refusal(f"{chosen.name} neither leaves a branch nor ends in a fork; name the fork's side branch")
+    limbs = [(i, max(start, 0), min(end, arc_length(tree.branches[i].points_mm)[-1])) for i, start, end in limbs]
+    return _rated(tree, [limb for limb in limbs if limb[2] - limb[1] > 1] or limbs[-1:], reach_deg, count)
+
+
+def _rated(tree: Tree, stretches: list[Stretch], reach_deg: tuple[float, float], count: int) -> ViewMap:
     if not (STEP_DEG <= reach_deg[0] <= 180 and STEP_DEG <= reach_deg[1] <= 90):
         raise Refusal(
             f"the C-arm's reach must be {STEP_DEG:g} to 180° in the primary angle, and to 90° in the secondary"
         )
-    if not 0 <= branch < len(tree.branches):
-        raise Refusal(f"the tree has no branch {branch}")
-    chosen = tree.branches[branch]
-    along_mm = arc_length(chosen.points_mm)
-    if not max(from_mm, 0) < min(to_mm, along_mm[-1]):
-        raise Refusal(f"{chosen.name} is {along_mm[-1]:.0f} mm long; {from_mm:g} to {to_mm:g} mm is no stretch of it")
-    from_mm, to_mm = max(from_mm, 0), min(to_mm, along_mm[-1])
-
     primary_deg, secondary_deg = (STEP_DEG * np.arange(-(r // STEP_DEG), r // STEP_DEG + 1) for r in reach_deg)
     primary, secondary = np.meshgrid(primary_deg, secondary_deg)
     a, b = np.radians(primary.ravel()), np.radians(secondary.ravel())
     beams = np.array([np.sin(a) * np.cos(b), -np.cos(a) * np.cos(b), np.sin(b)], dtype=np.float32)
 
-    ends_mm = np.linspace(from_mm, to_mm, int(np.ceil(to_mm - from_mm)) + 1)
-    steps_mm = np.diff(_tube(chosen, ends_mm)[:, :3], axis=0)
-    squares_mm2 = (steps_mm**2).sum(axis=1, keepdims=True)
-    projected_mm = np.sqrt(np.maximum(squares_mm2 - (steps_mm @ beams) ** 2, 0)).sum(axis=0)
-    foreshortening = (1 - projected_mm / np.sqrt(squares_mm2).sum()).reshape(primary.shape)
-
-    stretch = _tube(chosen, np.linspace(from_mm, to_mm, min(len(ends_mm), OVERLAP_SAMPLES)))
-    overlap = _overlap(stretch, _neighbours(tree, branch, from_mm, to_mm), beams).reshape(primary.shape)
-
+    foreshortening, overlap = np.max([_faults(tree, *each, beams) for each in stretches], axis=0).reshape(
+        2, *primary.shape
+    )
     steepness = (primary / reach_deg[0]) ** 2 + (secondary / reach_deg[1]) ** 2
     # Averaged over nearby angles, because the heart moves and the patient does not lie as in the scanner.
     cost = uniform_filter(foreshortening + overlap, size=5, mode="nearest") + STEEPNESS_COST * steepness
@@ -97,6 +117,17 @@ def view_map(
         best.append(Viewpoint(*(float(values.flat[at]) for values in (primary, secondary, foreshortening, overlap))))
         cost.flat[np.abs(beams[:, at] @ beams) > np.cos(np.radians(DISTINCT_DEG))] = np.inf
     return ViewMap(primary_deg, secondary_deg, foreshortening, overlap, steepness <= 1, best)
+
+
+def _faults(tree: Tree, branch: int, from_mm: float, to_mm: float, beams: Floats) -> tuple[Floats, Floats]:
+    """One stretch's foreshortening and overlap along each beam."""
+    chosen, ends_mm = tree.branches[branch], np.linspace(from_mm, to_mm, int(np.ceil(to_mm - from_mm)) + 1)
+    steps_mm = np.diff(_tube(chosen, ends_mm)[:, :3], axis=0)
+    squares_mm2 = (steps_mm**2).sum(axis=1, keepdims=True)
+    projected_mm = np.sqrt(np.maximum(squares_mm2 - (steps_mm @ beams) ** 2, 0)).sum(axis=0)
+    stretch = _tube(chosen, np.linspace(from_mm, to_mm, min(len(ends_mm), OVERLAP_SAMPLES)))
+    overlap = _overlap(stretch, _neighbours(tree, branch, from_mm, to_mm), beams)
+    return 1 - projected_mm / np.sqrt(squares_mm2).sum(), overlap
 
 
 def _tube(branch: Branch, at_mm: Floats) -> Floats:

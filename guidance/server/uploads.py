@@ -52,7 +52,7 @@ async def read_upload(upload: Upload) -> Reading:
 
 def _read_file(path: Path, content: bytes, given: Options) -> Reading:
     def read(options: Options, note: Report) -> LoadPatient:
-        return _patient(read_centrelines(path, **{**given, **options}, report=note))
+        return _patient(read_centrelines(path, divided=False, **{**given, **options}, report=note))
 
     try:
         path.write_bytes(content)
@@ -73,7 +73,7 @@ def _read_polydata(content: bytes) -> Reading:
     lines = [Branch("", model.points_mm[at], radius_mm=None if radius is None else radius[at]) for at in model.lines]
 
     def read(options: Options, note: Report) -> LoadPatient:
-        tree, notes = assemble([Lines(lines, units="mm", axes="ras")], **options)
+        tree, notes = assemble([Lines(lines, units="mm", axes="ras")], divided=False, **options)
         for text in notes:
             note(text)
         return _patient(tree)

@@ -96,7 +96,7 @@ class GeometryChoice(_Map):
 
 class TreeChoice(_Map):
     command: Literal["choose_tree"]
-    side: Literal["left", "right", "both"] | None
+    side: Literal["left", "right", "graft", "both"] | None
 
 
 class StartPoint(_Map):

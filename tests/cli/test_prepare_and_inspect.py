@@ -8,7 +8,7 @@ from PIL import Image
 from guidance.formats.centrelines import read_centrelines, write_centrelines
 from guidance.formats.patient_id import matches
 from guidance.geometry.tree import Tree
-from simulators.ct import Scanner, contrast_ct, label_mask
+from simulators.ct import Scanner, Stretch, contrast_ct, label_mask, narrowed
 from tests.formats.making import cine, coronaries, distance_mm, volume_file
 
 TREE = coronaries()
@@ -23,11 +23,11 @@ def mask():
 
 def test_a_mask_becomes_a_patient_file_and_a_preview(guidance, mask, tmp_path):
     code, out, err = guidance("prepare", volume_file(tmp_path / "cœur 1.nii.gz", mask), "--out", "new/patient.vtp")
-    assert code == 0 and "taking label 1" in err and "(LAD, LCX, D1)" in out
+    assert code == 0 and "taking label 1" in err and "(LM, LAD, D1, LCX)" in out
     assert distance_mm(TREE.points_mm, read_centrelines("new/patient.vtp")).mean() < 0.2
     assert np.asarray(Image.open("new/patient-preview.png")).std(axis=2).any()
     facts = json.loads(guidance("inspect", "new/patient.vtp", "--json")[1])
-    assert (facts["kind"], facts["branches"], facts["trees"]) == ("centrelines", 4, ["left", "right"])
+    assert (facts["kind"], facts["branches"], facts["trees"]) == ("centrelines", 5, ["left", "right"])
     assert facts["length_mm"] == pytest.approx(TREE.length_mm, rel=0.03)
 
     assert guidance("prepare", "cœur 1.nii.gz", "--out", "vein.vtp", "--label", 2)[0] == 0
@@ -83,3 +83,23 @@ def test_inspect_gives_null_for_what_a_run_lacks_and_never_the_id(guidance, tmp_
     text = guidance("inspect", "run.dcm")[1]
     assert '--geometry file like {"pixel_mm"' in text
     assert "20417" not in text + out
+
+
+def test_a_tree_is_corrected_measured_and_its_fork_is_planned(guidance, tmp_path):
+    diseased = narrowed(TREE, Stretch(0, 50, 12), 0.7)
+    write_centrelines(replace(diseased, from_angiograms=True), tmp_path / "tree.vtp")
+    assert guidance("prepare", "tree.vtp", "--cut", "RCA", "--rename", "D1=big one", "--out", "left.vtp")[0] == 0
+    code, out, err = guidance("measure", "left.vtp", "--json", "--plot", "curves.png")
+    facts = json.loads(out)
+    (lesion,) = facts["lesions"]
+    assert code == 0 and facts["scale_assumed"] and "scale is assumed" in err
+    assert [curve["name"] for curve in facts["branches"]] == ["LAD", "LCX", "big one"] and lesion["branch"] == "LAD"
+    assert [lesion[key] for key in ("from_mm", "to_mm", "stenosis_percent")] == pytest.approx([50, 62, 70], abs=1)
+    assert np.asarray(Image.open("curves.png")).std(axis=2).any()
+    assert "no narrowing" in guidance("measure", "left.vtp", "--branch", "lcx")[1]
+    assert "foreshortening" in guidance("views", "left.vtp", "--bifurcation", "big one")[1]
+
+    write_centrelines(Tree((replace(TREE.branches[0], radius_mm=None),)), tmp_path / "line.vtp")
+    for arguments, cause in (("measure line.vtp", "no radii"), ("views line.vtp --bifurcation LAD", "in a fork")):
+        code, out, err = guidance(*arguments.split())
+        assert (code, out) == (2, "") and "line.vtp" in err and cause in err

@@ -5,7 +5,7 @@ from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Branch, Tree
-from guidance.planning.viewpoints import view_map
+from guidance.planning.viewpoints import bifurcation_map, view_map
 
 
 def camera(primary_deg, secondary_deg):
@@ -54,3 +54,12 @@ def test_best_views_are_reachable_and_distinct():
 def test_a_stretch_that_is_not_on_the_branch_is_refused(stretch_mm):
     with pytest.raises(Refusal, match="40 mm long"):
         view_map(Tree((line([0, 0, 0], [0, 0, -40]),)), 0, *stretch_mm)
+
+
+def test_a_fork_is_best_seen_across_its_plane():
+    stem = line([0, 0, 20], [0, 0, 0])
+    fork = Tree((stem, *(line([0, 0, 0], [side, side, -20], parent=0) for side in (-8, 8))))
+    for branch in (0, 1):
+        rated = bifurcation_map(fork, branch)
+        assert rated.best[0].primary_deg == pytest.approx(45, abs=20) and rated.best[0].overlap == 0
+        assert at(rated, rated.overlap, -44, 0) > 0.3

@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 from guidance.arrays import Floats, Ints, Mask
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Tree
+from guidance.planning.grafts import targets, with_runoff
 from guidance.planning.naming import sides
 from guidance.records import Anatomy, AnatomyBranch
 
@@ -51,20 +52,23 @@ class Part:
 class Vessels:
     def __init__(self, tree: Tree, source: Literal["ct", "angiogram"]) -> None:
         step_mm = max(STEP_MM, tree.length_mm / MOST_POINTS)
-        self.tree, self.source = tree.resampled(step_mm), source
+        self.tree, self.source = with_runoff(tree).resampled(step_mm), source
         branches = self.tree.branches
         self.points_mm = self.tree.points_mm
         ends = np.cumsum([len(branch.points_mm) for branch in branches])
         self.spans = [slice(end - len(branch.points_mm), end) for branch, end in zip(branches, ends, strict=True)]
         self.branch = np.repeat(np.arange(len(branches)), np.diff(ends, prepend=0))
 
-        # Each side is injected, and so found, as a whole; a tree whose side is unknown stands alone.
+        # Each side is injected, and so found, as a whole; a graft, or a tree of unknown side, stands alone.
         self.sides = (
             sides(self.tree)
             if source == "ct"
             else ["right" if branches[root].name.startswith("RCA") else "left" for root in tree.roots]
         )
-        names = [side or f"tree {root}" for side, root in zip(self.sides, self.tree.roots, strict=True)]
+        alone = {graft: branches[graft].name for graft in targets(self.tree)}
+        names = [
+            alone.get(root, side or f"tree {root}") for side, root in zip(self.sides, self.tree.roots, strict=True)
+        ]
         names = names if source == "ct" else ["roadmap"] * len(branches)
         self.group_names = list(dict.fromkeys(names))
         self.branch_group = np.array([self.group_names.index(name) for name in names])

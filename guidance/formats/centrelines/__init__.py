@@ -14,7 +14,8 @@ from guidance.formats.centrelines.vmtk import read_vmtk, write_vmtk
 from guidance.formats.output import atomic_path
 from guidance.formats.reading import Report, log_note, read_bytes, refusing, visible_files
 from guidance.geometry.tree import Branch, Tree
-from guidance.planning.naming import looks_turned_round, named
+from guidance.planning.grafts import grafts_apart
+from guidance.planning.naming import looks_turned_round, named, recognised
 
 READERS: dict[str, Callable[[Path], Lines]] = {
     **dict.fromkeys((".vtp", ".vtk", ".vtu"), read_vmtk),
@@ -42,21 +43,29 @@ def is_centreline_file(path: Path) -> bool:
 
 
 def read_centrelines(
-    path: Path | str, *, units: str | None = None, axes: str | None = None, report: Report = log_note
+    path: Path | str,
+    *,
+    units: str | None = None,
+    axes: str | None = None,
+    divided: bool = False,
+    report: Report = log_note,
 ) -> Tree:
     """A file, or a folder with a file for each vessel, as one tree in LPS millimetres.
 
     `units` (mm, cm or m) and `axes` (lps or ras) outrank what the file says; without either, mm and LPS are taken.
+    If `divided`, lines with no names are divided as `prepare` divides them, with the left main as a branch.
     """
     path = Path(path)
     with refusing(path, "centrelines"):
-        tree, notes = assemble([_lines(file) for file in _files(path)], units, axes)
+        tree, notes = assemble([_lines(file) for file in _files(path)], units, axes, divided)
     for note in notes:
         report(f"{path}: {note}")
     return tree
 
 
-def assemble(sources: Sequence[Lines], units: str | None = None, axes: str | None = None) -> tuple[Tree, list[str]]:
+def assemble(
+    sources: Sequence[Lines], units: str | None = None, axes: str | None = None, divided: bool = False
+) -> tuple[Tree, list[str]]:
     """One checked and named tree, wherever its lines came from, and what the user should be told about it."""
     notes: list[str] = []
     lines = [
@@ -71,13 +80,15 @@ def assemble(sources: Sequence[Lines], units: str | None = None, axes: str | Non
         from guidance.geometry.merging import merge_lines  # SciPy takes longer to import than a file to read
 
         tree = merge_lines(without_jumps(lines, notes.append))
+        if tree.branches and recognised(apart := grafts_apart(tree)):
+            tree = apart
     if not tree.branches:
         raise Refusal("its lines have no length")
     if looks_turned_round(tree):
         other = "lps" if (axes or sources[0].axes or "").lower() == "ras" else "ras"
         notes.append(f"the tree looks turned round, as when RAS and LPS are mixed up; if so, give --axes {other}")
     tree = replace(tree, patient_hash=sources[0].patient_hash, from_angiograms=sources[0].from_angiograms)
-    return named(tree), list(dict.fromkeys(notes))
+    return named(tree, divided=divided, doubt=notes.append if divided else len), list(dict.fromkeys(notes))
 
 
 def read_points(

@@ -6,17 +6,20 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from guidance.arrays import Ints
-from guidance.geometry.curves import arc_length
-from guidance.geometry.merging import parents_from
-from guidance.geometry.nodes import Nodes
-from guidance.planning.preparation.openings import Opening, angle_deg, find_openings, ostium_pairs
+from guidance.geometry.curves import angle_deg, arc_length
+from guidance.geometry.nodes import Nodes, parents_from
+from guidance.planning.grafts import graft_runs
+from guidance.planning.heart import SAME_SINUS_MM, USUAL_FLOW
+from guidance.planning.preparation.openings import Opening, find_openings
+from guidance.planning.preparation.ostia import ostium_pairs
 
 MAX_GAP_MM = 45.0
 MAX_GAP_RADII = 45.0  # thin vessels end near each other all the time
 SIDE_GAP_MM = 4.0  # between a loose side branch and the wall of its parent
 FLUSH_GAP_MM, MAIN_RADIUS_MM = 22.0, 1.1
-TOUCH_MM = 100.0  # the least way round through a collateral, or a place where two vessels touch
-COLLATERAL_MM = 0.65  # radius
+TOUCH_MM = 60.0  # the least way round through a collateral, or a place where two vessels touch
+STUMP_MM = 1.0  # radius: a thinner end is a tip that fades away
+ARTERY_MM, ADOPTED_MM = 40.0, 35.0  # a piece this long is joined across such a gap, even with no stump to aim at
 MIN_PIECE_MM = 3.0
 INLET_DOUBT = 0.25  # an opening whose rank is this close to the best may be the piece's inlet
 
@@ -25,6 +28,7 @@ def bridged(nodes: Nodes) -> Nodes:
     """Rooted at the ostia, with inferred nodes in a straight line across each gap. Specks are left unconnected."""
     forest = _Forest(nodes)
     forest.join()
+    forest.adopt()
     return forest.rooted([forest.inlets(piece)[0].node for piece in np.unique(forest.piece[forest.edges[:, 0]])])
 
 
@@ -41,15 +45,27 @@ class _Forest:
         self.length_mm = np.bincount(self.piece, nodes.step_mm, self.observed)
         children = np.flatnonzero((nodes.parent >= 0) & (self.length_mm[self.piece] >= MIN_PIECE_MM))
         self.edges = np.c_[nodes.parent[children], children]
-        self.open = {opening.node: opening for opening in find_openings(self.points, self.radius, self.edges)}
+        self.open = {end.node: end for end in find_openings(self.points, self.radius, self.edges, self.piece)}
+        # A graft's free end is neither a native ostium nor a stump.
+        grafted = {node for run in graft_runs(self.points, self.radius, self.edges) for node in run[:-1]}
+        self.open = {node: opening for node, opening in self.open.items() if node not in grafted}
         self.ostia = self._find_ostia()
-        for ostium in self.ostia:
-            # A flared ostium has several openings, all onto the aorta.
-            for node, opening in list(self.open.items()):
-                if np.linalg.norm(self.points[node] - self.points[ostium.node]) < 8 and (
-                    node == ostium.node or opening.outward @ ostium.outward > 0
-                ):
-                    del self.open[node]
+        for ostium in list(self.ostia):
+            for opening in self._beside(ostium):
+                piece = self.piece[opening.node]
+                if opening not in self.ostia and self.length_mm[piece] > 30 and self.inlets(piece)[0] is opening:
+                    self.ostia.append(opening)
+                del self.open[opening.node]
+
+    def _beside(self, ostium: Opening) -> list[Opening]:
+        """All that opens onto the same sinus: the rim of a flared ostium, or an artery with an ostium of its own."""
+        return [
+            opening
+            for node, opening in self.open.items()
+            if np.linalg.norm(offset := self.points[node] - self.points[ostium.node]) < SAME_SINUS_MM
+            and offset @ ostium.outward > -5
+            and (node == ostium.node or opening.outward @ ostium.outward > 0.3)
+        ]
 
     def rooted(self, roots: list[int]) -> Nodes:
         inferred = np.arange(len(self.points)) >= self.observed
@@ -63,7 +79,7 @@ class _Forest:
         return [opening for rank, opening in ranked if rank > ranked[0][0] - INLET_DOUBT]
 
     def _ranked(self, piece: int) -> list[tuple[float, Opening]]:
-        """An inlet is wide, has all of its piece beyond it, and of those alike is the highest."""
+        """An inlet is wide, has all of its piece beyond it, lies high, and faces upstream."""
         own = [opening for opening in self.open.values() if self.piece[opening.node] == piece]
         members = np.flatnonzero(self.piece == piece)
         thickest = int(members[self.radius[members].argmax()])
@@ -71,21 +87,21 @@ class _Forest:
             # A left main may be too short to have an end of its own.
             own.append(Opening(thickest, thickest, np.zeros(3), 0.7 * self.radius[thickest]))
         widest_mm = max(opening.radius_mm for opening in own)
-        ranked = [
-            (np.log(end.radius_mm + 0.3) + 0.006 * self.points[end.node, 2] + self._share_served(end), end)
-            for end in own
-            if end.radius_mm > 0.4 * widest_mm
-        ]
+        ranked = [(self._rank(end), end) for end in own if end.radius_mm > 0.4 * widest_mm]
         return sorted(ranked, key=lambda pair: -pair[0])
+
+    def _rank(self, end: Opening) -> float:
+        place = 0.006 * self.points[end.node, 2] - 0.25 * end.outward @ USUAL_FLOW
+        return float(np.log(end.radius_mm + 0.3) + place + self._share_served(end))
 
     def _find_ostia(self) -> list[Opening]:
         ranked = [pair for piece in np.unique(self.piece[self.edges[:, 0]]) for pair in self._ranked(piece)]
-        for left, right in ostium_pairs(self.points, ranked):
-            if self.piece[left.node] != self.piece[right.node] or self._parted(left, right):
+        for left, right in ostium_pairs(self.points, self.radius, self.piece, ranked):
+            if self.piece[left.node] != self.piece[right.node] or self._parted(left, right, 1.0):
                 return [left, right]
         return []
 
-    def _parted(self, left: Opening, right: Opening) -> bool:
+    def _parted(self, left: Opening, right: Opening, neck_share: float) -> bool:
         """Cuts a piece where two vessels only touch: the thinnest point on a long way round between two openings."""
         parent = parents_from(len(self.points), self.edges, [left.node])
         path = [right.node]
@@ -95,7 +111,7 @@ class _Forest:
             return False
         middle = path[len(path) // 6 : -len(path) // 6]
         cut = middle[uniform_filter1d(self.radius[middle], 5).argmin()]
-        if self.radius[cut] > 0.85 * min(left.radius_mm, right.radius_mm):
+        if self.radius[cut] > neck_share * min(left.radius_mm, right.radius_mm):
             return False
         self.edges = self.edges[~np.isin(self.edges, [cut, parent[cut]]).all(axis=1)]
         for root in (left.node, right.node):
@@ -126,6 +142,31 @@ class _Forest:
                 for gap in self._end_to_side(self._bridge(first, second, radii_mm)):  # branches that arose in the gap
                     heapq.heappush(gaps, gap)
 
+    def adopt(self) -> None:
+        """An artery that is still loose must be fed from somewhere: from the wide vessel that its inlet best faces."""
+        pieces = np.unique(self.piece[self.edges[:, 0]])
+        for piece in sorted(pieces[self.length_mm[pieces] > ARTERY_MM], key=lambda piece: -self.length_mm[piece]):
+            inlet = self.inlets(piece)[0]
+            if inlet in self.ostia or inlet.radius_mm < 0.8 or not inlet.outward.any():
+                continue
+            nodes = self.rooted([self.inlets(other)[0].node for other in set(self.piece[self.edges[:, 0]]) - {piece}])
+            sources = np.flatnonzero((nodes.parent >= 0) & (self.radius > inlet.radius_mm))
+            chords = self.points[inlet.node] - self.points[sources]
+            above = np.where(nodes.parent < 0, np.arange(len(nodes.parent)), nodes.parent)
+            for _ in range(3):  # eight nodes upstream
+                above = above[above]
+            flow = self.points[sources] - self.points[above[sources]]
+            gap_mm, facing_deg = np.linalg.norm(chords, axis=1), angle_deg(-chords, inlet.outward)
+            onward_deg = angle_deg(chords, flow / np.linalg.norm(flow, axis=1, keepdims=True))
+            cost = gap_mm * (1 + (facing_deg / 50) ** 2 + (onward_deg / 70) ** 2)
+            if len(
+                possible := np.flatnonzero(
+                    (gap_mm < ADOPTED_MM) & (facing_deg < 70) & (onward_deg < (100 if self.ostia else 50))
+                )
+            ):
+                self._bridge(inlet.node, int(sources[possible[cost[possible].argmin()]]), [inlet.radius_mm])
+                self.open.pop(inlet.node)
+
     def _unhook(self, first: Opening, second: Opening) -> None:
         """The vessel beyond a gap may hang on by a collateral, so that both ends seem fed. That neck is cut."""
         supplies = [
@@ -135,9 +176,9 @@ class _Forest:
         chord = self.points[second.node] - self.points[first.node]
         in_line = angle_deg(chord, first.outward) + angle_deg(-chord, second.outward) < 75
         tips = np.isin(self.edges, [first.node, second.node]).sum() == 2
-        if all(supplies) and tips and in_line and min(first.radius_mm, second.radius_mm) > COLLATERAL_MM:
+        if all(supplies) and tips and in_line and min(first.radius_mm, second.radius_mm) > STUMP_MM:
             for (ostium,), end in zip(supplies, (first, second), strict=True):
-                if self._parted(ostium, end):
+                if self._parted(ostium, end, 0.75):
                     return
 
     def _end_to_end(self) -> list[tuple[float, int, int, bool]]:
@@ -157,6 +198,10 @@ class _Forest:
             & (mismatch < 0.5 + 4 / gap_mm)
         )
         cost = gap_mm * (1 + ((turn_deg + turn_deg.T) / 70) ** 2 + mismatch) / (thinner_mm + 0.2) ** 2
+        # A stump goes to the artery with the most beyond it, not to a nearer side branch that arose in the gap.
+        fed = np.isin(self.piece[nodes], [self.piece[ostium.node] for ostium in self.ostia])
+        worth = np.sqrt(np.where(fed, 100, self.length_mm[self.piece[nodes]].clip(10, 100)) / 100)
+        cost /= np.minimum(worth[:, None], worth)
         return [(cost[i, j], int(nodes[i]), int(nodes[j]), True) for i, j in np.argwhere(possible)]
 
     def _end_to_side(self, targets: Ints) -> list[tuple[float, int, int, bool]]:
@@ -182,6 +227,8 @@ class _Forest:
         rooted = [self.piece[ostium.node] for ostium in self.ostia]
         for inlet, source in [(first, second), (second, first)][: 1 + to_end]:
             if self.piece[inlet] in rooted or inlet not in [found.node for found in self.inlets(self.piece[inlet])]:
+                continue
+            if to_end and self.open[source].inward == source:  # the point of a fork takes blood in, and gives none
                 continue
             if self.piece[source] in rooted:
                 return True

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from guidance.arrays import Floats
+from guidance.arrays import Floats, Mask
 from guidance.errors import Refusal
-from guidance.geometry.curves import arc_length
+from guidance.geometry.curves import angle_deg, arc_length
 from guidance.geometry.merging import merge_lines
 from guidance.geometry.tree import Branch, Tree
 from guidance.geometry.volume import Volume
-from guidance.planning.preparation.openings import angle_deg
+from guidance.planning.grafts import grafts_apart
 from guidance.planning.preparation.paths import PathFinder
 from guidance.planning.preparation.sections import (
     STEP_MM,
@@ -30,6 +30,8 @@ MIN_CONTRAST_HU = 100.0
 OPEN_SHARE = 0.4  # of the lumen's contrast: a vessel that is dimmer than this is occluded
 CALCIUM_SHARE = 1.4  # and what is brighter than this is calcium
 CLICK_MM = 1.5  # how far from the centreline a click may be
+BLUR_MM = 0.45  # a scanner's usual point spread, as a standard deviation
+THREAD_MM = 0.95  # in radius at half height: little more than the blur
 KINK_DEG = 55.0  # in 2 mm
 REACH_MM = np.arange(0, 4.6, 0.25)
 
@@ -68,7 +70,7 @@ def tree_from_ct(ct: Volume, clicks: Sequence[Branch], report: Callable[[str], N
                 "into a neighbour; check it, and click more points there"
             )
         lines.append(line)
-    return replace(merge_lines(lines), patient_hash=ct.patient_hash)
+    return replace(grafts_apart(merge_lines(lines)), patient_hash=ct.patient_hash)
 
 
 def _check(ct: Volume, clicks: Sequence[Branch]) -> None:
@@ -116,7 +118,7 @@ def _centred(line: Branch, ct: Volume, clicks_mm: Floats) -> Branch:
         axes = section_axes(line.points_mm)
         profiles = ct.sample(ray_points(line.points_mm, axes, REACH_MM))
         levels = _levels_along(profiles)
-        calcified = ndimage.gaussian_filter1d(profiles, 1.0, axis=2) > levels.at(CALCIUM_SHARE) + levels.noise
+        calcified = _calcified(profiles, levels)
 
         centre = ndimage.median_filter(np.median(profiles[:, :, :3], axis=(1, 2)), 3, mode="nearest")
         around = ndimage.gaussian_filter1d(np.percentile(profiles[:, :, -5:], 40, axis=(1, 2)), 2)
@@ -140,14 +142,67 @@ def _centred(line: Branch, ct: Volume, clicks_mm: Floats) -> Branch:
             if gaps_mm[at] > max(CLICK_MM, radius_mm[at] * ~blocked[at]):
                 weight[max(at - 5, 1) : min(at + 6, len(weight) - 1)] = 0
                 centres[at], weight[at] = click, 5
+        measured = (support > 0.4) & visible
+        occluded = _occluded(blocked, np.where(measured, radius_mm, np.inf))
+        contrast = profiles[:, :, :2].mean(axis=(1, 2)) - around
         line = Branch(
             line.name,
             smooth_line(centres, weight, unseen),
-            radius_mm=smooth_values(radius_mm, (support > 0.4) & ~blocked),
-            inferred=blocked,
+            radius_mm=_unblurred(
+                radius_mm, contrast, measured & ~occluded, np.hypot(BLUR_MM, 0.7 * ct.spacing_mm.mean())
+            ),
+            inferred=occluded,
             calcium=hits.mean(axis=1),
         )
     return line
+
+
+def _calcified(profiles: Floats, levels: _Levels) -> Mask:
+    return ndimage.gaussian_filter1d(profiles, 1.0, axis=2) > levels.at(CALCIUM_SHARE) + levels.noise
+
+
+def _occluded(dim: Mask, radius_mm: Floats) -> Mask:
+    """A tight stenosis is dim too, but it shows as a thread, where an occlusion is as wide as its vessel or unseen."""
+    stretches, count = ndimage.label(dim)
+    threads = ndimage.mean(radius_mm < THREAD_MM, stretches, np.arange(1, count + 1)) > 0.7
+    return dim & ~np.r_[False, threads][stretches]
+
+
+def _unblurred(radius_mm: Floats, contrast_hu: Floats, measured: Mask, blur_mm: float) -> Floats:
+    """The true radius, from that at half height. Blur stops a thin lumen from looking thinner, and dims it instead."""
+    if not measured.any():
+        return radius_mm
+    spread_mm2 = radius_mm**2 + blur_mm**2 / 2
+    wide = measured & (radius_mm >= np.percentile(radius_mm[measured], 70))
+    shown = 1.0  # the share of the blood's contrast that the widest stretches show
+    for _ in range(3):
+        shown = 1 - np.exp(-shown * np.median(spread_mm2[wide]) / (2 * blur_mm**2))
+    share = (shown * contrast_hu / np.median(contrast_hu[wide])).clip(0.02, 1)
+    # Where the lumen is too wide to be dimmed, its brightness says nothing of its size.
+    share = np.maximum(share, np.interp(radius_mm, [2 * blur_mm, 3 * blur_mm], [0, 1]))
+    radius_mm = np.sqrt(smooth_values(share * spread_mm2, measured, blur_mm))
+    # The blur also fills in a short waist from either side, by about as much as blurring it again would.
+    return np.maximum(2 * radius_mm - smooth_values(radius_mm, np.ones(len(radius_mm)), 1.6 * blur_mm), 0.1)
+
+
+def with_calcium(tree: Tree, ct: Volume) -> Tree:
+    """A tree that was made from this CT in some other way, with the share of its wall that is calcified."""
+    voxels = ct.voxels(tree.points_mm)
+    if ((voxels < -1) | (voxels > ct.values.shape)).any(axis=1).mean() > 0.2:
+        raise Refusal("the tree lies outside it, so it is not the scan that the tree came from")
+    lines = [branch.resampled(STEP_MM) for branch in tree.branches]
+    radii_mm = [np.full(len(line.points_mm), 1.5) if line.radius_mm is None else line.radius_mm for line in lines]
+    profiles = [ct.sample(ray_points(line.points_mm, section_axes(line.points_mm), REACH_MM)) for line in lines]
+    wide = np.vstack(profiles)[(every := np.concatenate(radii_mm)) >= np.median(every)]
+    levels = _levels_along(wide)
+    if np.median(np.median(wide[:, :, 0], axis=1) - np.median(wide[:, :, -1], axis=1)) < MIN_CONTRAST_HU:
+        raise Refusal("it shows no contrast along the tree, so it is not the scan that the tree came from")
+    branches = []
+    for branch, radius_mm, profile in zip(tree.branches, radii_mm, profiles, strict=True):
+        share = (_calcified(profile, levels) & (radius_mm[:, None, None] + 1 > REACH_MM)).any(axis=2).mean(axis=1)
+        along_mm = arc_length(branch.points_mm)
+        branches.append(replace(branch, calcium=np.interp(along_mm, np.linspace(0, along_mm[-1], len(share)), share)))
+    return replace(tree, branches=tuple(branches), patient_hash=tree.patient_hash or ct.patient_hash)
 
 
 def _kink_mm(line: Branch) -> float | None:

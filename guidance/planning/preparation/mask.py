@@ -11,6 +11,7 @@ from guidance.errors import Refusal
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Branch, Tree
 from guidance.geometry.volume import Volume
+from guidance.planning.grafts import grafts_apart
 from guidance.planning.preparation.bridging import bridged
 from guidance.planning.preparation.sections import (
     STEP_MM,
@@ -27,10 +28,13 @@ FINEST_MM = 0.2  # finer voxels add time, and nothing that a centreline needs
 CHAMBER_RADIUS_MM = 6.0  # what is thicker than this is aorta or heart
 MAX_VESSEL_ML = 100.0  # whole coronary trees hold 3 to 15
 MIN_TREE_MM = 15.0
+RIM_MM = 6.5
+THREAD_MM = 6.0
+RAY_STEP_MM = 0.25
 
 
 def tree_from_mask(mask: Volume, report: Callable[[str], None]) -> Tree:
-    """From booleans that have been `cropped`. The branches are not yet named."""
+    """From booleans that have been `cropped`. Only the grafts are named."""
     mask = _without_chambers(mask, report)
     volume_ml = np.count_nonzero(mask.values) * mask.spacing_mm.prod() / 1000
     if volume_ml > MAX_VESSEL_ML:
@@ -39,8 +43,10 @@ def tree_from_mask(mask: Volume, report: Callable[[str], None]) -> Tree:
     if not rough.branches:
         raise Refusal("the label has no part that is long and thin, as a vessel is")
     lengths = np.bincount(rough.roots, [arc_length(branch.points_mm)[-1] for branch in rough.branches])
-    kept = [index for index, root in enumerate(rough.roots) if lengths[root] >= min(MIN_TREE_MM, lengths.max())]
-    if dropped := len(set(rough.roots)) - len({rough.roots[index] for index in kept}):
+    roots = rough.roots
+    kept = [index for index, root in enumerate(roots) if lengths[root] >= min(MIN_TREE_MM, lengths.max())]
+    kept = [index for index in kept if not _is_rim(rough, index)]
+    if dropped := len(set(roots)) - len({roots[index] for index in kept}):
         report(f"leaving out {dropped} loose pieces that are shorter than {MIN_TREE_MM:.0f} mm")
 
     solid = replace(mask, values=mask.values.view(np.uint8))
@@ -48,7 +54,15 @@ def tree_from_mask(mask: Volume, report: Callable[[str], None]) -> Tree:
     for branch in (rough.branches[index] for index in kept):
         parent = -1 if branch.parent < 0 else kept.index(branch.parent)
         branches.append(_centred(replace(branch, parent=parent), solid, None if parent < 0 else branches[parent]))
-    return Tree(tuple(branches), mask.patient_hash)
+    return grafts_apart(Tree(tuple(branches), mask.patient_hash))
+
+
+def _is_rim(tree: Tree, index: int) -> bool:
+    """Whether a branch is no more than the flared edge of an ostium."""
+    branch = tree.branches[index]
+    if branch.parent < 0 or tree.branches[branch.parent].parent >= 0 or any(b.parent == index for b in tree.branches):
+        return False
+    return bool(np.linalg.norm(branch.points_mm - tree.branches[branch.parent].points_mm[0], axis=1).max() < RIM_MM)
 
 
 def cropped(mask: Volume) -> Volume:
@@ -93,15 +107,17 @@ def _without_chambers(mask: Volume, report: Callable[[str], None]) -> Volume:
 
 def _centred(branch: Branch, mask: Volume, parent: Branch | None) -> Branch:
     """Off the grid of voxels and onto the middle of the lumen, with its radius measured there."""
+    voxel_mm = mask.spacing_mm.max()
     for _ in range(2):
         branch = branch.resampled(STEP_MM)
         assert branch.radius_mm is not None and branch.inferred is not None
         points, axes = branch.points_mm, section_axes(branch.points_mm)
-        reach_mm = np.arange(0, 1.5 * np.percentile(branch.radius_mm, 90) + 1.5, 0.25)
-        excess = mask.sample(ray_points(points, axes, reach_mm)) - 0.5
-        shift, radius_mm, support = fit_circles(wall_distance(excess, reach_mm))
+        reach_mm = np.arange(0, 1.5 * np.percentile(branch.radius_mm, 90) + 1.5, RAY_STEP_MM)
+        filled = mask.sample(ray_points(points, axes, reach_mm))
+        shift, radius_mm, support = fit_circles(wall_distance(filled - 0.5, reach_mm))
         # Within its parent a branch has no section of its own.
-        trust = (support > 0.3) * ~branch.inferred * (1.0 if parent is None else _clear_of(parent, points))
+        own = ~branch.inferred * (1.0 if parent is None else _clear_of(parent, points))
+        trust = (support > 0.3) * own
         centres = points + np.einsum("n,ni,nij->nj", trust, shift, axes)
         weight = np.where(branch.inferred, 0.0, 0.3 + 0.7 * trust)
         if parent is not None:
@@ -109,10 +125,19 @@ def _centred(branch: Branch, mask: Volume, parent: Branch | None) -> Branch:
             weight[0] = 10.0
         moved = _kept_inside(smooth_line(centres, weight, branch.inferred), points, mask, branch.inferred)
         moved[0] = moved[0] if parent is None else centres[0]
-        radius_mm = smooth_values(radius_mm, trust) if trust.any() else branch.radius_mm
+        # A vessel that is a voxel or two across has no wall to fit, but its voxels still add up to its area.
+        limit_mm = np.where(support > 0.3, 1.2 * radius_mm + np.linalg.norm(shift, axis=1), 0) + 1.3 * voxel_mm
+        area_mm2 = 2 * np.pi * ((filled * (reach_mm < limit_mm[:, None, None])).mean(axis=1) @ reach_mm) * RAY_STEP_MM
+        own *= (support > 0.3) | (filled[:, :, -1].max(axis=1) == 0)
+        radius_mm = np.sqrt(smooth_values(area_mm2, own) / np.pi).clip(0.1) if own.any() else branch.radius_mm
         branch = replace(branch, points_mm=moved, radius_mm=radius_mm)
     assert branch.inferred is not None
-    return replace(branch, inferred=branch.inferred & (mask.sample(branch.points_mm) < 0.5))
+    # Where a vessel thins to a voxel and is then missing for a moment, it is too tight for the grid, not occluded.
+    gaps, count = ndimage.label(branch.inferred)
+    flanks_mm = ndimage.mean(radius_mm, gaps, np.arange(1, count + 1))
+    thread = (np.r_[np.inf, flanks_mm] < voxel_mm)[gaps] & (np.bincount(gaps) * STEP_MM < THREAD_MM)[gaps]
+    inferred = branch.inferred & ~thread & (mask.sample(branch.points_mm) < 0.5)
+    return replace(branch, radius_mm=np.where(thread, mask.spacing_mm.min() / 2, radius_mm), inferred=inferred)
 
 
 def _clear_of(parent: Branch, points_mm: Floats) -> Floats:

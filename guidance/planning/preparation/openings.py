@@ -3,16 +3,14 @@
 import math
 import statistics
 from dataclasses import dataclass
-from itertools import permutations
 
 import numpy as np
 
 from guidance.arrays import Floats, Ints
+from guidance.geometry.curves import angle_deg
+from guidance.planning.heart import USUAL_FLOW
 
 NEAR_MM, FAR_MM = 3.0, 9.0  # the stretch from a node over which a way out of it is measured
-MIN_OSTIUM_MM = 0.8  # radius
-RIGHT_FROM_LEFT_MM = np.array([-15, -25, -10])  # a third of the way round a root that is 30 mm across, and tilted
-OSTIA_SPREAD_MM = 10.0
 MIN_SURPLUS = 0.45  # of the widest way's area
 
 
@@ -24,7 +22,7 @@ class Opening:
     radius_mm: float
 
 
-def find_openings(points_mm: Floats, radius_mm: Floats, edges: Ints) -> list[Opening]:
+def find_openings(points_mm: Floats, radius_mm: Floats, edges: Ints, piece: Ints) -> list[Opening]:
     """Tips, and the places where a wide vessel ends in thinner ones that turn aside.
 
     Occlusions tend to run from one side branch to the next, so their stumps are seldom tips.
@@ -74,15 +72,26 @@ def find_openings(points_mm: Floats, radius_mm: Floats, edges: Ints) -> list[Ope
         if surplus > MIN_SURPLUS and (not others or _is_straight(points_mm[path])):
             outward = -heading(path)
             # A vessel that carries straight on has only narrowed, unless very little is left of it.
-            if surplus > 0.75 or all(heading(way) @ outward < 0.75 for clear, _, way in others if clear):
+            # None narrows upstream, though: that is an ostium with an atrial branch lying against it.
+            turns_aside = all(heading(way) @ outward < 0.75 for clear, _, way in others if clear)
+            if surplus > 0.75 or turns_aside or outward @ USUAL_FLOW < -0.1:
                 found.append((surplus + (not others), Opening(node, path[1], outward, radius)))
         elif len(ways := [way for clear, _, way in others if clear]) == 1 and heading(path) @ heading(ways[0]) > 0:
             outward = -heading(path) - heading(ways[0])  # the point of a fork whose stem is missing
             found.append((0.0, Opening(node, node, outward / np.linalg.norm(outward), radius)))
 
+    def is_within_a_vessel(opening: Opening) -> bool:
+        """Lines part some way before their vessels do, so a branch's first stretch only seems to be a wide stump."""
+        offsets = (
+            points_mm[(piece == piece[opening.node]) & (radius_mm > 0.8 * opening.radius_mm)] - points_mm[opening.node]
+        )
+        away_mm = np.linalg.norm(offsets, axis=1)
+        near = (away_mm > 1.5 * NEAR_MM) & (away_mm < 2.5 * NEAR_MM)
+        return len(neighbours[opening.node]) > 1 and bool((angle_deg(offsets[near], opening.outward) < 100).any())
+
     kept: list[Opening] = []
     for _, opening in sorted(found, key=lambda pair: -pair[0]):
-        if not any(
+        if not is_within_a_vessel(opening) and not any(
             math.dist(points[opening.node], points[other.node]) < 2 * NEAR_MM
             and opening.outward @ other.outward > 0.7
             and other.radius_mm > 0.8 * opening.radius_mm
@@ -93,27 +102,6 @@ def find_openings(points_mm: Floats, radius_mm: Floats, edges: Ints) -> list[Ope
     return kept
 
 
-def ostium_pairs(points_mm: Floats, ranked: list[tuple[float, Opening]]) -> list[tuple[Opening, Opening]]:
-    """Openings that lie as the left and right ostia do on an aortic root, likeliest first.
-
-    They face each other much as the ends of an occlusion do, so must be known before any gap is bridged.
-    """
-    pairs = []
-    wide = sorted((pair for pair in ranked if pair[1].radius_mm > MIN_OSTIUM_MM), key=lambda pair: -pair[0])[:60]
-    for (left_rank, left), (right_rank, right) in permutations(wide, 2):
-        chord = points_mm[right.node] - points_mm[left.node]
-        oddness = math.dist(chord, RIGHT_FROM_LEFT_MM) ** 2 / OSTIA_SPREAD_MM**2
-        facing = left.outward[0] < 0.1 and right.outward[0] + right.outward[1] > -0.3
-        if oddness < 6 and facing and max(angle_deg(chord, left.outward), angle_deg(-chord, right.outward)) > 35:
-            pairs.append((left_rank + right_rank - 0.2 * oddness, left, right))
-    return [(left, right) for _, left, right in sorted(pairs, key=lambda pair: -pair[0])]
-
-
 def _is_straight(points_mm: Floats) -> bool:
     first, second = np.diff(points_mm[[0, len(points_mm) // 2, -1]], axis=0)
     return bool(first @ second > 0.7 * np.linalg.norm(first) * np.linalg.norm(second))
-
-
-def angle_deg(chords: Floats, directions: Floats) -> Floats:
-    cosines = (chords * directions).sum(axis=-1) / (np.linalg.norm(chords, axis=-1) + 1e-9)
-    return np.degrees(np.arccos(cosines.clip(-1, 1)))

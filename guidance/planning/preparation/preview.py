@@ -6,6 +6,7 @@ import numpy as np
 from guidance.arrays import Floats, Pixels
 from guidance.geometry.tree import Tree
 from guidance.geometry.volume import Volume
+from guidance.planning.grafts import targets
 from guidance.planning.naming import sides
 
 PANEL_PX = 640
@@ -17,6 +18,7 @@ VIEWS = {  # the directions across and down each panel, and the letters at its l
 COLOURS = {  # blue, green, red
     "left": (233, 180, 86),
     "right": (115, 198, 0),
+    "graft": (80, 220, 240),
     "inferred": (0, 130, 255),
     "calcium": (200, 120, 255),
 }
@@ -60,8 +62,9 @@ def _backdrop(tree: Tree, source: Volume) -> tuple[Floats, Floats]:
 
 
 def _draw(panel: Pixels, tree: Tree, lines_px: list[Floats]) -> None:
-    for branch, side, line in zip(tree.branches, sides(tree), lines_px, strict=True):
-        kinds = np.full(len(line), side or "left", object)
+    grafts = targets(tree)
+    for index, (branch, side, line) in enumerate(zip(tree.branches, sides(tree), lines_px, strict=True)):
+        kinds = np.full(len(line), "graft" if index in grafts else side or "left", object)
         kinds[np.zeros(len(line), bool) if branch.calcium is None else branch.calcium > 0.1] = "calcium"
         kinds[np.zeros(len(line), bool) if branch.inferred is None else branch.inferred] = "inferred"
         fine = np.rint(line * 16).astype(int).tolist()
@@ -70,7 +73,8 @@ def _draw(panel: Pixels, tree: Tree, lines_px: list[Floats]) -> None:
         if branch.parent < 0:
             cv2.circle(panel, fine[0], 7 * 16, WHITE, 1, cv2.LINE_AA, shift=4)
         if "." not in branch.name:
-            write(panel, branch.name[:20], (int(line[-1, 0]) + 5, int(line[-1, 1]) + 5), WHITE)
+            x, y = line[len(line) // 2 if index in grafts or branch.name in ("LM", "RCA") else -1]
+            write(panel, branch.name[:20], (int(x) + 5, int(y) + 5), WHITE)
 
 
 def write(panel: Pixels, text: str, place: tuple[int, int], colour: tuple[int, int, int]) -> None:

@@ -11,6 +11,7 @@ RAYS = 16
 FINEST_BEND_MM = 7.0  # the wavelength below which wiggles are taken for noise
 FINEST_UNSEEN_BEND_MM = 30.0  # the same across a gap, which is aimed from the course on either side
 AIM_MM = 5.0
+FINEST_WAIST_MM = 0.35  # radii are smoothed no more than this, which would blunt a short stenosis
 
 _ANGLES = np.arange(RAYS) * 2 * np.pi / RAYS
 _CIRCLE = np.c_[np.cos(_ANGLES), np.sin(_ANGLES)]
@@ -80,7 +81,7 @@ def smooth_line(points_mm: Floats, weight: Floats, unseen: Mask) -> Floats:
     return origin + solveh_banded(bands, weight[:, None] * (points_mm - origin), lower=True)
 
 
-def smooth_values(values: Floats, weight: Floats, sigma_mm: float = 1.0) -> Floats:
+def smooth_values(values: Floats, weight: Floats, sigma_mm: float = FINEST_WAIST_MM) -> Floats:
     """A weighted running mean, interpolated across stretches with no weight."""
     total = gaussian_filter1d(weight * 1.0, sigma_mm / STEP_MM)
     known = np.flatnonzero(total > min(0.1, 0.5 * total.max()))
