@@ -14,12 +14,13 @@ import numpy as np
 from guidance.arrays import Floats, Mask
 from guidance.geometry.nodes import Nodes
 from guidance.geometry.tree import Side
-from guidance.planning.heart import APICAL, HEART_AXES, LATERAL, UP, on_the_heart
+from guidance.planning.heart import APICAL, LATERAL, UP, on_the_heart
 
 TRUNKS = ("LAD", "LCX", "RCA", "PDA")
 LEFT_MAIN_MM = 35.0  # the circumflex leaves before this
 TWIG_MM = 10.0  # a shorter side branch is only numbered
 TRIFURCATION_MM = 3.0
+STUMP_MM = 1.2  # radius: a vessel that ends wider has been cut off
 CLOSE_CALL = 0.3
 
 
@@ -74,9 +75,9 @@ class Arteries:
         close: dict[int, int] = {}  # the fork at which a tip only just won
 
         def better(first: list[int], second: list[int]) -> list[int]:
-            lead, shared_mm = self._lead(first[::-1], second[::-1])
-            winner = first if lead > 0 else second
-            if abs(lead) < CLOSE_CALL and shared_mm > 25:
+            leads, unsure = self._leads(first[::-1], second[::-1])
+            winner = first if leads else second
+            if unsure:
                 close[winner[0]] = winner[-1]
             return winner
 
@@ -85,34 +86,52 @@ class Arteries:
             ways[node] = reduce(better, rivals) if rivals else []
             ways[node].append(node)
         path = reduce(better, [ways[root] for root in roots])[::-1]
-        midway = self._at[path][np.abs(self._at[path, APICAL] - 25).argmin()]
-        if midway[LATERAL] > 32 or midway[UP] < 15:
-            doubt("no vessel of the left tree runs where the LAD does")
-            return []
+        midway, beyond = (self._at[path][np.abs(self._at[path, APICAL] - mm).argmin()] for mm in (25, 55))
+        if midway[LATERAL] > 32 or midway[UP] < 15:  # that is a marginal or a ramus, and at most a stump is left
+            on_top = np.flatnonzero((self._at > [-25, 25, -5]).all(axis=1) & (self._at[:, LATERAL] < 20))
+            stumps = [node for node in on_top.tolist() if not nodes.children[node] and nodes.path_to(node)[0] in roots]
+            doubt("the LAD seems to end early" if stumps else "no vessel of the left tree runs where the LAD does")
+            return nodes.path_to(max(stumps, key=lambda node: self._at[node, APICAL])) if stumps else []
+        if beyond[APICAL] < 40:
+            doubt("the LAD seems to end early")
+        elif beyond[LATERAL] > 26:
+            doubt("the LAD runs far to the left; if it is occluded, its end is really a diagonal")
         if path[-1] in close:
             doubt(f"{nodes.depth_mm[close[path[-1]]]:.0f} mm from the ostium, either of two may be the LAD")
         return path
 
-    def _lead(self, first: list[int], second: list[int]) -> tuple[float, float]:
-        """How much more the first way from a fork is like the LAD, and how far both get towards the apex."""
+    def _leads(self, first: list[int], second: list[int]) -> tuple[bool, bool]:
+        """Whether the first way from a fork is more like the LAD than the second, and whether that is a close call."""
         reaches = [np.maximum.accumulate(self._at[way, APICAL]) for way in (first, second)]
         start = min(reach[0] for reach in reaches)
         gains_mm = [reach[-1] - start for reach in reaches]
         levels = start + np.linspace(0.3, 1, 8) * min(gains_mm)
-        top = [-0.85, np.interp(min(gains_mm), [25, 50], [0.5, 0.1]), 0]  # no septal branch gets 50 mm
-        on_top = [
-            self._at[way][np.searchsorted(reach, levels - 1e-6)].mean(axis=0) @ top
-            for way, reach in zip((first, second), reaches, strict=True)
-        ]
-        lead = np.clip((on_top[0] - on_top[1]) / (0.3 * min(gains_mm) + 4), -1.5, 1.5)
-        lead += 2 * np.log((gains_mm[0] + 5) / (gains_mm[1] + 5))
+        lateral_mm, up_mm, _ = np.subtract(
+            *(
+                self._at[way][np.searchsorted(reach, levels - 1e-6)].mean(axis=0)
+                for way, reach in zip((first, second), reaches, strict=True)
+            )
+        )
+        # A rival that is lower and to the right is a septal branch, unless it is too long for one.
+        up_weight = 0.5 if lateral_mm * up_mm < 0 else np.interp(min(gains_mm), [25, 50], [0.5, 0.1])
+        lead = np.clip((up_weight * up_mm - 0.85 * lateral_mm) / (0.3 * min(gains_mm) + 4), -1.5, 1.5)
+        further = 2 * np.log((gains_mm[0] + 5) / (gains_mm[1] + 5))
         if (radius_mm := self._nodes.radius_mm) is not None:
             widths_mm = [
                 np.median(radius_mm[way][reach <= max(levels[-1], reach[0])]) + 0.1
                 for way, reach in zip((first, second), reaches, strict=True)
             ]
             lead += np.log(widths_mm[0] / widths_mm[1])
-        return float(lead), min(gains_mm)
+            short, long = (first, second) if further < 0 else (second, first)
+            # One that is cut off at full width may be an occluded LAD, whose length says nothing.
+            blunt = self._end_radius_mm(short) > max(STUMP_MM, 1.1 * np.median(radius_mm[long]))
+            if blunt and min(gains_mm) > 8 and lead * (lead + further) < 0 and abs(lead) > 2 * CLOSE_CALL:
+                return bool(lead + further > 0), True
+        return bool(lead + further > 0), bool(abs(lead + further) < CLOSE_CALL and min(gains_mm) > 25)
+
+    def _end_radius_mm(self, way: list[int]) -> float:
+        last = np.array(way)[self._nodes.depth_mm[way] > self._nodes.depth_mm[way[-1]] - 6]
+        return 0.0 if self._nodes.radius_mm is None else float(np.median(self._nodes.radius_mm[last]))
 
     def _groove_mm(self, root: int, sense: int) -> Floats:
         """How far round the base each node has come from an ostium, less how far it has strayed from the groove."""
@@ -185,12 +204,13 @@ class Arteries:
                 continue
             heading = self._along(way, depth_mm + 25) - self._at[node]
             onward = self._at[way[-1], APICAL] - self._at[node, APICAL] > 0.3 * length_mm
+            forwards_mm = nodes.points_mm[node, 1] - nodes.points_mm[way[-1], 1]
             at_fork = trunk is not rca and fork is not None and depth_mm < nodes.depth_mm[fork] + TRIFURCATION_MM
             if at_fork and onward and heading[LATERAL] > 0 and length_mm > 2 * TWIG_MM and "Ramus" not in counts:
                 stem = "Ramus"
             elif trunk is lad and self.names[node] == "LAD":
                 stem = _off_the_lad(heading, self._along(lad, depth_mm + 15) - self._along(lad, depth_mm - 10))
-            elif trunk is rca and depth_mm < 20 and (heading @ HEART_AXES)[1] < -8 and "Conus" not in counts:
+            elif trunk is rca and depth_mm < 20 and forwards_mm > 8 and "Conus" not in counts:
                 stem = "Conus"
             elif trunk is rca:
                 under = self._at[way[-1], UP] < -10 and self._at[way[-1], LATERAL] > -25

@@ -48,8 +48,8 @@ def edited(tree: Tree, edits: Edits, report: Callable[[str], object]) -> Tree:
     whole_mm, tree = tree.length_mm, replace(tree, branches=nodes.tree(by_name=True).branches)
     if not tree.branches:
         raise Refusal("the cuts leave nothing")
-    if edits.cut:
-        report(f"{max(whole_mm - tree.length_mm, 0):.0f} mm were cut off")
+    if whole_mm - tree.length_mm > 1:
+        report(f"{whole_mm - tree.length_mm:.0f} mm were cut off")
     if not afresh:
         return tree
     # A person's own names are put back once the arteries have been told apart.
@@ -73,11 +73,9 @@ def _rewired(tree: Tree, renamed: Tree, edits: Edits) -> Nodes:
 
     parent, unfed = nodes.parent.copy(), set()
     for node in (_node(tree, place) for place in edits.cut):
-        unfed |= (bridge := _bridge_through(nodes, node)) | {node}
-        parent[[node, *bridge]] = -1
-        below = [child for each in bridge for child in nodes.children[each]]
-        parent[below] = -1
-        unfed |= set(below)
+        loose = [node, *(child for each in _bridge_through(tree, node) for child in (each, *nodes.children[each]))]
+        parent[loose] = -1
+        unfed.update(loose)
     for (child, _), source in zip(joins, sources, strict=True):
         if replace(nodes, parent=parent).path_to(source)[0] == replace(nodes, parent=parent).path_to(child)[0]:
             parent[child] = -1  # it is moved within its own tree
@@ -109,15 +107,15 @@ def _bridge(nodes: Nodes, source: int, child: int) -> Branch:
     return replace(line, inferred=np.full(len(line.points_mm), gap_mm > 2), calcium=None)
 
 
-def _bridge_through(nodes: Nodes, node: int) -> set[int]:
-    """The inferred stretch that a node is in or starts, which is no vessel once it is cut."""
-    found: set[int] = set()
-    waiting = [node, *nodes.children[node]] if nodes.inferred is not None else []
-    for each in waiting:
-        if each >= 0 and each not in found and nodes.inferred is not None and nodes.inferred[each]:
-            found.add(each)
-            waiting += [*nodes.children[each], int(nodes.parent[each])]
-    return found
+def _bridge_through(tree: Tree, node: int) -> list[int]:
+    """The inferred stretch of its own branch that a node is in or starts, which is no vessel once it is cut."""
+    start = 0
+    for branch in tree.branches:
+        if branch.inferred is not None and 0 <= node - start < len(branch.inferred):
+            runs = np.flatnonzero(np.diff(np.r_[0, branch.inferred, 0])).reshape(-1, 2) + start
+            return [each for first, end in runs.tolist() if first - 1 <= node < end for each in range(first, end)]
+        start += len(branch.points_mm)
+    return []
 
 
 def _node(tree: Tree, place: str, towards_mm: Floats | None = None) -> int:

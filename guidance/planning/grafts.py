@@ -11,7 +11,7 @@ from guidance.geometry.nodes import Nodes, line_part
 from guidance.geometry.tree import Tree
 from guidance.planning.heart import USUAL_FLOW
 
-NAME = re.compile(r"graft|(?<![a-z])(SVG|[LR]I[MT]A)(?![a-z])", re.IGNORECASE)
+NAME = re.compile(r"graft|mammary|(?<![a-z])(SVG|[LR]I[MT]A)(?![a-z])", re.IGNORECASE)
 KINDS = ("SVG", "LIMA", "RIMA")
 SHORTEST_MM = 40.0
 THINNEST_MM, MAMMARY_MM = 0.8, 1.2  # radii

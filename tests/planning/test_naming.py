@@ -118,6 +118,13 @@ def test_thin_trees_that_touch_stay_two(seed):
     assert roots(found).keys() == {"LM", "RCA"}
 
 
+def test_the_stump_of_an_lad_is_named_and_doubted():
+    truth, doubts = without(heart(2), "LAD:9"), []
+    found = named(bare(truth), divided=True, doubt=doubts.append)
+    assert [name_at(found, branch(truth, name), 0.4) for name in ("LM", "LAD", "LCX")] == ["LM", "LAD", "LCX"]
+    assert doubts == ["the LAD seems to end early"]
+
+
 def test_a_missing_circumflex_is_said_and_not_made_up():
     doubts = []
     found = named(bare(without(heart(0), "LCX")), divided=True, doubt=doubts.append)
@@ -196,6 +203,9 @@ def test_a_loose_piece_is_joined_and_a_wrong_ostium_is_moved():
     assert roots(mended).keys() == {"LM", "RCA"} and name_at(mended, branch(truth, "PDA")) == "PDA" != loose
     assert branch(mended, "RCA").inferred.sum() / 2 == pytest.approx(15, abs=2)
     assert distance_mm(mended.points_mm, truth).max() < 3
+
+    hung = edited(mended, Edits(join=["PDA=RCA:77"]), len)
+    assert branch(without(hung, name_at(hung, branch(truth, "PDA"))), "RCA").inferred.any()
 
     notes = []
     undone = edited(mended, Edits(cut=["RCA:77"]), notes.append)

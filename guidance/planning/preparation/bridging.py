@@ -38,7 +38,7 @@ class _Forest:
     def __init__(self, nodes: Nodes) -> None:
         assert nodes.radius_mm is not None
         self.points, self.radius, self.observed = nodes.points_mm, nodes.radius_mm, len(nodes.parent)
-        self.piece = np.arange(self.observed)
+        self.piece, self._shares = np.arange(self.observed), dict[tuple[Opening, int], float]()
         for node in nodes.downstream:
             if nodes.parent[node] >= 0:
                 self.piece[node] = self.piece[nodes.parent[node]]
@@ -124,9 +124,12 @@ class _Forest:
         """Of its piece's nodes, those that lie beyond it along its own vessel."""
         if opening.inward == opening.node:
             return 0.75  # a fork serves both its arms, but may be no more than a sharp bend
-        beyond = self.edges[(self.edges != opening.node).all(axis=1)]
-        served = (parents_from(len(self.points), beyond, [opening.inward]) >= 0).sum() + 2
-        return float(served / (self.piece == self.piece[opening.node]).sum())
+        size = int((self.piece == self.piece[opening.node]).sum())
+        if (opening, size) not in self._shares:  # it is asked at every gap, and changes only when its piece does
+            own = self.edges[self.piece[self.edges[:, 0]] == self.piece[opening.node]]
+            served = parents_from(len(self.points), own[(own != opening.node).all(axis=1)], [opening.inward]) >= 0
+            self._shares[opening, size] = (served.sum() + 2) / size
+        return self._shares[opening, size]
 
     def join(self) -> None:
         gaps = [*self._end_to_end(), *self._end_to_side(np.unique(self.edges))]
@@ -145,11 +148,12 @@ class _Forest:
     def adopt(self) -> None:
         """An artery that is still loose must be fed from somewhere: from the wide vessel that its inlet best faces."""
         pieces = np.unique(self.piece[self.edges[:, 0]])
+        inlets = {piece: self.inlets(piece)[0] for piece in pieces}
         for piece in sorted(pieces[self.length_mm[pieces] > ARTERY_MM], key=lambda piece: -self.length_mm[piece]):
-            inlet = self.inlets(piece)[0]
+            inlet = inlets[piece]
             if inlet in self.ostia or inlet.radius_mm < 0.8 or not inlet.outward.any():
                 continue
-            nodes = self.rooted([self.inlets(other)[0].node for other in set(self.piece[self.edges[:, 0]]) - {piece}])
+            nodes = self.rooted([other.node for other in inlets.values() if other is not inlet])
             sources = np.flatnonzero((nodes.parent >= 0) & (self.radius > inlet.radius_mm))
             chords = self.points[inlet.node] - self.points[sources]
             above = np.where(nodes.parent < 0, np.arange(len(nodes.parent)), nodes.parent)
@@ -165,7 +169,7 @@ class _Forest:
                 )
             ):
                 self._bridge(inlet.node, int(sources[possible[cost[possible].argmin()]]), [inlet.radius_mm])
-                self.open.pop(inlet.node)
+                del self.open[inlet.node], inlets[piece]
 
     def _unhook(self, first: Opening, second: Opening) -> None:
         """The vessel beyond a gap may hang on by a collateral, so that both ends seem fed. That neck is cut."""
