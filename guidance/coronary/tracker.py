@@ -24,7 +24,7 @@ from guidance.coronary.sensing.observation import Instant
 from guidance.coronary.sensing.scene import observe
 from guidance.coronary.sensing.signals import Signals
 from guidance.coronary.stations import Station, Stations
-from guidance.coronary.verdict import BELIEVED, verdict
+from guidance.coronary.verdict import BELIEVED, WITHDRAWN, verdict
 from guidance.errors import Refusal
 from guidance.geometry.tree import Tree, TreeMotion
 from guidance.messages import (
@@ -107,14 +107,11 @@ class CoronaryTracker:
         if (present := self._mapper.present) and present.flat and (in_depth := self._depth.trees.get(present.side)):
             self.anatomy = present.hypotheses.vessels.anatomy.copy()
             self.anatomy["reconstruction"] = in_depth.hypotheses.vessels.anatomy
+        if not self._ct:
+            result = _doubted(result, *self._mapper.doubt())
+            result["stored_views"] = self._stored_views()
         self._devices = Devices() if arrived else self._devices
         result["devices"] = self._devices.seen(instant.views, instant.step_s, result, self.anatomy)
-        if not self._ct:
-            factor, reason = self._mapper.doubt()
-            result["reliability"] = round(factor * result["reliability"], 4)
-            if result["views"] and factor < BELIEVED:
-                result["reason"] = reason
-            result["stored_views"] = self._stored_views()
         if self._hindsight is not None:
             if arrived or self._hindsight[-1].full:
                 self._hindsight.append(Hindsight(self._moving_tree))
@@ -315,6 +312,13 @@ class CoronaryTracker:
             for frame in views
         ]
         return result
+
+
+def _doubted(result: Estimate, factor: float, reason: str) -> Estimate:
+    result["reliability"] = round(factor * result["reliability"], 4)
+    if result["views"] and factor < BELIEVED:
+        result["reason"] = reason
+    return nothing_to_draw("lost", reason) if result["views"] and result["reliability"] < WITHDRAWN else result
 
 
 def _groups(vessels: Vessels, side: str | None) -> frozenset[int] | None:

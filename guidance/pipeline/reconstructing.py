@@ -21,7 +21,6 @@ from guidance.geometry.camera import Camera
 from guidance.pipeline.choices import Choices
 from guidance.pipeline.preparing import Prepared
 from guidance.pipeline.threads import one_thread
-from guidance.vessels.tracing import trace_vessels
 
 MAX_RUNS = 24  # a diagnostic study has about eight
 SOLVING_FRAMES = 80  # matching a run takes about as long as reading this many frames
@@ -68,13 +67,14 @@ def reconstruct_runs(
     frames: dict[tuple[str, int], Pixels] = {}
     with one_thread():
         for exposure, group in enumerate(groups):
-            chosen = _frames_to_offer(group, advance)
-            for run in group:
+            cines = [_watched(run, advance) for run in group]
+            chosen = frames_to_offer(cines, group[0].times_s, [index for run in group for index in run.r_waves])
+            for run, cine in zip(group, cines, strict=True):
                 decoded = islice(run.frames(), max(chosen) + 1)
                 frames |= {(names[run], index): frame.pixels for index, frame in enumerate(decoded) if index in chosen}
                 cameras = {index: _camera(run, index) for index in chosen}
                 views[names[run]] = [
-                    View(trace_vessels(features_of(frames[names[run], index], camera)), camera, index, exposure)
+                    View(cine.traced(features_of(frames[names[run], index], camera)), camera, index, exposure)
                     for index, camera in cameras.items()
                 ]
         found = reconstruct(views, lambda: advance(SOLVING_FRAMES))
@@ -121,10 +121,9 @@ def _camera(run: Run, index: int) -> Camera:
         return run.camera(min(index, len(run.geometries) - 1))
 
 
-def _frames_to_offer(planes: tuple[Run, ...], advance: Callable[..., None]) -> list[int]:
-    cines = [Cine() for _ in planes]
-    for cine, run in zip(cines, planes, strict=True):
-        for index, frame in enumerate(run.frames()):
-            cine.add(features_of(frame.pixels, _camera(run, index)))
-            advance()
-    return frames_to_offer(cines, planes[0].times_s, [index for run in planes for index in run.r_waves])
+def _watched(run: Run, advance: Callable[..., None]) -> Cine:
+    cine = Cine()
+    for index, frame in enumerate(run.frames()):
+        cine.add(features_of(frame.pixels, _camera(run, index)))
+        advance()
+    return cine

@@ -35,7 +35,7 @@ class Solution:
     def improved(self, grain: Grain, most: int = MAIN_STRANDS) -> "Solution":
         """Strands for these cameras, then cameras and a wall for those strands."""
         sights = list(self.sights.values())
-        if not (strands := grow(sights, self.wall, grain, most)):
+        if not (strands := grow(sights, self.wall, grain, most, insistent=most > MAIN_STRANDS)):
             return replace(self, strands=())
         sights, strands = adjust(sights, strands, [step * grain.tolerance_mm for step in CLOSING])
         wall = self.wall.fitted(np.vstack([strand.points_mm for strand in strands]))

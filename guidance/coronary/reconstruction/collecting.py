@@ -14,7 +14,6 @@ from guidance.errors import Refusal
 from guidance.geometry.camera import Camera
 from guidance.geometry.tree import Tree
 from guidance.messages import Frame
-from guidance.vessels.tracing import trace_vessels
 
 LEAST_STEP_S, FEWEST_FRAMES, MOST_FRAMES = 0.055, 6, 90
 MOST_VIEWS = 5  # of each tree
@@ -38,7 +37,7 @@ class Injection:
             cine.add(each)
         r_waves = [index for index, frame in enumerate(frames) if frame.r_wave]
         chosen = frames_to_offer([cine], [frame.time_s for frame in frames], r_waves)
-        return [View(trace_vessels(features[index]), _camera(frames[index]), index) for index in chosen]
+        return [View(cine.traced(features[index]), _camera(frames[index]), index) for index in chosen]
 
 
 def tree_of(injections: tuple[Injection, ...]) -> Tree | None:

@@ -1,7 +1,8 @@
 """Takes the best path that any view leads, then the best of what is left to explain, until nothing pays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -15,9 +16,10 @@ from guidance.coronary.reconstruction.wall import Wall
 from guidance.geometry.curves import even_positions, sample, unit
 
 POINT_STEP_MM = 1.0
-EXPLAINED = 0.22  # what is left of a traced point's worth once a path covers it: vessels do overlap
-GAP_PRICE, LOOSE_PRICE = 1.2, 12.0  # for each millimetre from a path's start to an earlier path, and at most
-LEAST_GAIN = 3.0
+EXPLAINED = 0.33  # what is left of a traced point's worth once a path covers it: vessels do overlap
+GAP_PRICE, LOOSE_PRICE = 1.0, 24.0  # for each millimetre from a path's start to an earlier path, and at most
+LEAST_GAIN = 2.5
+INSISTENCE = ((0.5, 0.7), (0.0, 1.0))  # added to the worth of an unexplained point, by its radius
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,31 +34,44 @@ class Strand:
         return unit(np.gradient(self.points_mm, axis=0))
 
 
-def grow(sights: Sequence[Sight], wall: Wall, grain: Grain, most: int) -> list[Strand]:
+def grow(sights: Sequence[Sight], wall: Wall, grain: Grain, most: int, insistent: bool = False) -> list[Strand]:
+    """An `insistent` search then goes on, with a wide artery that is still unexplained worth more.
+
+    Such an artery is somewhere in space, although it may be off the wall, as a septal branch is, or seen end on.
+    """
     leads = [Lead(sight, wall, grain) for sight in sights]
     worths = [np.ones(len(sight.points)) for sight in sights]
     start_costs = [np.full((len(lead.point), len(lead.depths_mm)), LOOSE_PRICE, np.float32) for lead in leads]
-    strands: list[Strand] = []
+    strands = list(islice(_paying(leads, worths, start_costs), most))
+    if insistent:
+        for sight, worth in zip(sights, worths, strict=True):
+            worth += (worth > 0.9) * np.interp(sight.radius_mm, *INSISTENCE)
+        strands += islice(_paying(leads, worths, start_costs), most - len(strands))
+    return strands
+
+
+def _paying(leads: Sequence[Lead], worths: Sequence[Floats], start_costs: Sequence[Floats]) -> Iterator[Strand]:
+    """Each lowers the worths of the points that it explains, and the costs of starting near it."""
     # A lead's best gain seldom rises as others are taken, so it is found anew only when it would be the best.
     hopes, fresh = np.full(len(leads), np.inf), dict[int, Floats]()
-    while len(strands) < most:
+    while True:
         index = int(hopes.argmax())
         if hopes[index] < LEAST_GAIN:
             if len(fresh) == len(leads):
-                break
+                return
             index = next(other for other in range(len(leads)) if other not in fresh)
         if index not in fresh:
-            others = [pair for other, pair in enumerate(zip(sights, worths, strict=True)) if other != index]
+            others = [(lead.sight, worths[other]) for other, lead in enumerate(leads) if other != index]
             hopes[index], *path = leads[index].best_path(leads[index].gains(worths[index], others), start_costs[index])
             fresh[index] = leads[index].points_mm(*path)
             continue
         points_mm = smoothed(sample(fresh[index], even_positions(fresh[index], POINT_STEP_MM)), 1.0)
-        strands.append(Strand(points_mm, hopes[index]))
+        yield Strand(points_mm, hopes[index])
         fresh.clear()
         for lead, worth, costs in zip(leads, worths, start_costs, strict=True):
-            worth[:] = np.minimum(worth, 1 - (1 - EXPLAINED) * covered(lead.sight, points_mm, grain.tolerance_mm))
+            cover = covered(lead.sight, points_mm, lead.grain.tolerance_mm)
+            np.minimum(worth, 1 - (1 - EXPLAINED) * cover, out=worth, where=cover > 0)
             _cheapen(costs, lead.rays, lead.depths_mm, points_mm - lead.sight.camera.source_mm)
-    return strands
 
 
 def smoothed(points: Floats, sigma: float) -> Floats:

@@ -20,20 +20,20 @@ from guidance.vessels.channels import ARTERIES
 DEEPEST_MM = 80.0  # either side of the tree's middle
 # A gain is a length of new artery in one picture. With no second view to bear it out, a path pays only where it
 # lies on the wall and is hidden from the others, or outside them.
-PRICE, OFF_WALL = 0.75, 0.8  # for each millimetre in space, and more where that is far from the heart's wall
+PRICE, OFF_WALL = 0.7, 0.7  # for each millimetre in space, and more where that is far from the heart's wall
 CHANCE = 0.2  # and more with several other views, in one of which something is bound to match
-MISS = 0.45  # for each millimetre in space, in each view that has no artery there
-TURN_PRICE = 2.5  # for each radian of turning in depth
+MISS = 0.35  # for each millimetre in space, in each view that has no artery there
+TURN_PRICE = 3.2  # for each radian of turning in depth
 AGAINST_FLOW = 0.2  # what is left of a match that runs upstream
-LOG_RADIUS_SPREAD = 0.45
-END_ON = 0.3  # what is left of a match in a view that looks along the vessel
+LOG_RADIUS_SPREAD = 0.38
+END_ON = 0.5  # what is left of a match in a view that looks along the vessel
 USUAL_RADIUS_MM = 0.9
 
 _FAMILIES: list[set[str | None]] = [{"LAD", "diagonal", None}, {"LCX", "marginal"}]
 KINSHIP = np.array(
     [
         [
-            1.0 if a == b else 0.93 if "LM" in (a, b) or any({a, b} <= kin for kin in _FAMILIES) else 0.75
+            1.0 if a == b else 0.96 if "LM" in (a, b) or any({a, b} <= kin for kin in _FAMILIES) else 0.85
             for a in ARTERIES
         ]
         for b in ARTERIES

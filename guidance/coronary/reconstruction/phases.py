@@ -1,13 +1,16 @@
 """Which frames of a run to build from: those at end-diastole, when the heart is largest, in the best filled beats."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d
 
 from guidance.arrays import Floats, Ints, Pixels
+from guidance.coronary.sensing.backdrop import Backdrop, Contrast
 from guidance.vessels.features import Features
+from guidance.vessels.tracing import Vessel, trace_vessels
 
 FLOW_SIDE_PX = 128
 BEAT_S = 0.4, 1.5
@@ -24,6 +27,7 @@ class Cine:
         self.filling: list[float] = []
         self._growth: list[float] = []
         self._before: Pixels | None = None
+        self._backdrop: Backdrop | None = None
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         self._flow.setFinestScale(1)
 
@@ -33,7 +37,11 @@ class Cine:
         lumen = cv2.resize(features.maps.lumen, (FLOW_SIDE_PX,) * 2, interpolation=cv2.INTER_AREA)
         now = (255 * cv2.GaussianBlur(lumen, (0, 0), 1.0)).astype(np.uint8)
         self._growth.append(0.0 if self._before is None else self._expansion(self._before, now))
-        self._before = now
+        self._before, self._backdrop = now, Backdrop.after(self._backdrop, features)
+
+    def traced(self, features: Features) -> list[Vessel]:
+        """The arteries in one of its frames, without the bones that every frame shows."""
+        return trace_vessels(replace(features, centres=Contrast(features, self._backdrop).centres))
 
     def _expansion(self, before: Pixels, now: Pixels) -> float:
         """The relative change in the tree's spread about its own middle, which no shift of the table alters."""

@@ -15,6 +15,7 @@ from guidance.vessels.channels import ARTERIES
 from guidance.vessels.tracing import Vessel
 
 WIDE_RADIUS_MM, WIDE_MM = (0.35, 0.5), 3.0  # a side branch needs so much that is a millimetre across, or nearly
+FINEST_RADIUS_MM = 0.3  # of an end
 FORK_POINTS = 4  # here a branch still has its parent's width
 
 
@@ -41,7 +42,7 @@ def flat_tree(
         is_right = np.average(arteries[:, ARTERIES.index("RCA")], weights=nodes.radius_mm) > 0.5
         found: Side = "right" if is_right else "left"
         if start_px is not None or side in (None, "both", found):
-            branches += _named(divided(nodes, arteries, found, 0.0), found, found in seen, len(branches))
+            branches += _named(divided(nodes, arteries, found, FINEST_RADIUS_MM), found, found in seen, len(branches))
             seen.add(found)
     return Tree(tuple(branches)) if branches else None
 

@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.ndimage import map_coordinates
 from scipy.spatial import KDTree
 from scipy.special import softmax
 
 from guidance.arrays import Floats, Ints
-from guidance.coronary.roadmap.backdrop import Backdrop, contrast_in
 from guidance.coronary.roadmap.branching import flat_tree
+from guidance.coronary.sensing.backdrop import Backdrop, Contrast
 from guidance.coronary.sensing.observation import Observation
 from guidance.coronary.step import Placement
 from guidance.geometry.curves import even_positions, sample, unit
@@ -19,16 +18,13 @@ from guidance.vessels.channels import ARTERIES
 from guidance.vessels.features import Centres
 from guidance.vessels.tracing import trace_vessels
 
-LEAST_PRIZE_PX = 3.5
-FILLED = (
-    0.01,
-    0.05,
-)  # the attenuation over the backdrop's of a line with no contrast in it, and of one that surely has
+LEAST_PRIZE_PX = 5.0
 SAME_MM, APART_MM, INSIDE = 0.9, 1.8, 1.6  # between a known line and the frame's centrelines; the last in their radii
 PARALLEL = 0.8
 KNOWN, REFUTED = 0.8, 0.5  # the probability that a line has for being known; the factor if frames have not borne it out
 BORNE_OUT = ((0.05, 0.3), (0, 0.5))  # what is left of that where a frame shows no contrast, by the time that others did
-KEPT_NAME = 0.4  # its share of the votes, so that names do not change with every draft
+WORTH_KEEPING = (0.1, 0.45)  # a line that is borne out for so many seconds, and has this radius
+KEPT_NAME = 0.2  # its share of the votes: enough to steady a name from draft to draft, and too little to keep it alone
 STEMS = {"LAD": "LAD", "LCX": "LCX", "RCA": "RCA", "D": "diagonal", "OM": "marginal"}
 
 
@@ -66,14 +62,9 @@ class Known:
 def draft(
     view: Observation, backdrop: Backdrop | None, placement: Placement | None, side: str | None, start_px: Floats | None
 ) -> tuple[Tree | None, float]:
-    """The tree, and the length by which it differs from the one that `placement` lays on this view."""
-    contrast, centres, apart_px = contrast_in(view, backdrop), view.features.centres, APART_MM / view.pixel_mm
+    """The tree, and the length by which it improves on the one that `placement` lays on this view."""
+    contrast, apart_px = Contrast(view.features, backdrop), APART_MM / view.pixel_mm
     known = Known.of(placement) if placement else None
-
-    def filled(points_px: Floats) -> Floats:
-        """What a pan has carried out of the picture is given the benefit of the doubt."""
-        at = view.features.map_from_px(points_px).T[::-1]
-        return np.interp(map_coordinates(contrast, at, order=1, cval=1.0), FILLED, (0, 1))
 
     def votes(points_px: Floats) -> Floats:
         shares = softmax(view.features.arteries_at(points_px), axis=1)
@@ -83,24 +74,21 @@ def draft(
         kept = KEPT_NAME * ((gaps_px < apart_px) & (known.artery[nearest] != ARTERIES.index(None)))[:, None]
         return shares + kept * (np.eye(len(ARTERIES))[known.artery[nearest]] - shares)
 
-    centres = centres._replace(probability=filled(centres.points_px) * centres.probability)
-    if known:
-        centres = _with_known(
-            view, centres, known, KNOWN * np.maximum(filled(known.points_px), np.interp(known.own_s, *BORNE_OUT))
-        )
-    tree = flat_tree(
-        trace_vessels(replace(view.features, centres=centres), LEAST_PRIZE_PX), view, votes, side, start_px
-    )
+    centres = _with_known(view, contrast, known) if known else contrast.centres
+    vessels = trace_vessels(replace(view.features, centres=centres), LEAST_PRIZE_PX)
+    tree = flat_tree(vessels, view, votes, side, start_px)
     if not (tree and known):
         return tree, tree.length_mm if tree else 0.0
     new_px = view.camera.project(tree.points_mm)
     gained, lost = known.nearest.query(new_px)[0] > apart_px, KDTree(new_px).query(known.points_px)[0] > apart_px
-    return tree, tree.length_mm * gained.mean() + view.cell_mm * lost.sum()
+    worthy = (known.own_s > WORTH_KEEPING[0]) & (known.radius_px * view.pixel_mm > WORTH_KEEPING[1])
+    return tree, tree.length_mm * gained.mean() + view.cell_mm * lost @ np.where(worthy, -1, 1)
 
 
-def _with_known(view: Observation, centres: Centres, known: Known, trust: Floats) -> Centres:
+def _with_known(view: Observation, contrast: Contrast, known: Known) -> Centres:
     """Vouches for the centrelines on known lines, doubts those on refuted ones, and adds what the frame hides."""
-    sound, apart_px = known.own_s >= 0, APART_MM / view.pixel_mm
+    centres, sound, apart_px = contrast.centres, known.own_s >= 0, APART_MM / view.pixel_mm
+    trust = KNOWN * np.maximum(contrast.at(known.points_px), np.interp(known.own_s, *BORNE_OUT))
     gap_px, nearest = known.nearest.query(centres.points_px)
     on_line = (gap_px * view.pixel_mm < SAME_MM) & _parallel(centres.tangents, known.tangents[nearest])
     vouched = np.where(sound[nearest], np.maximum(centres.probability, trust[nearest]), REFUTED * centres.probability)

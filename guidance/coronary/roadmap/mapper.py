@@ -11,10 +11,10 @@ from guidance.coronary.hypotheses import DOUBTFUL, SURE, Hypotheses
 from guidance.coronary.model.motion import MotionModel
 from guidance.coronary.model.rhythm import Rhythm
 from guidance.coronary.model.vessels import Vessels
-from guidance.coronary.roadmap.backdrop import Backdrop
 from guidance.coronary.roadmap.drafting import draft
 from guidance.coronary.roadmap.handover import handed_over, model_of, started
 from guidance.coronary.saved import SAME_SIDE, SavedTrack
+from guidance.coronary.sensing.backdrop import Backdrop
 from guidance.coronary.sensing.observation import PROBABILITY, RADIUS, Instant
 from guidance.coronary.step import Step
 from guidance.coronary.trust.identity import Identity
@@ -23,16 +23,15 @@ from guidance.geometry.tree import Tree
 SHORTEST_MM, WORTH_KEEPING_MM, MOST_ROADMAPS = 35.0, 80.0, 4
 # A tree takes about a second to fill; after that only slow flow, another phase or a pan shows more.
 PAUSE_S = ((0.6, 3.0), (0.19, 0.6))  # between drafts, by the time that the roadmap has seen vessels
-FULL = 0.7  # of the most artery seen, and of the proximal tree: anything less is a wash-out, with its veins
+FULL = 0.7  # of the most artery seen, for a frame to count for or against a roadmap
+# For a draft, of that and of the proximal tree. Less is a wash-out, with its veins and no beat left to learn from.
+FULLEST, PROXIMAL = 0.85, 0.8
 REFILLED = 0.85  # of a stored roadmap, for an injection to be more than a puff, which would cut it short
-WORTH_CHANGING = 0.04  # the share of a roadmap's length
+WORTH_CHANGING = ((1.0, 2.5), (0.04, 0.1))  # the share of a roadmap's length, by that time: a handover loses some beat
 FOREIGN, FOREIGN_S = 0.45, 0.2  # an injection that a roadmap explains less of than this, for so long, is another's
 YOUNG_S, OUTGROWN = 0.6, 1.2  # a roadmap so young is begun again when the arteries on show grow so much
-WIDE_RADIUS_MM, SURELY, OFF_MM = (
-    0.5,
-    0.9,
-    2.5,
-)  # an artery that is left out: how wide, how sure, and how far from a line
+# An artery that is left out: how wide it is, how sure, and how far from any line.
+WIDE_RADIUS_MM, SURELY, OFF_MM = 0.5, 0.9, 2.5
 LACKING_MM = 20.0  # of such artery, for a draft not to wait
 COMPLETE = ((0.06, 0.3), (1.0, 0.5))  # the factor on the reliability, by that length over the roadmap's
 
@@ -148,7 +147,8 @@ class Mapper:
         return 1.0, ""
 
     def update(self, instant: Instant) -> None:
-        self._drafted_s, self._backdrop = self._drafted_s + instant.step_s, Backdrop.after(self._backdrop, instant)
+        view, self._drafted_s = instant.views[0], self._drafted_s + instant.step_s
+        self._backdrop = Backdrop.after(self._backdrop, view.features, instant.pans_mm[0] / view.cell_mm)
         if not self.present or self._outgrown(instant):
             self._start(instant)
         if self._growing or self._due():
@@ -158,7 +158,7 @@ class Mapper:
         if not self.present:
             self._rhythm = self._rhythm.advanced(instant.step_s, instant.r_wave)
             return
-        hypotheses, view = self.present.hypotheses, instant.views[0]
+        hypotheses = self.present.hypotheses
         step = hypotheses.reading or hypotheses.step(instant)
         hypotheses.update(instant)
         self._rhythm = hypotheses.rhythm
@@ -186,10 +186,14 @@ class Mapper:
         self._drafted_s, drafted, hypotheses = 0.0, self._step, self.hypotheses
         assert drafted and hypotheses and hypotheses.leader
         leader = hypotheses.leader
-        tree, changed_mm = draft(
+        tree, better_mm = draft(
             drafted.placements[0].view, self._backdrop, drafted.placements[0], self.side, self.start_px
         )
-        if not tree or changed_mm < WORTH_CHANGING * tree.length_mm or tree.length_mm < SHORTEST_MM:
+        if (
+            not tree
+            or better_mm < np.interp(leader.smoother.seen_s, *WORTH_CHANGING) * tree.length_mm
+            or tree.length_mm < SHORTEST_MM
+        ):
             return
         yield None
         model = model_of(tree, drafted)
@@ -225,7 +229,7 @@ class Mapper:
         if self._recalled and np.average(filled, weights=in_view) < REFILLED:
             return False
         proximal = np.average(filled, weights=in_view * part.radius_mm**2 * np.exp(-part.along_mm / 30))
-        return bool(view.artery_mm > FULL * step.identity.fullest_mm and proximal > FULL)
+        return bool(view.artery_mm > FULLEST * step.identity.fullest_mm and proximal > PROXIMAL)
 
 
 def _left_out_mm(step: Step) -> float:

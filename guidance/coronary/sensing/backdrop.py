@@ -1,0 +1,77 @@
+"""The lines that stay where they are through a run, as ribs and the spine do. An artery comes, and beats."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.ndimage import map_coordinates
+
+from guidance.arrays import Floats
+from guidance.vessels.features import Centres, Features
+
+WIDEST_PX, SLACK_PX = 9, 3  # of the maps: a line's width, and how far the breath may carry a rib
+SETTLED_FRAMES = 9  # in a run that starts filled, the arteries have moved aside by then
+# The attenuation over the backdrop's of a line with no contrast and of one that surely has, over the main arteries'.
+FILLED = (0.1, 0.3)
+MAIN = (0.06, 0.18)  # the least and the most that theirs is taken to be
+WORN = 1.5  # the least of many noisy, ill-aligned frames is this much too little
+CATHETER = (0.25, 0.55)  # its probability. It sways, so the backdrop lacks it
+CORE = 0.06  # the least attenuation in the middle of a lumen, which may be too wide to count as a line
+
+
+@dataclass(frozen=True, eq=False)
+class Backdrop:
+    """The least attenuation of lines in all frames so far, as if the table were still, and as it seems to move.
+
+    The breath can pass for the table's move. Whichever of the two is wrong wears away to nothing.
+    """
+
+    still: Floats
+    carried: Floats
+    frames: int  # one with no contrast is worth SETTLED_FRAMES
+    unmoved_px: Floats  # it is carried by whole pixels, so as to stay sharp
+
+    @classmethod
+    def after(cls, last: "Backdrop | None", features: Features, pan_px: Floats | float = 0.0) -> "Backdrop":
+        """`pan_px` is in the maps' pixels."""
+        now = cv2.dilate(_lines(features), np.ones((SLACK_PX, SLACK_PX)))
+        frames = 1 if features.opacified else SETTLED_FRAMES
+        if not last or last.still.shape != now.shape:
+            # A wide artery may never leave its place altogether.
+            now[cv2.dilate(_cores(features), np.ones((WIDEST_PX, WIDEST_PX))) * features.opacified > 0] = 0
+            return cls(now, now, frames, np.zeros(2))
+        by_px = last.unmoved_px + pan_px
+        move = np.c_[np.eye(2), by_px.round()]
+        carried = cv2.warpAffine(last.carried, move, now.shape[::-1], flags=cv2.INTER_NEAREST, borderValue=(9.0,))
+        return cls(np.minimum(now, last.still), np.minimum(now, carried), last.frames + frames, by_px - by_px.round())
+
+
+class Contrast:
+    """Where a frame's lines are darker than its backdrop, and are no catheter."""
+
+    def __init__(self, features: Features, backdrop: Backdrop | None) -> None:
+        self._features, self._added = features, np.maximum(_lines(features), CORE * _cores(features))
+        if backdrop and backdrop.frames >= SETTLED_FRAMES and backdrop.still.shape == self._added.shape:
+            self._added -= WORN * np.maximum(backdrop.still, backdrop.carried)
+        self._main = np.percentile(np.r_[self._added[features.maps.centre > 0.6], 0], 75).clip(*MAIN)
+
+    def at(self, points_px: Floats) -> Floats:
+        """From 0 to 1. What a pan has carried out of the picture is given the benefit of the doubt."""
+        cells = self._features.map_from_px(points_px).T[::-1]
+        added = np.interp(map_coordinates(self._added, cells, order=1, cval=1.0) / self._main, FILLED, (0, 1))
+        return added * np.interp(map_coordinates(self._features.maps.catheter, cells, order=1), CATHETER, (1, 0))
+
+    @property
+    def centres(self) -> Centres:
+        """The frame's, each as likely as there is contrast in it."""
+        centres = self._features.centres
+        return centres._replace(probability=centres.probability * self.at(centres.points_px))
+
+
+def _cores(features: Features) -> Floats:
+    return (cv2.erode(features.maps.lumen, np.ones((4, 4))) > 0.5).astype(np.float32)
+
+
+def _lines(features: Features) -> Floats:
+    smooth = cv2.GaussianBlur(features.attenuation, (7, 7), 1.1)
+    return cv2.morphologyEx(smooth, cv2.MORPH_TOPHAT, np.ones((WIDEST_PX, WIDEST_PX)))
