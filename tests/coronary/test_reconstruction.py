@@ -140,6 +140,11 @@ def test_views_that_give_no_depth_are_refused(side, angles, cause):
         reconstruct({"a": [view(1, "left", LEFT[0])], "b": [view(1, side, angles)]})
 
 
+def test_two_views_of_two_hearts_are_refused():
+    with pytest.raises(Refusal, match="do not show one tree"):
+        reconstruct({"a": [view(5, "left", LEFT[2])], "b": [view(6, "left", LEFT[3])]})
+
+
 def test_a_run_of_both_trees_at_once_is_refused():
     left, right = view(1, "left", LEFT[0]), view(1, "right", LEFT[0])
     others = [replace(v, parent=v.parent + len(left.vessels) * (v.parent >= 0)) for v in right.vessels]

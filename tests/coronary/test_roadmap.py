@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from guidance.coronary.roadmap import drafting
+from guidance.coronary.roadmap import drafting, mapper
 from guidance.coronary.roadmap.branching import flat_tree
-from guidance.coronary.roadmap.mapper import YOUNG_S
 from guidance.geometry.carm import Geometry
 from guidance.geometry.curves import even_positions, sample
 from guidance.geometry.tree import Branch, Tree
@@ -97,14 +96,15 @@ def test_each_angle_has_its_own_roadmap_which_a_short_puff_does_not_replace(two_
     assert third[-1][0]["state"] == "tracking" and np.median(gaps_mm(third[-1][0], third[-1][2])) < 0.5
 
 
-def test_a_fuller_roadmap_inherits_the_beat_and_the_catheters_samples():
+def test_a_fuller_roadmap_inherits_the_beat_and_the_catheters_samples(monkeypatch):
+    monkeypatch.setattr(mapper, "WORTH_CHANGING", ((0, 1), (-1, -1)))
     session, seen = Session(), []
     for frame in scenario(2, "fade", size_px=256, seconds=3.2, side="left").frames():
         session.handle(frame)
         session.settle()
         if (hypotheses := session._tracker.hypotheses) and (track := hypotheses.leader):
             seen.append((hypotheses, track.smoother.seen_s, len(track.views[0].catheter.landmarks[-1].samples)))
-    handed = [(before, after) for before, after in pairwise(seen) if after[0] is not before[0] and before[1] > YOUNG_S]
+    handed = [(before, after) for before, after in pairwise(seen) if after[0] is not before[0] and before[1] > mapper.YOUNG_S]
     assert len(handed) > 1 and all(after[1] > before[1] for before, after in handed) and handed[-1][1][2] > 5
 
 

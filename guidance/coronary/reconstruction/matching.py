@@ -52,6 +52,11 @@ class Grain:
 COARSE, MEDIUM, FINE = Grain(3.0, 2.0, 4, 1.8), Grain(2.0, 1.2, 5, 1.3), Grain(1.5, 0.75, 6, 0.8)
 
 
+def weight_of(radius_mm: Floats) -> Floats:
+    """Wide vessels are traced more surely, and have fewer look-alikes."""
+    return np.minimum(radius_mm / USUAL_RADIUS_MM, 2)
+
+
 class Lead:
     """The rays of one sight, at every step along its tree."""
 
@@ -61,8 +66,7 @@ class Lead:
         camera = sight.camera
         self.rays = camera.unproject(sight.points[self.point], 1.0) - camera.source_mm
         self.depths_mm = camera.depth_mm(np.zeros(3)) + np.arange(-DEEPEST_MM, DEEPEST_MM, grain.depth_mm)
-        # Wide vessels are traced more surely, and have fewer look-alikes.
-        self.weight = np.minimum(sight.radius_mm[self.point] / USUAL_RADIUS_MM, 2)
+        self.weight = weight_of(sight.radius_mm[self.point])
         self._slopes = np.arange(-grain.steepest, grain.steepest + 1)
         self._turns = (TURN_PRICE * np.arctan(self._slopes * grain.depth_mm / grain.step_mm)).astype(np.float32)
         middle_mm = self.depths_mm.mean() * (self.rays - self.rays[self.parent])

@@ -7,12 +7,12 @@ from itertools import combinations
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.reconstruction.aligning import LEAST_SEPARATION_DEG, align
+from guidance.coronary.reconstruction.aligning import LEAST_SEPARATION_DEG, Solution, align
 from guidance.coronary.reconstruction.assembly import assemble
 from guidance.coronary.reconstruction.growing import covered
-from guidance.coronary.reconstruction.matching import FINE
+from guidance.coronary.reconstruction.matching import FINE, weight_of
 from guidance.coronary.reconstruction.reading import SHOWN_MM, Reading
-from guidance.coronary.reconstruction.views import SHIFT, TURN, Sight, View, separation_deg
+from guidance.coronary.reconstruction.views import SHIFT, STEP_MM, TURN, Sight, View, separation_deg
 from guidance.errors import Refusal
 from guidance.geometry.camera import Camera
 from guidance.geometry.curves import arc_length, unit
@@ -24,8 +24,10 @@ from guidance.vessels.channels import ARTERIES
 LEAST_ARTERY_MM = 40.0  # in a view that shows a tree
 ONE_SIDED = 0.7  # of the votes, in a run that shows one tree
 MOST_STRANDS = 40
-# Of `shown` times `explained`. Almost any two views can be matched, so for a pair this finds only gross faults.
-LEAST_AGREEMENT = 0.5
+LEAST_AGREEMENT = 0.5  # of `shown` times `explained`
+# Almost any two views can be matched, but those of two hearts only in short pieces, and with strange depths. This is
+# the main strands' gain over all that the views offer.
+LEAST_PAIRED = 0.22
 RIGHT_FROM_LEFT_OSTIUM_MM = (-20.0, -25.0, -10.0)  # the usual place, since no view shows both
 
 
@@ -95,9 +97,10 @@ def _one_tree(
         cause += f"and depth needs {LEAST_SEPARATION_DEG:.0f}°"
         left_out |= dict.fromkeys(offered, cause)
         return None
-    found = align(list(offered.values()), side).improved(FINE, MOST_STRANDS)
+    aligned = align(list(offered.values()), side)
+    found = aligned.improved(FINE, MOST_STRANDS)
     scores = np.zeros(len(offered))
-    if found.strands and len(found.sights) == len(offered):
+    if found.strands and len(found.sights) == len(offered) and not _strangers(aligned):
         sights = [found.sights[run] for run in range(len(offered))]
         tree, shift_mm = assemble(found.strands, sights, side), np.mean([s.correction[SHIFT] for s in sights], axis=0)
         agreements = [_agreement(sight, tree, side, shift_mm) for sight in sights]
@@ -111,6 +114,13 @@ def _one_tree(
     worst = list(offered)[scores.argmin()]
     left_out[worst] = f"it does not agree with the other views of the {side} tree; check its patient and geometry"
     return _one_tree({name: run for name, run in offered.items() if name != worst}, side, left_out)
+
+
+def _strangers(aligned: Solution) -> bool:
+    """A third view tells far more surely, and the planes of one run are one heart's."""
+    first, second, *others = aligned.sights.values()
+    offered = STEP_MM * sum(weight_of(sight.radius_mm).sum() for sight in (first, second))
+    return not (others or first.view.simultaneous_with(second.view)) and aligned.gain < LEAST_PAIRED * offered
 
 
 def _moved_branches(tree: Tree, by_mm: Floats, first: int = 0) -> list[Branch]:
