@@ -15,6 +15,7 @@ from guidance.formats.runs import open_run
 from guidance.geometry.curves import arc_length
 from guidance.pipeline.threads import one_thread
 from guidance.vessels.features import find_features
+from guidance.vessels.stenoses import assumed_pixel_mm
 from guidance.vessels.tracing import trace_vessels
 from simulators.coronary import scenario
 
@@ -38,7 +39,6 @@ BEFORE_INJECTION = {
     "video/lca-800.avi": 4,
     "video/lca-rao-caudal.mp4": 13,
 }
-FIELD_MM = 120.0  # taken for a run with no geometry
 
 
 def run(shared: Path | None) -> None:
@@ -49,7 +49,10 @@ def run(shared: Path | None) -> None:
         table(
             "Real frames",
             ("set", "figures"),
-            [(name, _scored(shared, data / name)) for name in ("labelled", "arcade/segments-val")],
+            [
+                (name, _scored(shared, data / name))
+                for name in ("labelled", "arcade/segments-val", "arcade/stenoses-val")
+            ],
         )
         lengths_mm = np.array(
             [length for name, count in BEFORE_INJECTION.items() for length in _found_mm(data / name, count)]
@@ -81,7 +84,7 @@ def _scored(shared: Path, folder: Path) -> str:
 def _found_mm(path: Path, count: int) -> Iterator[float]:
     for _, frame in zip(range(count), open_run(path).frames(), strict=False):
         length_px = sum(arc_length(vessel.points_px)[-1] for vessel in trace_vessels(find_features(frame.pixels)))
-        yield length_px * FIELD_MM / min(frame.pixels.shape)
+        yield length_px * assumed_pixel_mm(frame.pixels)
 
 
 if __name__ == "__main__":

@@ -20,13 +20,14 @@ def vessels(
         Path | None, typer.Option(metavar="DIR", help="Your own vessel maps, as NAME.png, in the network's place.")
     ] = None,
 ) -> None:
-    """Find the coronary arteries in single frames: centrelines, radii and names."""
+    """Find the coronary arteries in single frames: centrelines, radii, names and lesions."""
     from guidance.exports.vessels import save_picture
     from guidance.formats.output import atomic_path, refuse_to_overwrite
     from guidance.pipeline.compiling import FirstRun
     from guidance.pipeline.stills import described, read_still
     from guidance.pipeline.threads import one_thread
     from guidance.vessels.features import find_features
+    from guidance.vessels.stenoses import assumed_pixel_mm, find_stenoses
     from guidance.vessels.tracing import trace_vessels
     from guidance.wire.records import to_json
 
@@ -45,11 +46,12 @@ def vessels(
                 refused = True
                 continue
             features = find_features(pixels, pixel_mm, probability)
-            found = trace_vessels(features)
+            found, scale_mm = trace_vessels(features), pixel_mm or assumed_pixel_mm(pixels)
+            stenoses = find_stenoses(pixels, scale_mm, features, found)
             with atomic_path(out / f"{image.stem}.json") as partial:
-                partial.write_bytes(to_json(described(found)))
+                partial.write_bytes(to_json(described(found, stenoses, scale_mm, assumed=not pixel_mm)))
             if picture:
-                save_picture(pixels, features, found, out / f"{image.stem}-vessels.png")
+                save_picture(pixels, features, found, stenoses, out / f"{image.stem}-vessels.png")
             if not found:
                 note(f"{image}: no opacified coronary artery was found")
             advance()

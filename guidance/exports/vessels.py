@@ -12,6 +12,7 @@ from guidance.display.greys import greys
 from guidance.formats.output import atomic_path
 from guidance.vessels.channels import ARTERIES
 from guidance.vessels.features import Features
+from guidance.vessels.stenoses import Stenosis
 from guidance.vessels.tracing import Vessel
 
 COLOURS = (
@@ -24,10 +25,13 @@ COLOURS = (
     (170, 255, 120),
 )
 DEVICE = np.array([255, 150, 40])
+LESION = (255, 255, 255)
 LEAST_SIDE_PX, SUBPIXEL_BITS = 1024, 4
 
 
-def save_picture(pixels: Pixels, features: Features, vessels: Sequence[Vessel], path: Path) -> None:
+def save_picture(
+    pixels: Pixels, features: Features, vessels: Sequence[Vessel], stenoses: Sequence[Stenosis], path: Path
+) -> None:
     scale = max(LEAST_SIDE_PX / max(pixels.shape), 1)
     grey = cv2.resize(greys(pixels), None, fx=scale, fy=scale)
     tint = 0.6 * cv2.resize(features.probability("device"), grey.shape[::-1])[..., None]
@@ -41,6 +45,11 @@ def save_picture(pixels: Pixels, features: Features, vessels: Sequence[Vessel], 
             cv2.polylines(picture, edges, False, COLOURS[vessel.artery[stretch[0]]], 1, cv2.LINE_AA, SUBPIXEL_BITS)
         if vessel.parent < 0:
             cv2.circle(picture, line[0].astype(int).tolist(), 8, COLOURS[vessel.artery[0]], 2, cv2.LINE_AA)
+    for each in stenoses:
+        column, row = ((each.point_px + 0.5) * scale).astype(int).tolist()
+        cv2.circle(picture, (column, row), 18, LESION, 1, cv2.LINE_AA)
+        label = f"{each.lesion.stenosis_percent:.0f}%"
+        cv2.putText(picture, label, (column + 22, row), cv2.FONT_HERSHEY_SIMPLEX, 0.6, LESION, 1, cv2.LINE_AA)
     for row, artery in enumerate(sorted({int(index) for vessel in vessels for index in vessel.artery})):
         name, at = ARTERIES[artery] or "unnamed", (12, len(picture) - 14 - 26 * row)
         cv2.putText(picture, name, at, cv2.FONT_HERSHEY_SIMPLEX, 0.7, COLOURS[artery], 1, cv2.LINE_AA)

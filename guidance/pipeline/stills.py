@@ -10,6 +10,7 @@ from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
 from guidance.formats.runs import open_run
 from guidance.vessels.channels import ARTERIES
+from guidance.vessels.stenoses import Stenosis
 from guidance.vessels.tracing import Vessel
 from guidance.wire.pixels import without_wild_pixels
 
@@ -35,7 +36,9 @@ def read_still(path: Path, probabilities: Path | None = None) -> tuple[Pixels, f
     return without_wild_pixels(frame.pixels), pixel_mm, probability
 
 
-def described(vessels: Sequence[Vessel]) -> dict[str, Any]:
+def described(
+    vessels: Sequence[Vessel], stenoses: Sequence[Stenosis], pixel_mm: float, assumed: bool
+) -> dict[str, Any]:
     branches = [
         {
             "parent": vessel.parent if vessel.parent >= 0 else None,
@@ -45,4 +48,13 @@ def described(vessels: Sequence[Vessel]) -> dict[str, Any]:
         }
         for vessel in vessels
     ]
-    return {"branches": branches, "lesions": []}
+    lesions = [
+        {
+            "branch": each.vessel,
+            "point_px": each.point_px.round(2),
+            "stenosis_percent": round(each.lesion.stenosis_percent, 1),
+            **{name: round(getattr(each.lesion, name), 2) for name in ("minimum_mm", "reference_mm", "length_mm")},
+        }
+        for each in stenoses
+    ]
+    return {"branches": branches, "lesions": lesions, "pixel_mm": pixel_mm, "scale_assumed": assumed}
