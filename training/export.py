@@ -72,4 +72,31 @@ def export(network: UNet, images: Iterable[Floats], out: Path) -> None:
     model.graph.output.append(
         onnx.helper.make_tensor_value_info(last.input[0], onnx.TensorProto.UINT8, [1, None, None, CHANNELS])
     )
+    _doubled_by_copying(model.graph)
     onnx.save(model, out)
+
+
+def _doubled_by_copying(graph: onnx.GraphProto) -> None:
+    """Enlarges by joining arrays to themselves: the runtime's `Resize` would take a sixth of its time."""
+    nodes, make = list(graph.node), onnx.helper.make_node
+    source = {node.output[0]: node for node in nodes}
+    user = {name: node for node in nodes for name in node.input}
+    sizes = {weight.name: weight.dims for weight in graph.initializer}
+    for resize in [node for node in nodes if node.op_type == "Resize"]:
+        before, after = source[resize.input[0]], user[resize.output[0]]  # from bytes to floats, and back
+        depth = sizes[source[source[source[before.input[0]].input[0]].input[1]].input[0]][0]
+        names = [f"{resize.name}/{step}" for step in range(9)]
+        for name, shape in zip(names[6:], ([1, 0, -1, depth], [-1, 1, 0, 0], [1, -1, 0, 0]), strict=True):
+            graph.initializer.append(onnx.numpy_helper.from_array(np.array(shape), name))
+        nodes[nodes.index(after) : nodes.index(after) + 1] = [
+            make("Transpose", before.input[:1], names[:1], perm=[0, 2, 3, 1]),
+            make("Concat", [names[0]] * 2, [names[1]], axis=3),
+            make("Reshape", [names[1], names[6]], [names[2]]),
+            make("Reshape", [names[2], names[7]], [names[3]]),
+            make("Concat", [names[3]] * 2, [names[4]], axis=1),
+            make("Reshape", [names[4], names[8]], [names[5]]),
+            make("Transpose", [names[5]], after.output, perm=[0, 3, 1, 2]),
+        ]
+        nodes = [node for node in nodes if node not in (before, resize, source[resize.input[2]])]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
