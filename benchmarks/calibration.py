@@ -21,8 +21,9 @@ from sklearn.metrics import log_loss
 from benchmarks.common import table
 from guidance.arrays import Floats
 from guidance.coronary.overlay import contested, lay, spreads_mm
+from guidance.coronary.step import Step
 from guidance.coronary.trust import calibration
-from guidance.coronary.trust.corridor import causes, rayleigh_t
+from guidance.coronary.trust.corridor import Causes, causes, rayleigh_t
 from guidance.coronary.trust.identity import Signs
 from guidance.geometry.tree import Tree
 from guidance.messages import Frame, LoadPatient
@@ -35,7 +36,9 @@ from simulators.coronary.shapes import random_field
 KINDS = ("plain", "occlusion", "fade", "rough", "occlusion", "irregular", "fade", "pan", "plain", "dual", "biplane")
 FIT_SEEDS, CHECK_SEEDS = range(1000, 1066), range(2000, 2033)
 COVERED = 0.96  # real vessels cross and branch more than the phantom's
-LEAST_CORRIDOR_MM = 0.35  # about a pixel of the front end
+# No corridor is under a pixel of the front end. A rival is seldom right, but then by much, which the fit passes over.
+LEAST_SHARES = Causes(0.35**2, 0, 0, 0, 0, 0, 0.3)
+LEAST_MATCHED_MM = 100.0  # with less, right and wrong look alike
 OWN_SHARE = 0.93  # of tracks that are right, before anything is seen
 OWN_BEND_MM, STRANGER_BEND_MM = (0, 1.2), (4, 9)  # the phantom's trees are more alike than people's
 BINS = (0.15, 0.35, 0.6, 0.8, 0.9, 0.97, 1.0)
@@ -92,7 +95,7 @@ def gather(seed: int) -> Rows:
             for overlay, _, _, step, _ in _tracked(tree, played[: len(played) // (2 if kind == "fade" else 1)][:45]):
                 rows["strangers"].append(np.array([overlay["reliability"]]))
                 if step.tracking:
-                    rows["identity"].append(np.r_[step.identity.signs, 0])
+                    rows["identity"].append(np.r_[step.identity.signs, _matched_mm(step), 0])
     return rows
 
 
@@ -124,7 +127,7 @@ def _own(made: Scenario, tree: Tree, kept: list[int], played: list[tuple]) -> It
         if overlay["views"]:
             yield "covered", np.array([score.covered, step.tracking])
         if step.tracking:
-            yield "identity", np.r_[step.identity.signs, right]
+            yield "identity", np.r_[step.identity.signs, _matched_mm(step), right]
         if step.identity.chance < 0.5 or (step.tracking and not right):
             continue
         if step.tracking and (reachable_mm := spreads_mm(track, step, lines)[0]):
@@ -147,6 +150,10 @@ def _own(made: Scenario, tree: Tree, kept: list[int], played: list[tuple]) -> It
             )
 
 
+def _matched_mm(step: Step) -> float:
+    return sum(placement.fit.matched_mm for placement in step.placements if placement.fit)
+
+
 def _of_points(truth: Truth, points: Floats) -> Truth:
     by_view = {name: getattr(truth, name)[:, points] for name in ("points_px", "pixel_mm", "in_view")}
     return replace(
@@ -158,12 +165,12 @@ def _of_points(truth: Truth, points: Floats) -> Truth:
 
 def identity(signs: Floats, right: Floats) -> Floats:
     """Each sign counts alike, in units of its spread. Weights fitted one by one suit the phantom and nothing else."""
-    filled = signs[:, Signs._fields.index("length")] > np.log(1.5)  # 150 mm; with less, right and wrong look alike
-    weights = 1 / signs[filled].std(axis=0)
-    weights[[Signs._fields.index(name) for name in ("length", "branches")]] /= 2  # an occlusion takes these away
-    model = LogisticRegression(C=100).fit(signs[filled] @ weights[:, None], right[filled])
+    weights = 1 / signs.std(axis=0)
+    # A CT lacks some vessels, and the other two repeat much of the rest.
+    weights[[Signs._fields.index(name) for name in ("explained", "lasting_ease", "proven")]] /= 2
+    model = LogisticRegression(C=100).fit(signs @ weights[:, None], right)
     constant, slope = model.intercept_[0], model.coef_[0, 0]
-    return np.r_[constant + logit(OWN_SHARE) - logit(right[filled].mean()), slope * weights]
+    return np.r_[constant + logit(OWN_SHARE) - logit(right.mean()), slope * weights]
 
 
 def corridor(causes: Floats, errors_mm: Floats) -> Floats:
@@ -178,18 +185,19 @@ def corridor(causes: Floats, errors_mm: Floats) -> Floats:
         slope = 100 * ((excess > 0) - COVERED) / len(causes)
         return slope @ excess, units * (slope / squared_mm2 @ causes)
 
-    bounds = [(LEAST_CORRIDOR_MM**2, None)] + [(0, None)] * (len(units) - 1)
+    bounds = [(least, None) for least in LEAST_SHARES / units]
     return units * minimize(cost, np.full(len(units), 0.5), jac=True, bounds=bounds).x
 
 
 def fit(rows: dict[str, Floats]) -> None:
     """The laws depend on the corridors, so run it twice after a large change."""
-    signs, right = rows["identity"][:, :-1], rows["identity"][:, -1] > 0
+    filled = rows["identity"][rows["identity"][:, -2] > LEAST_MATCHED_MM]
+    signs, right = filled[:, :-2], filled[:, -1] > 0
+    usual = Signs(*np.median(signs[right], axis=0))
     values = {
         "IDENTITY": identity(signs, right),
         "TRACKING_CORRIDOR": corridor(rows["nodes"][:, :-1], rows["nodes"][:, -1]),
-        "USUAL_EASE": np.median(signs[right, Signs._fields.index("ease")]),
-        "USUAL_SMOOTHNESS": np.median(signs[right, Signs._fields.index("smoothness")]),
+        "USUAL_EASES": np.array([usual.ease, usual.lasting_ease]),
     }
     spread_mm, error_mm = rows["seen"].T
     values["SEEN_SCALE_MM"] = minimize_scalar(

@@ -108,7 +108,7 @@ class Hypotheses:
         for track in self.tracks:
             track.update(self._steps[track])
         if (leader := self.leader) and self._may_be_injection(instant) and self.vessels.source == "ct":
-            leader.question(self._steps[leader], self.memory.expected)
+            leader.question(self._steps[leader])
         for track in self.tracks:
             track.foresee(instant.step_s)
         self.rhythm = (
@@ -129,11 +129,11 @@ class Hypotheses:
         self._searched_mm = max(self._searched_mm, instant.artery_mm)
         leader, step = self.leader, self.reading
         groups = sorted(self.chosen or range(len(self.vessels.group_names)))
-        if leader and step and step.tracking and self._searches % 2 and (others := set(groups) - leader.groups):
+        if leader and step and step.tracking and (others := set(groups) - leader.groups):
             fit, view = step.placements[0].fit, instant.views[0]
             if fit and view.artery_mm - fit.matched_mm > UNEXPLAINED_MM and step.identity.usual is not None:
                 both = leader.copy()
-                both.groups = leader.groups | {sorted(others)[self._searches // 2 % len(others)]}
+                both.groups = leader.groups | {sorted(others)[self._searches % len(others)]}
                 if _shows_every_tree(second := both.step(instant)) and self._enter(both, second, instant):
                     return
         choices = [frozenset([group]) for group in groups]

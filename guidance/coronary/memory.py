@@ -1,14 +1,10 @@
 """What has been learnt of the patient, kept apart from any track that may yet turn out to be wrong."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.fitting.fit import Prior
 from guidance.coronary.model import state
 from guidance.coronary.model.motion import FIELD_MODES, MotionModel
-from guidance.coronary.model.projection import Projection
 from guidance.coronary.model.rhythm import Rhythm
 from guidance.coronary.smoother import Smoother
 from guidance.errors import Refusal
@@ -28,7 +24,6 @@ class Memory:
         self._learnt_s = 0.0  # of vessels seen
         self._trusted: Smoother | None = None
         self._windows: dict[tuple[Gaussian, int], Window] = {}
-        self._expected: WeakKeyDictionary[Projection, Prior] = WeakKeyDictionary()
 
     def trust(self, smoother: Smoother) -> None:
         """Call for each frame in which its track is sure."""
@@ -49,17 +44,6 @@ class Memory:
             self._windows[known, views] = Window(known.mean, known.information, state.size(views), 1)
             self._windows[known, views].solve()
         return Smoother(self._windows[known, views].copy(), 0.0 if forgetful else self._learnt_s, rhythm)
-
-    def expected(self, projection: Projection) -> Prior:
-        """Of one view's coefficients at any phase and place, knowing only the runs before this one."""
-        if projection not in self._expected:
-            views, rhythm = state.TABLE.index(projection.table) + 1, Rhythm()
-            start = state.Start().transition(rhythm.beat, views)
-            joint = self.smoother(views, rhythm).predict(start, projection, rhythm.beat, 0 * rhythm.beat.mean)
-            usual = joint.marginal(slice(len(start.offset), None))
-            usual = Gaussian(usual.mean, usual.covariance + np.diag(2 * self._model.rest_variance))
-            self._expected[projection] = Prior(usual, self._model.surprise_variance)
-        return self._expected[projection]
 
     def arrays(self) -> dict[str, Floats]:
         smoother = self._trusted
@@ -96,4 +80,3 @@ class Memory:
 
     def assume(self, learnt: Gaussian, learnt_s: float) -> None:
         self._learnt, self._learnt_s, self._trusted, self._windows = learnt, learnt_s, None, {}
-        self._expected.clear()

@@ -11,8 +11,7 @@ from scipy.spatial.distance import cdist
 
 from guidance.coronary.factors import VesselFactor
 from guidance.coronary.fitting.filling import Presence
-from guidance.coronary.fitting.fit import SAME_MM, Fit, Prior, apart_mm, differ, fit_near, refined, strain_cost
-from guidance.estimation.gaussian import Gaussian
+from guidance.coronary.fitting.fit import SAME_MM, Fit, Prior, apart_mm, differ, fit_near, refined
 from guidance.estimation.window import Window
 
 MARGIN = 3.0  # in each frame's score: a second fit gains about this much merely by being the second
@@ -32,7 +31,7 @@ def revise(window: Window, other: Fit, prior: Prior, presence: Presence) -> floa
         and factor.fit.shape.part is part
     ]
     first = frames[0][2].fit
-    fits, lead = [other], _lead(other, first, prior.usual)
+    fits, lead = [other], other.merit - first.merit - MARGIN
     for (_, _, later), (_, _, factor) in pairwise(frames):
         if lead < 0:
             break
@@ -41,7 +40,7 @@ def revise(window: Window, other: Fit, prior: Prior, presence: Presence) -> floa
         if not differ(fit, factor.fit):  # the two readings parted after this frame
             break
         fits.append(refined(factor.view, fit, presence))
-        lead += _lead(fits[-1], factor.fit, prior.usual)
+        lead += fits[-1].merit - factor.fit.merit - MARGIN
     if lead >= 0:
         for (slot, index, factor), fit in zip(frames, fits, strict=False):
             slot.measurements[index] = replace(factor, fit=fit)
@@ -54,11 +53,3 @@ def revise(window: Window, other: Fit, prior: Prior, presence: Presence) -> floa
             window.forget(projection.model.unlearning(held))
         window.solve()
     return lead / len(fits)
-
-
-def _lead(other: Fit, fit: Fit, prior: Gaussian) -> float:
-    """Both are scored under one prior, whichever they were held to."""
-    theirs, own = (
-        each.association.evidence - strain_cost(prior.squared_distance(each.pull.solve(prior))) for each in (other, fit)
-    )
-    return theirs - own - MARGIN

@@ -13,7 +13,7 @@ from guidance.arrays import Floats
 from guidance.coronary.factors import VesselFactor, factors
 from guidance.coronary.model import state
 from guidance.coronary.model.first_beats import FIRST_BEATS_S, affine_motion, refiltered
-from guidance.coronary.model.motion import BREATHING, SYSTOLE
+from guidance.coronary.model.motion import SYSTOLE
 from guidance.coronary.model.projection import Projection
 from guidance.coronary.model.rhythm import Rhythm, in_hindsight
 from guidance.coronary.step import Step
@@ -49,9 +49,8 @@ class Smoother:
         covariance[:size, :size] += transition.noise
         covariance[size:] += by_frame @ covariance[:size]
         covariance[:, size:] += covariance[:, :size] @ by_frame.T
-        # Unknown weights times unknown fields, which a first-order prediction leaves out.
-        product = np.repeat(beat.covariance.diagonal() @ projection.model.field_variance[SYSTOLE:BREATHING], 2)
-        np.einsum("ii->i", covariance)[size:] += np.exp(-self.seen_s / FIELDS_LEARNT_S) * product
+        unlearnt = np.exp(-self.seen_s / FIELDS_LEARNT_S)
+        np.einsum("ii->i", covariance)[size:] += unlearnt * projection.model.product_variance(beat)
         return Gaussian(np.concatenate([frame, mean]), covariance)
 
     def foresee(self, projections: Iterable[Projection], step_s: float) -> None:

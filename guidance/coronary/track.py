@@ -3,7 +3,7 @@
 `step` reads a frame and changes nothing. `update` then learns from that reading.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 
@@ -21,7 +21,6 @@ from guidance.coronary.fitting.fit import (
     Prior,
     apart_mm,
     best_fit,
-    strain_cost,
 )
 from guidance.coronary.fitting.rerouting import rerouted, suspect_branch
 from guidance.coronary.fitting.shape import Shape
@@ -112,11 +111,12 @@ class Track:
             placements.append(self._place(own, view, expected, instant.breath, since_s, found[index : index + 1]))
 
         fits = [(each.view, each.fit) for each in placements if each.fit]
-        identity, bent = self.identity, self.model.bent(self.smoother.window.shared)
+        identity = self.identity
         if fits:
-            signs = [read_signs(view, fit, max(bent, fit.strain)) for view, fit in fits]
+            bent = self.model.bent(self.smoother.window.shared)
+            signs = [read_signs(view, fit, bent) for view, fit in fits]
             identity = identity.after(signs, max(view.artery_mm for view, _ in fits), since_s)
-        score = sum(fit.association.evidence - strain_cost(fit.strain + bent) for _, fit in fits)
+        score = sum(fit.merit for _, fit in fits)
         return Step(instant, since_s, rhythm, transition, tuple(placements), identity, score)
 
     def score_after(self, step: Step) -> float:
@@ -141,12 +141,10 @@ class Track:
             breath_mm = self.smoother.window.newest[state.BREATH]
             self.breathing = self.breathing.taught(instant.breath, breath_mm, instant.step_s)
 
-    def question(self, step: Step, innocent: Callable[[Projection], Prior]) -> None:
-        """After `update`: tries another course for the most suspect branch, under a prior that has not learnt it."""
-        if self._skipped:
-            return
-        pairs = zip(self.views, step.placements, strict=True)
-        self.views = tuple(self._questioned(own, now, innocent(own.projection)) for own, now in pairs)
+    def question(self, step: Step) -> None:
+        """After `update`: tries another course for the most suspect branch."""
+        if not self._skipped:
+            self.views = tuple(self._questioned(*pair) for pair in zip(self.views, step.placements, strict=True))
 
     def foresee(self, step_s: float) -> None:
         """Gets ready for a frame that comes about this much later."""
@@ -213,7 +211,7 @@ class Track:
         usual = own.projection.predict(window.shared, np.r_[beat.mean, window.newest[state.BREATH :]], lead(beat, view))
         return replace(own, rest=fit.shape.coefficients - usual[0], explained=fit.explained(view))
 
-    def _questioned(self, own: ViewTrack, placement: Placement, prior: Prior) -> ViewTrack:
+    def _questioned(self, own: ViewTrack, placement: Placement) -> ViewTrack:
         if not (fit := placement.fit):
             return own
         view, part, built_up = placement.view, fit.shape.part, own.unquestioned + np.zeros(len(own.filling.shown_s))
@@ -224,6 +222,7 @@ class Track:
         free = suspect_branch(fit, built_up[part.nodes], self._questions)
         built_up[part.nodes[free]] = 0
         own, presence = replace(own, unquestioned=built_up), Filling.unknown(self.model.vessels).presence(part)
+        prior = Prior(own.projection.unlearnt, self.model.surprise_variance)
         if not (other := rerouted(view, fit, prior, presence, free)):
             return own
         if (ahead := revise(self.smoother.window, other, prior, presence)) < 0:

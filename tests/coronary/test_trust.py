@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 import pytest
 
+from benchmarks.calibration import as_scanned
 from benchmarks.scoring import scored
-from guidance.coronary.trust.identity import Identity, Signs
 from guidance.estimation.window import Window
 from guidance.messages import Frame, LoadPatient
 from guidance.pipeline.session import Session
@@ -126,9 +126,12 @@ def test_a_singular_window_costs_a_search_and_not_the_run(monkeypatch, caplog, f
     assert "diverged" in caplog.text and last.state == "tracking" and last.centreline_mm < 1
 
 
-def test_one_unbranched_vessel_proves_nothing_while_the_image_shows_others():
-    def chance(explained):
-        signs = Signs(0, 1, explained, 0, 0.85, -0.1, 0.7, 0.3, branches=0)
-        return Identity().after([signs], 120, 1 / 15).chance
-
-    assert chance(0.72) < 0.7 and chance(0.96) > 0.9
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_another_persons_tree_is_never_believed(side):
+    made, highest = scenario(3100, side=side, wide=True, size_px=320, fps=7.5, seconds=3), []
+    frames = list(made.frames())
+    for other in range(3101, 3104):
+        session = Session()
+        session.handle(LoadPatient(as_scanned(scenario(other, wide=True).ct, np.random.default_rng(other), 5)[0]))
+        highest.append(max(session.handle(frame)[-1]["reliability"] for frame in frames))
+    assert max(highest) < 0.7

@@ -61,6 +61,17 @@ class Fit:
     def score(self) -> float:
         return self.association.evidence - strain_cost(self.strain)
 
+    @cached_property
+    def whole_strain(self) -> float:
+        """The same from the CT itself. Unlike `strain`, it does not shrink as a wrong shape is learnt."""
+        prior = self.shape.projection.unlearnt
+        return prior.squared_distance(self.pull.solve(prior))
+
+    @property
+    def merit(self) -> float:
+        """The score by which fits that were held to different priors can be compared."""
+        return self.association.evidence - strain_cost(self.whole_strain)
+
     @property
     def matched(self) -> Floats:
         return self.association.matched

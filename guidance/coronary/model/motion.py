@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 
 from guidance.arrays import Floats
 from guidance.coronary.model.contraction import beat_weights, contraction_fields
+from guidance.coronary.model.state import Beat
 from guidance.coronary.model.vessels import Vessels
 from guidance.estimation.gaussian import inverse
 from guidance.estimation.window import Transition
@@ -69,7 +70,7 @@ class MotionModel:
         self.rest_variance = np.repeat(np.diag(self._kernel("rest")), 2) + 1e-5  # of the image coefficients
         self.surprise_variance = np.repeat(np.diag(self._kernel("surprise")), 2)
         self.mean, self.covariance = self._prior(vessels, trained, captured)
-        self.field_variance = self.fields(np.diag(self.covariance)).mean(axis=2)
+        self._field_variance = self.fields(np.diag(self.covariance)).mean(axis=2)
         self._mismatch_information = inverse(self.covariance[: self.sizes[MISMATCH], : self.sizes[MISMATCH]])
 
     def fields(self, shared: Floats) -> Floats:
@@ -82,6 +83,10 @@ class MotionModel:
         """The squared Mahalanobis distance of a patient's shape from the prior."""
         change = (shared - self.mean)[: self.sizes[MISMATCH]]
         return float(change @ self._mismatch_information @ change)
+
+    def product_variance(self, beat: Beat) -> Floats:
+        """Of the image coefficients: unknown weights times unknown fields, which a linearisation leaves out."""
+        return np.repeat(beat.covariance.diagonal() @ self._field_variance[SYSTOLE:BREATHING], 2)
 
     def unlearning(self, held: Floats) -> Transition:
         """Draws the fields anew from the prior, given their values at the nodes as far as those are `held`, 0 to 1."""

@@ -6,6 +6,7 @@ magnification. Depth drops out, which makes the fit to a frame small, and leaves
 Image millimetres are the frame's pixels times their size at the isocentre.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
 from guidance.coronary.model import state
 from guidance.coronary.model.motion import BREATHING, MISMATCH, MotionModel
+from guidance.coronary.model.rhythm import Rhythm
 from guidance.coronary.model.vessels import Part
+from guidance.estimation.gaussian import Gaussian
 from guidance.geometry.camera import Camera
 
 
@@ -54,6 +57,16 @@ class Projection:
             radius_mm = part.radius_mm * self.gain[part.points[part.point]]
             self._parts[part] = Projected(self.rest_mm[part.points], basis, basis[part.point], radius_mm)
         return self._parts[part]
+
+    @cached_property
+    def unlearnt(self) -> Gaussian:
+        """The image coefficients by the prior alone: at any phase, breath and place on the table."""
+        model, beat = self.model, Rhythm().beat
+        start = state.Start().transition(beat, len(state.TABLE))
+        mean, weights, by_frame = self.predict(model.mean, start.offset, 0 * beat.mean)
+        by_shared = self.by_shared(weights).astype(float)
+        covariance = by_shared @ model.covariance @ by_shared.T + by_frame @ start.noise @ by_frame.T
+        return Gaussian(mean, covariance + np.diag(model.product_variance(beat) + 2 * model.rest_variance))
 
     def predict(self, shared: Floats, frame: Floats, lead: Floats) -> tuple[Floats, Floats, Floats]:
         """Image coefficients, the weight of each field, and the coefficients' derivative by the frame's state.

@@ -1,7 +1,7 @@
 """The chance that a track is the right tree on the right vessels: a logistic classifier on how its fits look.
 
 A small residual proves little, since a wrong tree can be bent onto any vessel. What a wrong tree cannot do is to match
-side branches, calibres and small bends as well.
+side branches and small bends as well, without being strained.
 """
 
 from collections.abc import Sequence
@@ -20,64 +20,56 @@ from guidance.coronary.sensing.observation import PROBABILITY, RADIUS, Observati
 from guidance.coronary.trust import calibration
 
 KNOWN_TREE = 1.5  # the log odds that a tree has for having fitted this patient before
-UNBRANCHED = 18.0
+ORIGIN_MM = 16.0
 MEMORY_S, FULLEST_MEMORY_S = 0.4, 60.0
 
 
 class Signs(NamedTuple):
     """Each is the larger, the more it speaks for the fit."""
 
-    length: float  # log of the matched length
     coverage: float  # the share of the tree in view that is matched, but for one occlusion, as far as contrast has come
     explained: float  # the share of the image's arteries that the tree lies on, by their cross-section
-    unbroken: float  # minus the share that is not matched, between the ostium and the last matches
-    likeness: float  # of the matched centrelines, in direction, flow and calibre
     closeness: float  # minus the log of the RMS residual
-    ease: float  # minus the log of how far the shape has been bent from the prior
-    smoothness: float  # minus the log RMS of the local distortion of the tree's shape
+    ease: float  # minus the log of how far this frame bends the tree, for the length that is matched
+    lasting_ease: float  # the same for the shape that has been learnt
     branches: float  # log of how many branches are matched where they run alone
+    origins: float  # the share of side branches that leave the matched tree where it says they do
+    proven: float  # one or two vessels fit anybody's, so they prove little while the image shows others
 
 
-def read_signs(view: Observation, fit: Fit, strain: float) -> Signs:
-    """`strain` is the squared Mahalanobis distance of the whole shape from the prior."""
+def read_signs(view: Observation, fit: Fit, bent: float) -> Signs:
+    """`bent` is the squared Mahalanobis distance of the learnt shape from the prior."""
     shape, part, found, matched = fit.shape, fit.shape.part, fit.association, fit.matched
-    visible = shape.clear * (1 - 0.8 * found.covered) * ~part.inferred
+    vessels, visible = shape.projection.model.vessels, shape.clear * (1 - 0.8 * found.covered) * ~part.inferred
     lit = np.bincount(part.group, matched)
     visible = visible * (lit >= 0.2 * lit.max())[part.group]  # a tree that is not being injected is no sign either way
     weight, own = visible * np.clip(part.radius_mm, 0.5, 1.5), matched * visible + 1e-9
     front_mm = (part.along_mm * (own > 0.5)).max()
     reached = weight * np.clip((front_mm - part.along_mm) / 15 + 0.5, 0, 1) + 1e-9
     beyond = 1 - upstream_of(own, part.parent)
-    upstream = weight * (1 - beyond) + 1e-9
     mass = view.centres[:, PROBABILITY] * np.maximum(view.centres[:, RADIUS] - 0.4, 0) ** 2 + 1e-9
-    projected, root = shape.projection.of(part), np.sqrt(own)[:, None]
-    affine, moved_mm = projected.node_basis[:, :4], shape.at_mm + fit.detail[0] - projected.rest_mm[part.point]
-    normal = (root * affine).T @ (root * affine)
-    bend_mm = moved_mm - affine @ np.linalg.solve(
-        normal + 1e-3 * np.eye(len(normal)), (root * affine).T @ (root * moved_mm)
+    fork = part.parent[np.searchsorted(part.branch, part.branch)]
+    leaving = (fork >= 0) & (matched[fork] > 0.5) & (part.along_mm < part.along_mm[fork] + ORIGIN_MM)
+    origin = leaving * visible * (1 - found.covered) * np.clip(part.radius_mm - 0.3, 0.1, 1)
+    alone_mm = np.bincount(part.branch, own * (1 - found.covered)) * vessels.step_mm
+    branches, explained = (
+        np.log(np.minimum(alone_mm / 12, 1).sum().clip(0.5, 5)),
+        mass @ found.explained / (mass.sum() + 1e-9),
     )
-    above = part.parent[part.parent]
-    both = own * own[above] * (part.parent > 0) + 1e-9
-    step_mm = shape.projection.model.vessels.step_mm
-    kinks = np.square(bend_mm - bend_mm[above]).sum(axis=1) / (0.2 * step_mm) ** 2
-    signs = Signs(
-        length=np.log(np.clip(fit.matched_mm, 10, 250) / 100),
-        coverage=matched @ reached / (reached.sum() - _largest_empty(reached * (1 - matched), beyond, part.parent)),
-        explained=mass @ found.explained / (mass.sum() + 1e-9),
-        unbroken=-upstream @ (1 - matched) / upstream.sum(),
-        likeness=own @ found.likeness / own.sum(),
-        closeness=-0.5 * np.log(own @ found.offset_mm**2 / own.sum() / 0.2**2 + 0.5),
-        ease=-np.log(strain / 60 + 0.3),
-        smoothness=-0.5 * np.log(both @ kinks / both.sum() + 0.1),
-        branches=np.log(
-            np.minimum(np.bincount(part.branch, own * (1 - found.covered)) * step_mm / 12, 1).sum().clip(0.5, 5)
-        ),
-    )
-    if shape.projection.model.vessels.source == "ct":
-        return signs
     # A roadmap is this patient's for certain, and being flat it has to bend to follow a solid heart.
-    return signs._replace(
-        ease=max(signs.ease, calibration.USUAL_EASE), smoothness=max(signs.smoothness, calibration.USUAL_SMOOTHNESS)
+    eases = calibration.USUAL_EASES
+    if vessels.source == "ct":
+        freedom = 14 + fit.matched_mm / 14  # about how many coefficients the image determines, and eight more
+        eases = -np.log([(fit.whole_strain + 8) / freedom, max(bent, fit.strain) / 60 + 0.3])
+    return Signs(
+        coverage=matched @ reached / (reached.sum() - _largest_empty(reached * (1 - matched), beyond, part.parent)),
+        explained=explained,
+        closeness=-0.5 * np.log(own @ found.offset_mm**2 / own.sum() / 0.2**2 + 0.5),
+        ease=eases[0],
+        lasting_ease=eases[1],
+        branches=branches,
+        origins=(origin @ matched + 1) / (origin.sum() + 1.3),
+        proven=min(branches - np.log(3), 0) * (1 - explained),
     )
 
 
@@ -105,7 +97,6 @@ class Identity:
         fullest_mm = max(self.fullest_mm * (1 - step_s / FULLEST_MEMORY_S), artery_mm)
         weight = float(np.clip(3.5 * artery_mm / (fullest_mm + 1e-9) - 2, 0, 1))
         now = np.mean(signs, axis=0)
-        now[0] += np.log(len(signs))  # lengths add up over views
         # While the tree fills, each frame tells more than all before it.
         share = max(weight * min(step_s / MEMORY_S, 0.5), 1 - (self.fullest_mm / (fullest_mm + 1e-9)) ** 2)
         usual = now if self.usual is None else self.usual + share * (now - self.usual)
@@ -124,8 +115,4 @@ class Identity:
     def chance(self) -> float:
         if self.usual is None:
             return self.inherited
-        signs = Signs(*self.signs)
-        # One unbranched vessel fits anybody's, so it proves nothing while the image shows others.
-        unproven = UNBRANCHED * max(1 - signs.branches, 0) * (1 - signs.explained)
-        odds = calibration.IDENTITY[0] + self.signs @ calibration.IDENTITY[1:]
-        return float(expit(odds - unproven + KNOWN_TREE * self.inherited))
+        return float(expit(calibration.IDENTITY @ np.r_[1, self.signs] + KNOWN_TREE * self.inherited))
