@@ -11,7 +11,7 @@ import numpy as np
 
 from guidance.arrays import Floats
 from guidance.coronary.fitting.filling import Filling
-from guidance.coronary.fitting.fit import Fit, best_fit, differ
+from guidance.coronary.fitting.fit import SAME_MM, Fit, apart_mm, best_fit, differ
 from guidance.coronary.fitting.search import search
 from guidance.coronary.fitting.shape import Shape
 from guidance.coronary.memory import Memory
@@ -30,7 +30,7 @@ LEAD, LEAD_SHARE, HOPELESS = 3.0, 0.015, 25.0  # in the running score: to take o
 PROBATION_S = 1.0  # a challenger that has not taken over by then never will
 SURE, DOUBTFUL = 0.9, 0.15  # the chance of a track's being right
 SEARCH_EVERY_S, DIAGNOSE_AFTER_S = 0.12, 0.8
-GROWN = 1.05
+GROWN, MOSTLY = 1.05, 0.6
 UNEXPLAINED_MM = 40.0  # of artery, for the other tree to be proposed
 
 
@@ -54,6 +54,7 @@ class Hypotheses:
         self.diagnosis = Diagnosis()
         self.doubted_s = 0.0  # of contrast with no sure track
         self._steps: dict[Track, Step] = {}
+        self._offered: dict[Track, Step] = {}  # a search's reading of this frame, if it has only branches elsewhere
         self._born_s: dict[Track, float] = {}
         self._projections: list[Projection] = []
         self._anchor_mm = anchor_mm
@@ -76,7 +77,7 @@ class Hypotheses:
     def step(self, instant: Instant) -> Step | None:
         """The leader's reading of a frame. Only a search that may give this very frame an overlay is made first."""
         self.projections(instant.views)
-        self._clock_s, self._steps = self._clock_s + instant.step_s, {}
+        self._clock_s, self._steps, self._offered = self._clock_s + instant.step_s, {}, {}
         if leader := self.leader:
             self._steps[leader] = leader.step(instant)
         step = self.reading
@@ -108,7 +109,7 @@ class Hypotheses:
         for track in self.tracks:
             track.update(self._steps[track])
         if (leader := self.leader) and self._may_be_injection(instant) and self.vessels.source == "ct":
-            leader.question(self._steps[leader])
+            leader.question(self._steps[leader], self._offered.get(leader))
         for track in self.tracks:
             track.foresee(instant.step_s)
         self.rhythm = (
@@ -195,6 +196,9 @@ class Hypotheses:
             leader.hear_of(leading, step, leading.evidence - step.evidence)
             if step.evidence < leading.evidence or _same(step, leading):
                 return False
+            if self.vessels.source == "ct" and _same_trunk(step, leading):  # so the beat and the catheter still hold
+                self._offered[leader] = step
+                return False
         self.tracks.append(track)
         self._steps[track], self._born_s[track] = step, self._clock_s
         return True
@@ -241,6 +245,17 @@ def _shows_every_tree(step: Step) -> bool:
     group, step_mm = fit.shape.part.group, fit.shape.projection.model.vessels.step_mm
     own_mm = np.bincount(group, step_mm * fit.matched * fit.association.likeness * (1 - fit.association.covered))
     return bool(own_mm[np.unique(group)].min() > UNEXPLAINED_MM)
+
+
+def _same_trunk(a: Step, b: Step) -> bool:
+    """Whether two tracks agree on most of the vessels that they match."""
+    return all(
+        one
+        and other
+        and one.shape.part is other.shape.part
+        and np.average(apart_mm(one, other) < SAME_MM, weights=other.matched * other.shape.radius_mm + 1e-9) > MOSTLY
+        for one, other in zip((each.fit for each in a.placements), (each.fit for each in b.placements), strict=True)
+    )
 
 
 def _same(a: Step, b: Step) -> bool:

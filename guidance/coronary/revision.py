@@ -10,8 +10,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from guidance.coronary.factors import VesselFactor
-from guidance.coronary.fitting.filling import Presence
-from guidance.coronary.fitting.fit import SAME_MM, Fit, Prior, apart_mm, differ, fit_near, refined
+from guidance.coronary.fitting.fit import SAME_MM, Fit, apart_mm, differ, fit_near, refined
+from guidance.coronary.fitting.rerouting import unlearnt
 from guidance.estimation.window import Window
 
 MARGIN = 3.0  # in each frame's score: a second fit gains about this much merely by being the second
@@ -19,9 +19,10 @@ LASTING = 4  # frames; a fault in fewer has taught the window little
 LOOSE_MM = 8.0  # of the tree about a branch that moves, which was bent along with it
 
 
-def revise(window: Window, other: Fit, prior: Prior, presence: Presence) -> float:
+def revise(window: Window, other: Fit) -> float:
     """`other` is a second reading of the newest frame. Returns its mean lead, which is not negative if it is taken."""
     projection, part = other.shape.projection, other.shape.part
+    prior, presence = unlearnt(other)
     frames = [
         (slot, index, factor)
         for slot in reversed(window.slots)

@@ -21,6 +21,7 @@ from guidance.coronary.fitting.fit import (
     Prior,
     apart_mm,
     best_fit,
+    differ,
 )
 from guidance.coronary.fitting.rerouting import rerouted, suspect_branch
 from guidance.coronary.fitting.shape import Shape
@@ -141,10 +142,19 @@ class Track:
             breath_mm = self.smoother.window.newest[state.BREATH]
             self.breathing = self.breathing.taught(instant.breath, breath_mm, instant.step_s)
 
-    def question(self, step: Step) -> None:
-        """After `update`: tries another course for the most suspect branch."""
-        if not self._skipped:
-            self.views = tuple(self._questioned(*pair) for pair in zip(self.views, step.placements, strict=True))
+    def question(self, step: Step, offered: Step | None = None) -> None:
+        """After `update`: tries the branches where a search has `offered` them, or else the most suspect elsewhere."""
+        if self._skipped:
+            return
+        views = list(self.views)
+        for index, placement in enumerate(step.placements):
+            if fit := placement.fit:
+                other = offered.placements[index].fit if offered else None
+                if not (other and differ(other, fit)):
+                    views[index], other = self._rerouted(views[index], placement, fit)
+                if other:
+                    views[index] = self._revised(views[index], placement.view, fit, other)
+        self.views = tuple(views)
 
     def foresee(self, step_s: float) -> None:
         """Gets ready for a frame that comes about this much later."""
@@ -211,21 +221,19 @@ class Track:
         usual = own.projection.predict(window.shared, np.r_[beat.mean, window.newest[state.BREATH :]], lead(beat, view))
         return replace(own, rest=fit.shape.coefficients - usual[0], explained=fit.explained(view))
 
-    def _questioned(self, own: ViewTrack, placement: Placement) -> ViewTrack:
-        if not (fit := placement.fit):
-            return own
-        view, part, built_up = placement.view, fit.shape.part, own.unquestioned + np.zeros(len(own.filling.shown_s))
+    def _rerouted(self, own: ViewTrack, placement: Placement, fit: Fit) -> tuple[ViewTrack, Fit | None]:
+        part, built_up = fit.shape.part, own.unquestioned + np.zeros(len(own.filling.shown_s))
         built_up[part.nodes] += suspicion(placement.doubts) * ~part.inferred * fit.shape.clear
-        if built_up.max() < SUSPECT:
-            return replace(own, unquestioned=built_up)
-        self._questions += 1
-        free = suspect_branch(fit, built_up[part.nodes], self._questions)
-        built_up[part.nodes[free]] = 0
-        own, presence = replace(own, unquestioned=built_up), Filling.unknown(self.model.vessels).presence(part)
-        prior = Prior(own.projection.unlearnt, self.model.surprise_variance)
-        if not (other := rerouted(view, fit, prior, presence, free)):
-            return own
-        if (ahead := revise(self.smoother.window, other, prior, presence)) < 0:
-            return own.rivalled(fit, other, -ahead)
-        moved = part.nodes[apart_mm(other, fit) > SAME_MM]
-        return self._left_at(replace(own, filling=own.filling.without(moved)), view, other).rivalled(fit, other, ahead)
+        other = None
+        if built_up.max() > SUSPECT:
+            self._questions += 1
+            free = suspect_branch(fit, built_up[part.nodes], self._questions)
+            built_up[part.nodes[free]], other = 0, rerouted(placement.view, fit, free)
+        return replace(own, unquestioned=built_up), other
+
+    def _revised(self, own: ViewTrack, view: Observation, fit: Fit, other: Fit) -> ViewTrack:
+        ahead = revise(self.smoother.window, other)
+        if ahead >= 0:
+            moved = fit.shape.part.nodes[apart_mm(other, fit) > SAME_MM]
+            own = self._left_at(replace(own, filling=own.filling.without(moved)), view, other)
+        return own.rivalled(fit, other, abs(ahead))

@@ -8,7 +8,7 @@ import numpy as np
 
 from guidance.arrays import Floats, Ints, Mask
 from guidance.compiled import kernel
-from guidance.coronary.fitting.filling import Presence
+from guidance.coronary.fitting.filling import Filling, Presence
 from guidance.coronary.fitting.fit import Fit, Prior, differ, fit_near, refined, shifts_within
 from guidance.coronary.sensing.observation import PROBABILITY, WORTH, Observation
 from guidance.estimation.gaussian import inverse
@@ -24,8 +24,15 @@ def suspect_branch(fit: Fit, suspicion: Floats, turn: int) -> Mask:
     return subtree(fit.shape.part.parent, int(suspicion.argmax()), UPSTREAM_NODES[turn % 2])
 
 
-def rerouted(view: Observation, fit: Fit, prior: Prior, presence: Presence, free: Mask) -> Fit | None:
-    """A fit with the `free` nodes on other vessels, if there is one. `prior` has learnt nothing from this run."""
+def unlearnt(fit: Fit) -> tuple[Prior, Presence]:
+    """What is expected of a fit's part of the tree before anything has been seen."""
+    projection, model = fit.shape.projection, fit.shape.projection.model
+    return Prior(projection.unlearnt, model.surprise_variance), Filling.unknown(model.vessels).presence(fit.shape.part)
+
+
+def rerouted(view: Observation, fit: Fit, free: Mask) -> Fit | None:
+    """A fit with the `free` nodes on other vessels, if there is one."""
+    prior, presence = unlearnt(fit)
     other = _freed(view, fit, prior, presence, free)
     if not differ(other, fit):
         return None
