@@ -140,7 +140,7 @@ class DragPoint:
 @dataclass(frozen=True, eq=False)
 class DeleteBranch:
     place: Place  # half way along it
-    origin_mm: float  # back to where it starts
+    length_mm: float  # with all that hangs from it
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from guidance.coronary.model.rhythm import Rhythm
 from guidance.coronary.smoother import Smoother
 from guidance.errors import Refusal
 from guidance.estimation.gaussian import Gaussian, inverse
-from guidance.estimation.window import Window
+from guidance.estimation.window import Transition, Window
 
 FORMAT = 2
 MODES_BY_FORMAT = {1: (46, 22, 7, 7, 4, 4, 4), FORMAT: FIELD_MODES}
@@ -77,6 +77,13 @@ class Memory:
         self.assume(
             self._prior.with_marginal(np.eye(len(model.mean))[own], Gaussian(arrays["mean"], covariance)), TRUST_AFTER_S
         )
+
+    def revise(self, change: Transition) -> None:
+        """Passes what earlier runs have taught through a transition."""
+        trusted, known, matrix = self._trusted, self._learnt, change.matrix
+        covariance = matrix @ known.covariance @ matrix.T + change.noise
+        self.assume(Gaussian(matrix @ known.mean + change.offset, covariance), self._learnt_s)
+        self._trusted = trusted
 
     def assume(self, learnt: Gaussian, learnt_s: float) -> None:
         self._learnt, self._learnt_s, self._trusted, self._windows = learnt, learnt_s, None, {}

@@ -96,6 +96,16 @@ class Smoother:
             self._rhythms[-1] = step.rhythm.observed(shown.mean, shown.covariance)
         self.rhythm = self._rhythms[-1]
 
+    def revise(self, change: Transition) -> None:
+        """Passes all that vessels have taught of the patient through a transition."""
+        window, self._foreseen = self.window, {}
+        while len(window.slots) > 1:
+            window.retire()
+        for slot in window.slots:
+            slot.measurements = [each for each in slot.measurements if not isinstance(each, VesselFactor)]
+        window.forget(change)
+        window.solve(3)
+
     def _motion(self, step: Step) -> tuple[Floats, Floats]:
         """The tree's affine motion since the newest frame of the window, less the pan; and that of a contraction."""
         index, fit = next((index, each.fit) for index, each in enumerate(step.placements) if each.fit)

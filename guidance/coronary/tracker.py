@@ -12,6 +12,8 @@ from guidance.coronary.hindsight import Hindsight
 from guidance.coronary.hypotheses import Hypotheses
 from guidance.coronary.intervention.corrections import Corrections, Made
 from guidance.coronary.intervention.devices import Devices
+from guidance.coronary.intervention.dragging import drag
+from guidance.coronary.intervention.places import same_view
 from guidance.coronary.model import state
 from guidance.coronary.model.motion import MotionModel
 from guidance.coronary.model.vessels import Vessels
@@ -141,6 +143,7 @@ class CoronaryTracker:
                 self._mapper.begin(station.roadmaps if (station := self._stations.present) else [])
                 if self._ct:
                     self._ct = Hypotheses(self._ct.model, chosen=self._ct.chosen)
+                    self._ct.vessels.bent_mm[:] = 0
             case ChooseTree():
                 if self._ct:
                     self._ct.chosen = _groups(self._ct.vessels, message.side)
@@ -152,7 +155,8 @@ class CoronaryTracker:
                 self._start = message
                 self._search_again()
             case Restore() if self._ct and message.learnt:
-                self._ct.memory.restore(message.learnt)
+                self._ct.memory.restore({key: value for key, value in message.learnt.items() if key != "bent_mm"})
+                self._ct.vessels.bent_mm[:] = message.learnt.get("bent_mm", 0)
             case Restore() if "roadmaps" in message.learnt:
                 self._restore(*restored(message.learnt))
 
@@ -163,7 +167,14 @@ class CoronaryTracker:
     def correct(self, message: Correction | Undo) -> None:
         match message:
             case DragPoint():
-                raise Refusal("this tracker takes no dragged point")
+                hypotheses, station = self.hypotheses, self._stations.present
+                if not (hypotheses and station) or hypotheses.vessels.anatomy["id"] != message.anatomy:
+                    raise Refusal("that frame's roadmap has been replaced; correct a later frame")
+                if not same_view(message.geometry, station.scenes[: message.view + 1][-1].geometry):
+                    raise Refusal("the C-arm has moved since that frame")
+                drags = [each for each in self.corrections if isinstance(each, DragPoint)]
+                undo = drag(hypotheses, message, [each for each in drags if each.anatomy == message.anatomy])
+                self._corrections.made.append(Made(message, undo))
             case DeleteBranch():
                 self._corrections.delete(message)
             case StartAgain():
@@ -173,7 +184,8 @@ class CoronaryTracker:
 
     def learnt(self) -> dict[str, Any]:
         if self._ct:
-            return self._ct.memory.arrays()
+            bent_mm = self._ct.vessels.bent_mm
+            return self._ct.memory.arrays() | ({"bent_mm": bent_mm.copy()} if bent_mm.any() else {})
         roadmaps = {each: each.roadmaps for each in self._stations.visited}
         if self._mapper.present and (station := self._stations.present):
             roadmaps[station] = self._mapper.roadmaps()

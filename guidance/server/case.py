@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from guidance.display.case import Details
 from guidance.formats.recording import topic_of
-from guidance.messages import ChooseTree, Command, Frame, LoadPatient, Message, Restore, StartAgain, Views
+from guidance.messages import ChooseTree, Command, DeleteBranch, Frame, LoadPatient, Message, Restore, Views
 from guidance.pipeline.session import Session
 from guidance.server.exposures import Exposures
 from guidance.server.readings import Reading
@@ -74,8 +74,8 @@ class Case:
             self.patient = message
         elif isinstance(message, ChooseTree):
             self.describe(tree=message.side)
-        if isinstance(message, Command):
-            self.describe(corrections=tuple(type(each).__name__ for each in self.session.corrections))
+        if (corrections := tuple(type(each).__name__ for each in self.session.corrections)) != self.details.corrections:
+            self.describe(corrections=corrections)
 
     def note_pictures(self, views: Sequence[Frame]) -> bool:
         """Returns whether any of them is a new exposure."""
@@ -114,5 +114,5 @@ class Case:
         """What would bring a new session to where this one is."""
         learnt = self.session.learnt()
         restoring = [Restore(learnt)] if learnt else []
-        lasting = [each for each in self.session.corrections if not isinstance(each, StartAgain)]
+        lasting = [each for each in self.session.corrections if isinstance(each, DeleteBranch)]  # others are learnt
         return [self.patient, ChooseTree(self.details.tree), *restoring, *lasting, *self.session.marks.messages()]

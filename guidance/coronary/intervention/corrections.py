@@ -9,7 +9,7 @@ import numpy as np
 from guidance.coronary.hypotheses import Hypotheses
 from guidance.coronary.intervention.following import Followed, Sightings
 from guidance.coronary.intervention.places import Drawing, place_at
-from guidance.coronary.intervention.routes import Routes, at
+from guidance.coronary.intervention.routes import Routes
 from guidance.errors import Refusal
 from guidance.messages import Correction, DeleteBranch, DragPoint, Frame, StartAgain
 from guidance.records import Estimate, Overlay
@@ -17,6 +17,7 @@ from guidance.records import Estimate, Overlay
 SHOWN_FRAMES = 400  # more than a display can step back through
 KEPT_FRAMES, KEPT_BYTES, READ_AGAIN = 120, 96 * 2**20, 45
 FARTHEST_DRAG_MM = 30.0
+GROWN, GROWN_MM = 1.5, 15.0
 
 
 class Shown:
@@ -43,8 +44,7 @@ class Shown:
         sighting = self._seen.named(anatomy)
         routes, first = sighting.routes, sighting.routes.position(branch, 0)
         position = first + (routes.starts[branch + 1] - 1 - first) / 2
-        origin_mm = float(at(routes.along_mm, position) - at(routes.along_mm, first))
-        return DeleteBranch(place_at(routes, position, sighting.last), origin_mm)
+        return DeleteBranch(place_at(routes, position, sighting.last), _subtree(routes, branch)[1])
 
     def new_start(self, run: int | None, frame: int | None) -> StartAgain:
         overlay = self._overlay(run, frame)
@@ -92,6 +92,11 @@ class Corrections:
     def prune(self, estimate: Estimate, hypotheses: Hypotheses) -> None:
         """Deleted branches, and all that hangs from them, are not drawn and claim no vessel from the next frame on."""
         vessels, deletions = hypotheses.vessels, [each for each in self.made if each.followed]
+        if (
+            vessels.source == "angiogram"
+        ):  # the next roadmap is traced from the mended one, and then there is no undoing
+            present = vessels.anatomy["id"]
+            self.made[:] = [each for each in self.made if getattr(each.correction, "anatomy", present) == present]
         view = estimate["views"][0].copy() if estimate["views"] else None
         self._seen.see(vessels.anatomy, view, [each.followed for each in deletions if each.followed])
         gone = frozenset(branch for each in deletions for branch in _branches(each, self._seen[-1].routes))
@@ -103,13 +108,17 @@ class Corrections:
 
 
 def _branches(deleted: Made, routes: Routes) -> list[int]:
-    """A later roadmap may run a true vessel on into the false stretch. That branch is longer, and is left alone."""
+    """A later roadmap may join true vessels to the false stretch. They make it much longer, and then it is left alone."""
     assert deleted.followed and isinstance(deleted.correction, DeleteBranch)
     if (position := deleted.followed.positions.get(routes.anatomy["id"])) is None:
         return []
-    found = [int(routes.branch[int(position)])]
-    if at(routes.along_mm, position) - routes.along_mm[routes.starts[found[0]]] > deleted.correction.origin_mm + 8:
-        return []
+    branches, length_mm = _subtree(routes, int(routes.branch[int(position)]))
+    return branches if length_mm < GROWN * deleted.correction.length_mm + GROWN_MM else []
+
+
+def _subtree(routes: Routes, root: int) -> tuple[list[int], float]:
+    """Its branches, and their length."""
+    found = [root]
     for index, branch in enumerate(routes.anatomy["branches"]):
         found += [index] * (branch.get("parent") in found)
-    return found
+    return found, float((routes.along_mm[routes.starts[1:][found] - 1] - routes.along_mm[routes.starts[found]]).sum())

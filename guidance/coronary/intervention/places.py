@@ -88,7 +88,7 @@ def located(place: Place, routes: Routes, drawing: Drawing | None, near: float |
         return position
     if not len(place.around_mm):
         return None
-    if not drawing or not _same_view(drawing.geometry, place.geometry):
+    if not drawing or not same_view(drawing.geometry, place.geometry):
         if routes.anatomy["source"] not in WITH_DEPTH or place.geometry.missing:
             return None
         drawing = _projected(routes, place.geometry)
@@ -106,7 +106,7 @@ def located(place: Place, routes: Routes, drawing: Drawing | None, near: float |
     return drawing.points[int(row)] + row % 1 if sure else None
 
 
-def _same_view(one: Geometry, other: Geometry) -> bool:
+def same_view(one: Geometry, other: Geometry) -> bool:
     pairs = (one.primary_deg, other.primary_deg), (one.secondary_deg, other.secondary_deg)
     return all(a is None or b is None or abs(a - b) <= SAME_VIEW_DEG for a, b in pairs)
 

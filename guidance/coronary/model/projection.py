@@ -36,7 +36,7 @@ class Projection:
         vessels = model.vessels
         self.model, self.camera, self.table, self.pixel_mm = model, camera, state.TABLE[view], pixel_mm
         self.anchor_mm = anchor_mm
-        self.placed_mm = vessels.points_mm - vessels.points_mm.mean(axis=0) + anchor_mm
+        self.placed_mm = vessels.points_mm + vessels.bent_mm - vessels.points_mm.mean(axis=0) + anchor_mm
         self.rest_mm = camera.project(self.placed_mm) * pixel_mm
         self.gain = pixel_mm / camera.pixel_mm(self.placed_mm)
         self.basis = self.gain[:, None] * model.basis
@@ -50,6 +50,11 @@ class Projection:
         self.by_table = by_table.reshape(-1, 3)
         by_field = lift(np.eye(2 * model.modes), self.plane).astype(np.float32)
         self._by_fields = np.hstack([by_field[:, :size] for size in model.sizes])
+
+    def bend(self, by_mm: Floats) -> None:
+        """Follows a small change of the tree's own shape."""
+        self.placed_mm, self._parts = self.placed_mm + by_mm, {}
+        self.rest_mm = self.camera.project(self.placed_mm) * self.pixel_mm
 
     def of(self, part: Part) -> Projected:
         if part not in self._parts:

@@ -82,6 +82,7 @@ class Vessels:
         self.step_mm = stride * step_mm
         self._parts: dict[frozenset[int], Part] = {}
         self._disowned: frozenset[int] = frozenset()
+        self.bent_mm = np.zeros_like(self.points_mm)  # what points that were dragged by hand say of the true shape
         self._link_nodes()
 
         usual = np.interp(self.to_points(self.along_mm), (0, 150), USUAL_RADIUS_MM)
