@@ -108,7 +108,7 @@ class Corrections:
 
 
 def _branches(deleted: Made, routes: Routes) -> list[int]:
-    """A later roadmap may join true vessels to the false stretch. They make it much longer, and then it is left alone."""
+    """A later roadmap may join true vessels to the false stretch. If it is then much longer, it is left alone."""
     assert deleted.followed and isinstance(deleted.correction, DeleteBranch)
     if (position := deleted.followed.positions.get(routes.anatomy["id"])) is None:
         return []

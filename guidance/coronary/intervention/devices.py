@@ -23,7 +23,8 @@ LEAST_CATHETER_TIP, CATHETER_TIP95_MM, WIRE_TIP95_MM, HIDDEN_TIP95_MM = 0.3, 3.0
 BELIEVED, UNATTACHED, BESIDE_CONTRAST = 20.0, 0.1, 0.05
 SAME_WIRE_MM, FORGOTTEN_S, SAME_ROUTE = 15.0, 0.3, 3.0  # the last is a gain in the score
 NEAR_POINTS = 20
-LEAST_ASIDE_MM, ASIDE_S = 2.4, 0.3  # an overlay that coasts can be as far off for a moment of systole
+# An overlay that coasts can be far off for a moment of systole, so what lies past the limit is summed over time.
+LEAST_LIMIT_MM, WALL_MM, CORRIDOR_SHARE, MOST_EXCESS_MM, ALARM_MM_S = 2.35, 0.5, 0.6, 2.0, 0.32
 
 
 @dataclass(eq=False)
@@ -33,7 +34,7 @@ class Wire:
     tip_mm: Floats
     belief: float = 0.0
     unseen_s: float = 0.0
-    aside_s: float = 0.0  # rises while its body is out of the corridor, and falls while it is in
+    excess_mm_s: float = 0.0  # rises while any of its body is past the limit, and falls while none is
     outside: bool = False
     near: Ints = field(default_factory=lambda: np.zeros(0, int))  # the drawing's rows along its vessel, about its tip
 
@@ -101,9 +102,10 @@ def _place(device: Device, wire: Wire, line: Line, drawing: Drawing, step_s: flo
     rows = np.append(line.rows, near[int(step)])
     corridor_mm = np.concatenate([branch["error95_mm"] for branch in drawing.view["branches"]])[rows]
     radius_mm, asides_mm = np.fmax(routes.radius_mm[points[rows]], 1.0), np.append(np.abs(line.off_mm), off_mm)
-    aside = (asides_mm > np.maximum(np.hypot(corridor_mm, radius_mm), LEAST_ASIDE_MM)).any()
-    wire.aside_s = min(max(wire.aside_s + (step_s if aside else -2 * step_s), 0.0), 2 * ASIDE_S)
-    wire.outside = wire.aside_s > (0 if wire.outside else ASIDE_S)
+    limits_mm = np.maximum(np.maximum(radius_mm + WALL_MM, CORRIDOR_SHARE * corridor_mm), LEAST_LIMIT_MM)
+    excess_mm = min((asides_mm - limits_mm).max(), MOST_EXCESS_MM)
+    wire.excess_mm_s = min(max(wire.excess_mm_s + excess_mm * step_s, 0.0), 1.5 * ALARM_MM_S)
+    wire.outside = wire.excess_mm_s > (0 if wire.outside else ALARM_MM_S)
     if wire.outside:
         farthest = int(asides_mm.argmax())
         inside = np.flatnonzero((asides_mm <= radius_mm)[: farthest + 1])

@@ -1,8 +1,8 @@
 """A dragged point as evidence of the patient's shape.
 
-What was learnt of its branch came from the wrong vessel, so that is forgotten. What then still parts the branch from the
-point is an error of the tree itself, which the smooth fields may be unable to express, so the tree's own shape takes it.
-Every later prediction and search starts from there, and the images go on correcting it.
+What was learnt of its branch came from the wrong vessel, so that is forgotten. What then still parts the branch from
+the point is an error of the tree itself, which the smooth fields may be unable to express, so the tree's own shape
+takes it. Every later prediction and search starts from there, and the images go on correcting it.
 """
 
 from collections.abc import Callable, Sequence
