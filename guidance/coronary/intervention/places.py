@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from guidance.arrays import Floats, Ints, Mask
+from guidance.arrays import Floats, Ints
 from guidance.coronary.intervention.routes import Routes, at, nearest
 from guidance.geometry.carm import Geometry
 from guidance.geometry.curves import unit
@@ -50,11 +50,6 @@ class Drawing:
         return np.concatenate([branch["points_px"] for branch in self.view["branches"]]) * self.view["pixel_mm"]
 
     @cached_property
-    def joined(self) -> Mask:
-        """To the next."""
-        return np.diff(self.routes.branch[self.points], append=-1) == 0
-
-    @cached_property
     def tangents(self) -> Floats:
         return unit(np.vstack([np.gradient(branch["points_px"], axis=0) for branch in self.view["branches"]]))
 
@@ -83,7 +78,7 @@ def located(place: Place, routes: Routes, drawing: Drawing | None, near: float |
 
     It is looked for everywhere, or only `near` a position.
     """
-    position, gap_mm = nearest(routes.points_mm, np.diff(routes.branch, append=-1) == 0, place.point_mm)
+    position, gap_mm = nearest(routes.points_mm, routes.numbers, place.point_mm.astype(float))
     if gap_mm < SAME_POINT_MM:
         return position
     if not len(place.around_mm):
@@ -99,7 +94,8 @@ def located(place: Place, routes: Routes, drawing: Drawing | None, near: float |
     if start_mm is None:
         return None
     found_mm, matched = _aligned(offsets_mm, tangents, weights, start_mm, drawing)
-    row, gap_mm = nearest(drawing.at_mm, drawing.joined & (drawing.tangents @ tangents[0] > 0.7), found_mm)
+    numbers = np.where(drawing.tangents @ tangents[0] > 0.7, routes.numbers[drawing.points], -2)
+    row, gap_mm = nearest(drawing.at_mm, numbers, found_mm)
     stayed = np.linalg.norm(found_mm - was_mm) < 2 * STILL_MM
     least = MATCHED if stayed or place.geometry.primary_deg is not None else MATCHED_UNAIDED
     sure = matched > least and gap_mm < ON_LINE_MM

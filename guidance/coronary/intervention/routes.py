@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from guidance.arrays import Floats, Ints, Mask
+from guidance.arrays import Floats, Ints
+from guidance.compiled import kernel
 from guidance.errors import Refusal
 from guidance.records import Anatomy, Spot
 
@@ -40,6 +41,11 @@ class Routes:
             origin_mm = along_mm[self.before[first]] if self.before[first] >= 0 else 0.0
             along_mm[first:end] = origin_mm + along_mm[first:end].cumsum()
         return along_mm
+
+    @cached_property
+    def numbers(self) -> Ints:
+        """For `nearest`: they skip one from each branch to the next."""
+        return np.arange(len(self.branch)) + self.branch
 
     @cached_property
     def radius_mm(self) -> Floats:
@@ -101,10 +107,17 @@ def at(values: Floats, position: float) -> Floats:
     return values[whole] + share * (values[whole + 1] - values[whole]) if share else values[whole]
 
 
-def nearest(points: Floats, joined: Mask, point: Floats) -> tuple[float, float]:
-    """The nearest position on the segments that start at the `joined` points, and its distance."""
-    spans, offsets = points[1:] - points[:-1], point - points[:-1]
-    shares = (np.einsum("ij,ij->i", spans, offsets) / (np.einsum("ij,ij->i", spans, spans) + 1e-12)).clip(0, 1)
-    offsets -= shares[:, None] * spans
-    squares = np.where(joined[: len(spans)], np.einsum("ij,ij->i", offsets, offsets), np.inf)
-    return float((best := squares.argmin()) + shares[best]), float(squares[best] ** 0.5)
+@kernel
+def nearest(points: Floats, numbers: Ints, point: Floats) -> tuple[float, float]:
+    """The nearest position, and its distance, on the segments between points whose `numbers` are consecutive."""
+    position, least = 0.0, np.inf
+    for row in range(len(points) - 1):
+        if numbers[row + 1] == numbers[row] + 1:
+            span = ahead = away = 0.0
+            for axis in range(len(point)):
+                step, offset = points[row + 1, axis] - points[row, axis], point[axis] - points[row, axis]
+                span, ahead, away = span + step * step, ahead + step * offset, away + offset * offset
+            share = min(max(ahead / (span + 1e-12), 0.0), 1.0)
+            squared = max(away - share * (2 * ahead - share * span), 0.0)
+            position, least = (row + share, squared) if squared < least else (position, least)
+    return position, np.sqrt(least)

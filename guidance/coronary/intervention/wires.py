@@ -19,7 +19,7 @@ REACH, CELL_MM, STEP_MM = 13, 0.6, 1.5  # cells to each side of a vessel; their 
 EVEN, GAIN, GAP = 0.3, 1.5, 0.3  # the probability that says nothing; for each mm, the gain of a sure line and of none
 VEERING, ASIDE = 0.5, 0.04  # for each mm across the vessel; for each mm along it, at each mm from it
 UNSEEN_BODY, UNSEEN_CELLS = 12.0, 4  # to begin elsewhere than at an ostium, as in fluoroscopy that shows only the tip
-LEAST_SCORE, MOST_WIRES = 7.0, 2
+LEAST_SCORE = 7.0
 HINT, DARK, FAINT = 0.06, 0.09, 0.03  # a probability, and two attenuations
 BACK_ROWS, MOST_STEPS, CLAIMED_PX = 3, 160, 3
 BODY_MM, SHIFT_ROWS = 25.0, 1.5
@@ -38,17 +38,17 @@ class Line(NamedTuple):
     in_contrast: bool  # its tip, which is then less sure
 
 
-def find_wires(features: Features, drawing: Drawing, cell_mm: float, favoured: Floats) -> Iterator[Line]:
+def find_wires(features: Features, drawing: Drawing, cell_mm: float, favoured: Floats, most: int) -> Iterator[Line]:
     """`cell_mm` is the size of a pixel of the maps, and `favoured` a gain for ending at each row of the drawing."""
     maps, corner = features.maps, 0.5 / features.step_px - 0.5
     images, at = (features.attenuation, maps.wire, maps.catheter, maps.lumen), drawing.at_mm / cell_mm + corner
     claimed = np.zeros(maps.wire.shape, bool)
-    for _ in range(MOST_WIRES):
+    for _ in range(most):
         rows, beside, score = _best_route(*images, claimed, at, drawing.before, favoured, cell_mm)
         tip, shift_mm, lumen = _tip(*images, claimed, at[rows], beside, cell_mm)
         if score < LEAST_SCORE:
             return
-        yield Line(rows, beside[:, 2], (tip - corner) * cell_mm, shift_mm, score, lumen > 0.5)
+        yield Line(rows, beside[:, 2].copy(), (tip - corner) * cell_mm, shift_mm, score, lumen > 0.5)
 
 
 @kernel
