@@ -10,7 +10,7 @@ from guidance.geometry.curves import arc_length
 from guidance.messages import LoadPatient
 from guidance.pipeline.offline import Study
 from simulators.coronary import scenario
-from tests.display.rig import Puppet, Theatre
+from tests.display.rig import Puppet, Theatre, vessel_px
 from tests.display.screen import photograph, says, until, watch
 from tests.display.test_layout import CLIPPED, SCREENS
 
@@ -139,3 +139,22 @@ def test_a_wires_figures_and_its_alarms_fit_every_screen_beside_a_stent(page):
             page.set_viewport_size({"width": width, "height": height})
             assert page.evaluate(CLIPPED) == [], (width, height)
             assert page.locator(".strip").bounding_box()["height"] >= 100
+
+
+def test_a_target_marked_on_a_frozen_picture_of_an_earlier_roadmap_is_found_on_the_present_one(page):
+    puppet = Puppet()
+    puppet.anatomy["source"] = "angiogram"
+    with Theatre(puppet) as theatre:
+        watch(page, theatre)
+        page.keyboard.press("Space")
+        says(page, "h1", "Frozen")
+        branches = [branch | {"points_mm": branch["points_mm"] + 5} for branch in puppet.anatomy["branches"]]
+        puppet.anatomy = puppet.anatomy | {"id": "later", "branches": branches}
+        page.keyboard.press("v")
+        page.wait_for_timeout(400)
+        frame, box = int(page.inner_text(".corner.frame").split()[-1]), page.locator(".picture").bounding_box()
+        page.mouse.click(*((vessel_px(frame)[50] + 0.5) * box["width"] / 512 + [box["x"], box["y"]]))
+        page.click("#mark")
+        page.locator("#unmark").wait_for()
+        points = {name: marked["target"]["point"] for name, marked in theatre.room.details.marked.items()}
+        assert points == pytest.approx({"puppet": 50, "later": 50}, abs=1)

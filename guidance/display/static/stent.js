@@ -68,7 +68,7 @@ export class StentPlan {
     write(this.#values.proximal, fixed(stent.proximal_mm, 1));
     write(this.#values.distal, fixed(stent.distal_mm, 1));
     write(this.#values.minimum, fixed(stent.minimum_mm, 1));
-    const narrowing = `${fixed(stent.stenosis_percent, 0)}% stenosis of ${fixed(stent.reference_mm, 1)} mm.`;
+    const narrowing = `${fixed(stent.stenosis_percent, 0)}% stenosis; reference ${fixed(stent.reference_mm, 1)} mm.`;
     write(this.#note, `${stent.reference_mm ? narrowing : "These centrelines have no radii."} ${caveat}`);
     this.#draw();
   }
