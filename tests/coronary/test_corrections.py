@@ -79,6 +79,8 @@ def test_a_drag_on_an_earlier_frame_moves_a_coasting_overlay_and_undo_moves_it_b
     (_, played), (patient, own), session = filmed, misleading, Session()
     before = shown(session, [(patient, None), *played[:68]])
     assert before[-1][0]["state"] == "coasting"
+    with pytest.raises(Refusal, match="whole tree"):
+        session.correcting.deletion(before[-1][0]["anatomy"], min(lines(before[-1][0])))
     drag(session, *next(each for each in before if each[0]["frame"] == FILLED), own)
     assert miss_mm(shown(session, played[68:71]), own) < 1.5
     session.handle(Undo())

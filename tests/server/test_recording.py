@@ -9,6 +9,7 @@ import pytest
 from benchmarks.service.processes import ZMQ, standing_in
 from benchmarks.service.standin import noise_frames
 from guidance.errors import Refusal
+from guidance.formats.packed import pack
 from guidance.formats.recording import Recording, RecordingWriter
 from guidance.formats.runs import read_runs
 from guidance.geometry.carm import Geometry
@@ -184,3 +185,15 @@ async def test_one_cut_short_anywhere_reads_as_far_as_it_goes_and_damage_is_refu
     (tmp_path / "bad.mcap").write_bytes(whole[:middle] + bytes(50) + whole[middle + 50 :])
     with pytest.raises(Refusal, match=r"bad\.mcap: it is damaged"):
         list(Recording(tmp_path / "bad.mcap").messages())
+
+
+def test_a_recording_of_format_1_is_read_and_a_later_one_is_refused(tmp_path, monkeypatch):
+    for number in (1, 3):
+        with monkeypatch.context() as patched:
+            patched.setattr("guidance.formats.recording.FORMAT", number)
+            writer = RecordingWriter(tmp_path / f"{number}.mcap", {})
+        writer.write("frames", pack(next(noise_frames(1))), 0)
+        writer.close()
+    assert [frame.index for frame in Recording(tmp_path / "1.mcap").messages()] == [0]
+    with pytest.raises(Refusal, match="format 3"):
+        Recording(tmp_path / "3.mcap")

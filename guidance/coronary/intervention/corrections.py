@@ -44,7 +44,10 @@ class Shown:
         sighting = self._seen.named(anatomy)
         routes, first = sighting.routes, sighting.routes.position(branch, 0)
         position = first + (routes.starts[branch + 1] - 1 - first) / 2
-        return DeleteBranch(place_at(routes, position, sighting.last), _subtree(routes, branch)[1])
+        gone, length_mm = _subtree(routes, branch)
+        if sighting.last and all(each["branch"] in gone for each in sighting.last.view["branches"]):
+            raise Refusal("that is the whole tree; start again instead")
+        return DeleteBranch(place_at(routes, position, sighting.last), length_mm)
 
     def new_start(self, run: int | None, frame: int | None) -> StartAgain:
         overlay = self._overlay(run, frame)

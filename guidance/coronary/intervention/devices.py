@@ -18,11 +18,12 @@ from guidance.coronary.intervention.wires import Line, find_wires
 from guidance.coronary.sensing.observation import Observation
 from guidance.records import Anatomy, Departure, Device, Estimate
 
-LEAST_CATHETER_TIP, CATHETER_TIP95_MM, WIRE_TIP95_MM, HIDDEN_TIP95_MM = 0.3, 3.0, 1.0, 5.0
+LEAST_CATHETER_TIP, CATHETER_TIP95_MM = 0.3, 3.0
+TIP95_BY_DEPTH = ((0.1, 0.25), (4.0, 1.0))
 MOST_WIRES, LOOK_EVERY = 2, 3  # frames, for a new wire beside another or beside contrast
 # A line's scores add up from frame to frame. One that does not come from an ostium may be a rib or a lead, and one
-# among filled vessels a streak of contrast, so those count for less.
-BELIEVED, UNATTACHED, BESIDE_CONTRAST = 20.0, 0.1, 0.05
+# among filled vessels a streak of contrast, so the first counts a little for each frame, and the second a small share.
+BELIEVED, UNATTACHED, BESIDE_CONTRAST = 20.0, 2.2, 0.05
 SAME_WIRE_MM, FORGOTTEN_S, SAME_ROUTE = 15.0, 0.3, 3.0  # the last is a gain in the score
 NEAR_POINTS = 20
 # An overlay that coasts can be far off for a moment of systole, so what lies past the limit is summed over time.
@@ -65,11 +66,11 @@ class Devices:
             for wire in wires:
                 wire.unseen_s += step_s
             most = min(len(wires) + (self._frames % LOOK_EVERY == 0 or not (wires or filled)), MOST_WIRES)
-            if self._routes and estimate["views"] and most:
+            if self._routes and most and estimate["views"] and estimate["views"][index]["branches"]:
                 drawing = Drawing(self._routes, estimate["views"][index])
                 for wire, line in _matched(wires, view, drawing, most, BESIDE_CONTRAST if filled else 1.0):
                     column, row = (line.tip_mm / view.pixel_mm).round(2).tolist()
-                    tip95_mm = HIDDEN_TIP95_MM if line.in_contrast else WIRE_TIP95_MM
+                    tip95_mm = round(float(np.interp(line.depth, *TIP95_BY_DEPTH)), 1)
                     devices.append(Device(kind="wire", view=index, tip_px=(column, row), tip95_mm=tip95_mm))
                     _place(devices[-1], wire, line, drawing, step_s)
         return devices
@@ -89,7 +90,7 @@ def _matched(
         else:
             wires.append(wire := Wire(line.tip_mm))
         lines[wire], wire.tip_mm, wire.unseen_s = line, line.tip_mm, 0.0
-        wire.belief += line.score * weight * (1 if drawing.before[line.rows[0]] < 0 else UNATTACHED)
+        wire.belief += weight * (line.score if drawing.before[line.rows[0]] < 0 else UNATTACHED * line.confined)
     return [(wire, lines[wire]) for wire in wires if wire in lines and wire.belief > BELIEVED]
 
 
@@ -100,10 +101,8 @@ def _place(device: Device, wire: Wire, line: Line, drawing: Drawing, step_s: flo
     route = route[max(end - NEAR_POINTS, 0) : end + 2 * NEAR_POINTS]
     wire.near = near = points.searchsorted(route)
     vessel_mm, numbers = drawing.at_mm.take(near, axis=0), routes.numbers[route]
-    off_mm, step = (
-        nearest(vessel_mm, numbers, line.tip_mm)[1],
-        nearest(vessel_mm, numbers, line.tip_mm - line.shift_mm)[0],
-    )
+    off_mm = nearest(vessel_mm, numbers, line.tip_mm)[1]
+    step = nearest(vessel_mm, numbers, line.tip_mm - line.shift_mm)[0]
     corridor_mm, tip = np.concatenate([branch["error95_mm"] for branch in drawing.view["branches"]]), near[int(step)]
     excess_mm, farthest_mm, left_at = _aside(line.rows, line.off_mm, tip, off_mm, corridor_mm, points, routes.radius_mm)
     wire.excess_mm_s = min(max(wire.excess_mm_s + min(excess_mm, MOST_EXCESS_MM) * step_s, 0.0), 1.5 * ALARM_MM_S)

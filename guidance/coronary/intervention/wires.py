@@ -18,8 +18,8 @@ from guidance.vessels.features import Features
 REACH, CELL_MM, STEP_MM = 13, 0.6, 1.5  # cells to each side of a vessel; their size; between the rows that are tried
 EVEN, GAIN, GAP = 0.3, 1.5, 0.3  # the probability that says nothing; for each mm, the gain of a sure line and of none
 VEERING, ASIDE = 0.5, 0.04  # for each mm across the vessel; for each mm along it, at each mm from it
-UNSEEN_BODY, UNSEEN_CELLS = 12.0, 4  # to begin elsewhere than at an ostium, as in fluoroscopy that shows only the tip
-LEAST_SCORE = 7.0
+UNSEEN_BODY, UNSEEN_CELLS = 7.0, 8  # to begin elsewhere than at an ostium, as in fluoroscopy that shows only the tip
+LEAST_SCORE, OVERHANG_MM = 6.0, 7.0
 HINT, DARK, FAINT = 0.06, 0.09, 0.03  # a probability, and two attenuations
 BACK_ROWS, MOST_STEPS, CLAIMED_PX = 3, 160, 3
 BODY_MM, SHIFT_ROWS = 25.0, 1.5
@@ -35,7 +35,8 @@ class Line(NamedTuple):
     tip_mm: Floats
     shift_mm: Floats  # of the last of its body from the overlay; bends in it show a slip along the vessel too
     score: float
-    in_contrast: bool  # its tip, which is then less sure
+    confined: bool  # both its ends are by the route; a lead or a rib that runs along a vessel goes on past it
+    depth: float  # of its tip, as an attenuation; 0 where contrast may be taken for it
 
 
 def find_wires(features: Features, drawing: Drawing, cell_mm: float, favoured: Floats, most: int) -> Iterator[Line]:
@@ -45,10 +46,12 @@ def find_wires(features: Features, drawing: Drawing, cell_mm: float, favoured: F
     claimed = np.zeros(maps.wire.shape, bool)
     for _ in range(most):
         rows, beside, score = _best_route(*images, claimed, at, drawing.before, favoured, cell_mm)
-        tip, shift_mm, lumen = _tip(*images, claimed, at[rows], beside, cell_mm)
+        tip, shift_mm, depth, overhang_mm = _tip(*images, claimed, at[rows], beside, cell_mm)
         if score < LEAST_SCORE:
             return
-        yield Line(rows, beside[:, 2].copy(), (tip - corner) * cell_mm, shift_mm, score, lumen > 0.5)
+        yield Line(
+            rows, beside[:, 2].copy(), (tip - corner) * cell_mm, shift_mm, score, overhang_mm < OVERHANG_MM, depth
+        )
 
 
 @kernel
@@ -139,8 +142,8 @@ def _claim(claimed: Mask, x: float, y: float) -> None:
 
 
 @kernel
-def _follow(images: Images, claimed: Mask, x: float, y: float, angle: float) -> tuple[float, float]:
-    """A pixel at a time along a dark line. A wire is densest at its tip, so it ends at half its depth."""
+def _follow(images: Images, claimed: Mask, x: float, y: float, angle: float) -> tuple[float, float, float]:
+    """A pixel at a time along a dark line. A wire is densest at its tip, so it ends at half its `depth`."""
     attenuation, wire, catheter, _ = images
     depth, here, last_x, last_y, unhinted = FAINT, 0.0, x, y, 0
     for step in range(MOST_STEPS):
@@ -158,16 +161,20 @@ def _follow(images: Images, claimed: Mask, x: float, y: float, angle: float) -> 
         shift = min(max(0.5 * (right - left) / depth, -0.6), 0.6)
         to_x, to_y = x + dx - shift * dy, y + dy + shift * dx
         there, sure = _ridge(attenuation, to_x, to_y, dx, dy, 2.5), bilinear(wire, to_x, to_y)
+        for k in range(4, 7):  # noise may break it for a pixel or two
+            far_x, far_y = x + k * dx, y + k * dy
+            if bilinear(wire, far_x, far_y) > EVEN:
+                most = max(most, 0.7 * _ridge(attenuation, far_x, far_y, dx, dy, 2.5))
         if step > 1 and max(there, most) < depth / 2 and not (depth < 2 * FAINT and sure > 0.5):
             share = min(max((here - depth / 2) / (here - there + 1e-9), 0.0), 1.0)
-            return x + share * dx, y + share * dy
+            return x + share * dx, y + share * dy, depth
         x, y, here = to_x, to_y, there
         depth = max(depth + (there - depth) * (0.5 if there > depth else 0.1), FAINT)
         if sure + bilinear(catheter, x, y) > HINT:
             last_x, last_y, unhinted = x, y, 0
         elif (unhinted := unhinted + 1) > 2 * CLAIMED_PX:  # it has run on into a vessel or a rib
             break
-    return last_x, last_y
+    return last_x, last_y, 0.0
 
 
 @kernel
@@ -180,23 +187,31 @@ def _tip(
     at: Floats,
     beside: Floats,
     cell_mm: float,
-) -> tuple[Floats, Floats, float]:
-    """Claims a route's line. Returns its tip in the maps' pixels, its shift, and the chance of contrast at its tip."""
+) -> tuple[Floats, Floats, float, float]:
+    """Claims a route's line. Returns its tip in the maps' pixels, its shift, its depth, and how
+    far it runs on past the route at either end.
+    """
     tip, shift_mm, count = np.zeros(2), np.zeros(2), len(at)
     if count < 2:
-        return tip, shift_mm, 0.0
+        return tip, shift_mm, 0.0, 0.0
     body, start = np.empty((count, 2)), max(count - 1 - BACK_ROWS, 0)
     for k in range(count):
         for axis in range(2):
             body[k, axis] = at[k, axis] + beside[k, axis] * beside[k, 2] / cell_mm
         _claim(claimed, body[k, 0], body[k, 1])
-    ahead, behind = body[start + 1], body[max(start - 2, 0)]
-    angle = np.arctan2(ahead[1] - behind[1], ahead[0] - behind[0])
-    tip[0], tip[1] = _follow((attenuation, wire, catheter, lumen), claimed, body[start, 0], body[start, 1], angle)
+    overhang = depth = 0.0
+    for way in range(-1, 2, 2):  # backwards, and then forwards
+        line = body[::way]
+        ahead, behind = line[start + 1], line[max(start - 2, 0)]
+        angle = np.arctan2(ahead[1] - behind[1], ahead[0] - behind[0])
+        tip[0], tip[1], depth = _follow(
+            (attenuation, wire, catheter, lumen), claimed, line[start, 0], line[start, 1], angle
+        )
+        overhang = max(overhang, np.hypot(tip[0] - line[-1, 0], tip[1] - line[-1, 1]))
     xx, xy, yy, pull_x, pull_y = SHIFT_ROWS, 0.0, SHIFT_ROWS, 0.0, 0.0
     for k in range(count):
         weight, (nx, ny, off_mm) = np.exp(-(count - k) * STEP_MM / BODY_MM), beside[k]
         xx, xy, yy = xx + weight * nx * nx, xy + weight * nx * ny, yy + weight * ny * ny
         pull_x, pull_y = pull_x + weight * nx * off_mm, pull_y + weight * ny * off_mm
     shift_mm[0], shift_mm[1] = yy * pull_x - xy * pull_y, xx * pull_y - xy * pull_x
-    return tip, shift_mm / (xx * yy - xy * xy), bilinear(lumen, tip[0], tip[1])
+    return tip, shift_mm / (xx * yy - xy * xy), depth * (bilinear(lumen, tip[0], tip[1]) < 0.5), overhang * cell_mm
