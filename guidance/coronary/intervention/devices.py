@@ -25,7 +25,7 @@ MOST_WIRES, LOOK_EVERY = 2, 3  # frames, for a new wire beside another or beside
 # among filled vessels a streak of contrast, so the first counts a little for each frame, and the second a small share.
 BELIEVED, UNATTACHED, BESIDE_CONTRAST = 20.0, 2.2, 0.05
 SAME_WIRE_MM, FORGOTTEN_S, SAME_ROUTE = 15.0, 0.3, 3.0  # the last is a gain in the score
-NEAR_POINTS = 20
+NEAR_POINTS, CLEAR_MM = 20, 1.3
 # An overlay that coasts can be far off for a moment of systole, so what lies past the limit is summed over time.
 LEAST_LIMIT_MM, WALL_MM, CORRIDOR_SHARE, MOST_EXCESS_MM, ALARM_MM_S = 2.35, 0.5, 0.6, 2.0, 0.32
 
@@ -39,6 +39,9 @@ class Wire:
     unseen_s: float = 0.0
     excess_mm_s: float = 0.0  # rises while any of its body is past the limit, and falls while none is
     outside: bool = False
+    cleared_mm: float = (
+        0.0  # so far from the ostium it has been seen in the lumen, and a wire's body stays in its vessel
+    )
     near: Ints = field(default_factory=lambda: np.zeros(0, int))  # the drawing's rows along its vessel, about its tip
 
 
@@ -104,8 +107,15 @@ def _place(device: Device, wire: Wire, line: Line, drawing: Drawing, step_s: flo
     off_mm = nearest(vessel_mm, numbers, line.tip_mm)[1]
     step = nearest(vessel_mm, numbers, line.tip_mm - line.shift_mm)[0]
     corridor_mm, tip = np.concatenate([branch["error95_mm"] for branch in drawing.view["branches"]]), near[int(step)]
-    excess_mm, farthest_mm, left_at = _aside(line.rows, line.off_mm, tip, off_mm, corridor_mm, points, routes.radius_mm)
+    # Where the cleared part seems to be off, the overlay is.
+    new = routes.along_mm[points[line.rows]].searchsorted(min(wire.cleared_mm, routes.along_mm[points[tip]]))
+    excess_mm, farthest_mm, left_at = _aside(
+        line.rows[new:], line.off_mm[new:], tip, off_mm, corridor_mm, points, routes.radius_mm
+    )
     wire.excess_mm_s = min(max(wire.excess_mm_s + min(excess_mm, MOST_EXCESS_MM) * step_s, 0.0), 1.5 * ALARM_MM_S)
+    wire.cleared_mm = min(wire.cleared_mm, routes.along_mm[points[tip]])
+    if max(np.abs(line.off_mm).max(), off_mm) < CLEAR_MM:
+        wire.cleared_mm, wire.excess_mm_s = routes.along_mm[points[tip]], 0.0
     wire.outside = wire.excess_mm_s > (0 if wire.outside else ALARM_MM_S)
     if wire.outside:
         left = routes.spot(points[left_at])
@@ -125,7 +135,9 @@ def _aside(
     rows: Ints, offs_mm: Floats, tip: int, tip_off_mm: float, corridor_mm: Floats, points: Ints, radius_mm: Floats
 ) -> tuple[float, float, int]:
     """Over a wire's body and tip: the most past the limit, the greatest offset, and the last row in the lumen."""
-    excess_mm, farthest_mm, inside, left_at = -np.inf, 0.0, rows[0], rows[0]
+    excess_mm, farthest_mm, inside, left_at = -np.inf, 0.0, tip, tip
+    if len(rows):
+        inside = left_at = rows[0]
     for k in range(len(rows) + 1):
         row, off_mm = (rows[k], abs(offs_mm[k])) if k < len(rows) else (tip, tip_off_mm)
         wall_mm = radius_mm[points[row]] if radius_mm[points[row]] > 1 else 1.0  # or it may be unknown
