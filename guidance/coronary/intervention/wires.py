@@ -46,7 +46,8 @@ def find_wires(features: Features, drawing: Drawing, cell_mm: float, favoured: F
     claimed = np.zeros(maps.wire.shape, bool)
     for _ in range(most):
         rows, beside, score = _best_route(*images, claimed, at, drawing.before, favoured, cell_mm)
-        tip, shift_mm, depth, overhang_mm = _tip(*images, claimed, at[rows], beside, cell_mm)
+        loose = bool(len(rows) and drawing.before[rows[0]] >= 0)  # it does not begin at an ostium
+        tip, shift_mm, depth, overhang_mm = _tip(*images, claimed, at[rows], beside, cell_mm, loose)
         if score < LEAST_SCORE:
             return
         yield Line(
@@ -187,6 +188,7 @@ def _tip(
     at: Floats,
     beside: Floats,
     cell_mm: float,
+    loose: bool,
 ) -> tuple[Floats, Floats, float, float]:
     """Claims a route's line. Returns its tip in the maps' pixels, its shift, its depth, and how
     far it runs on past the route at either end.
@@ -200,7 +202,7 @@ def _tip(
             body[k, axis] = at[k, axis] + beside[k, axis] * beside[k, 2] / cell_mm
         _claim(claimed, body[k, 0], body[k, 1])
     overhang = depth = 0.0
-    for way in range(-1, 2, 2):  # backwards, and then forwards
+    for way in range(-1 if loose else 1, 2, 2):  # backwards, and then forwards
         line = body[::way]
         ahead, behind = line[start + 1], line[max(start - 2, 0)]
         angle = np.arctan2(ahead[1] - behind[1], ahead[0] - behind[0])
