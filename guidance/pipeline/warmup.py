@@ -8,7 +8,7 @@ import numpy as np
 from guidance.coronary.coasting.catheter import nearest_best
 from guidance.coronary.fitting.association import filled_chance
 from guidance.coronary.fitting.rerouting import subtree
-from guidance.coronary.intervention import devices
+from guidance.coronary.intervention import devices, wires
 from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Branch, Tree
 from guidance.imaging.correlation import correlations, summit
@@ -38,6 +38,7 @@ def warm_up() -> None:
     summit(scores, *nearest_best(scores, np.zeros(2), 1.0, np.eye(2)))
     subtree(np.array([-1]), 0, 0)
     devices.warm_up()
+    wires.warm_up()
     filled_chance(np.zeros(1), np.array([-1]), np.full(1, 0.5))
 
 

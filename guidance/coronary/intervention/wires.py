@@ -46,13 +46,20 @@ def find_wires(features: Features, drawing: Drawing, cell_mm: float, favoured: F
     claimed = np.zeros(maps.wire.shape, bool)
     for _ in range(most):
         rows, beside, score = _best_route(*images, claimed, at, drawing.before, favoured, cell_mm)
-        loose = bool(len(rows) and drawing.before[rows[0]] >= 0)  # it does not begin at an ostium
-        tip, shift_mm, depth, overhang_mm = _tip(*images, claimed, at[rows], beside, cell_mm, loose)
         if score < LEAST_SCORE:
             return
+        loose = bool(drawing.before[rows[0]] >= 0)  # it does not begin at an ostium
+        tip, shift_mm, depth, overhang_mm = _tip(*images, claimed, at[rows], beside, cell_mm, loose)
         yield Line(
             rows, beside[:, 2].copy(), (tip - corner) * cell_mm, shift_mm, score, overhang_mm < OVERHANG_MM, depth
         )
+
+
+def warm_up() -> None:
+    image, claimed, line = np.zeros((8, 8), np.float32), np.zeros((8, 8), bool), np.zeros((1, 2))
+    image.flags.writeable = False
+    _, beside, _ = _best_route(image, image, image, image, claimed, line, np.array([-1]), np.zeros(1), 1.0)
+    _tip(image, image, image, image, claimed, line, beside, 1.0, False)
 
 
 @kernel
