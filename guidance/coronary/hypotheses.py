@@ -22,7 +22,7 @@ from guidance.coronary.overlay import render
 from guidance.coronary.sensing.observation import Instant, Observation
 from guidance.coronary.step import Step
 from guidance.coronary.track import Track, ViewTrack
-from guidance.coronary.trust.mistakes import Diagnosis
+from guidance.coronary.trust.mistakes import Diagnosis, askew
 from guidance.records import Estimate
 
 MOST_TRACKS = 3
@@ -51,7 +51,7 @@ class Hypotheses:
         self.tracks: list[Track] = []  # the leader first
         self.drawn = False  # in this run
         self.ostium: tuple[int, Floats] | None = None  # the operator's starting point: view and pixel
-        self.diagnosis = Diagnosis()
+        self.diagnosis, self.askew = Diagnosis(), False
         self.doubted_s = 0.0  # of contrast with no sure track
         self._steps: dict[Track, Step] = {}
         self._offered: dict[Track, Step] = {}  # a search's reading of this frame, if it has only branches elsewhere
@@ -110,6 +110,7 @@ class Hypotheses:
             track.update(self._steps[track])
         if (leader := self.leader) and self._may_be_injection(instant) and self.vessels.source == "ct":
             leader.question(self._steps[leader], self._offered.get(leader))
+            self.askew = askew(leader)
         for track in self.tracks:
             track.foresee(instant.step_s)
         self.rhythm = (

@@ -23,7 +23,7 @@ from guidance.coronary.fitting.fit import (
     best_fit,
     differ,
 )
-from guidance.coronary.fitting.rerouting import rerouted, suspect_branch
+from guidance.coronary.fitting.rerouting import may_be_freed, rerouted, suspect_branch
 from guidance.coronary.fitting.shape import Shape
 from guidance.coronary.model import state
 from guidance.coronary.model.projection import Projection
@@ -42,7 +42,7 @@ FULL = 0.6  # of the most artery seen: with less, the landmarks are heard and no
 REST_MEMORY_S, SCORE_MEMORY_S = 0.12, 0.4
 CLOSE, CLOSE_SHARE, CONTESTED_S, FARTHEST_MM = 4.0, 0.025, 0.6, 6.0  # of a rival
 MOST_NOISE_SCALE = 25.0
-SUSPECT = 1.0  # the suspicion that calls for another course to be tried
+SUSPECT = 0.5  # the suspicion that calls for another course to be tried
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,11 +223,13 @@ class Track:
 
     def _rerouted(self, own: ViewTrack, placement: Placement, fit: Fit) -> tuple[ViewTrack, Fit | None]:
         part, built_up = fit.shape.part, own.unquestioned + np.zeros(len(own.filling.shown_s))
-        built_up[part.nodes] += suspicion(placement.doubts) * ~part.inferred * fit.shape.clear
+        built_up[part.nodes] += (
+            suspicion(placement.doubts) * fit.shape.clear * (may_be_freed(part.parent) & ~part.inferred)
+        )
         other = None
         if built_up.max() > SUSPECT:
             self._questions += 1
-            free = suspect_branch(fit, built_up[part.nodes], self._questions)
+            free = suspect_branch(part.parent, built_up[part.nodes], self._questions)
             built_up[part.nodes[free]], other = 0, rerouted(placement.view, fit, free)
         return replace(own, unquestioned=built_up), other
 

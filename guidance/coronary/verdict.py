@@ -3,7 +3,7 @@
 from guidance.coronary.hypotheses import DIAGNOSE_AFTER_S, Hypotheses
 from guidance.coronary.sensing.observation import Instant
 from guidance.coronary.step import Step
-from guidance.coronary.trust.mistakes import ANGLES, askew
+from guidance.coronary.trust.mistakes import ANGLES
 from guidance.records import Estimate, nothing_to_draw
 
 BELIEVED = 0.9
@@ -18,7 +18,7 @@ def verdict(hypotheses: Hypotheses, step: Step | None, instant: Instant, ahead_s
         result = hypotheses.drawing(step, ahead_s, in_space)
         if result["reliability"] >= WITHDRAWN:
             hypotheses.drawn = True
-            if hypotheses.vessels.source == "ct" and askew(leader):
+            if hypotheses.askew:
                 result["reason"] = ANGLES
             elif result["reliability"] >= BELIEVED:
                 result["reason"] = None

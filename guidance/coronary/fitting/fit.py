@@ -43,7 +43,7 @@ class Prior:
 @dataclass(frozen=True, eq=False)
 class Fit:
     shape: Shape
-    association: Association  # with the offsets that remain at that shape
+    association: Association  # once refined, with the offsets that remain at that shape
     pull: Pull  # what this image alone says
     prior: Gaussian  # that it was held to
     surprised: bool
@@ -116,10 +116,11 @@ def best_fit(view: Observation, prior: Prior, start: Shape, presence: Presence, 
 
 
 def fit_near(view: Observation, prior: Prior, start: Shape, presence: Presence, shifts_mm: Floats | None = None) -> Fit:
-    """To the centrelines within about two millimetres of the nodes, or of where `shifts_mm` takes them."""
-    return _to_centrelines(
-        view, prior, start, np.zeros_like(start.at_mm) if shifts_mm is None else shifts_mm, presence, NEAR_MM
-    )
+    """One step to the centrelines within about two millimetres of the nodes, or of where `shifts_mm` takes them."""
+    shifts_mm = np.zeros_like(start.at_mm) if shifts_mm is None else shifts_mm
+    found = associate(view, start, shifts_mm, NEAR_MM, presence, covering(start, shifts_mm, presence))
+    pull = start.pull(found.offset_mm, found.precision)
+    return Fit(start.moved_to(pull.solve(prior.usual)), found, pull, prior.usual, False)
 
 
 def fit_far(view: Observation, prior: Prior, start: Shape, presence: Presence) -> Fit:
@@ -140,8 +141,16 @@ def shifts_within(centres: Floats, start: Shape, nodes: Ints, covariance: Floats
 
 
 def fit_aligned(view: Observation, prior: Prior, start: Shape, shifts_mm: Floats, presence: Presence) -> Fit:
-    """To the centrelines that lie where `shifts_mm` takes each node."""
-    return _to_centrelines(view, prior, start, shifts_mm, presence, ALIGNED_MM, may_surprise=True)
+    """To the centrelines that lie where `shifts_mm` takes each node, under the prior's tail if that is worth it."""
+    found = associate(view, start, shifts_mm, ALIGNED_MM, presence, covering(start, shifts_mm, presence))
+    shape, still = start.moved_to(start.pull(found.offset_mm, found.precision).solve(prior.surprised)), 0 * shifts_mm
+    found = associate(view, shape, still, ALIGNED_MM, presence, found.covered)
+    pull = shape.pull(found.offset_mm, found.precision)
+    calm, bent = pull.solve(prior.usual), pull.solve(prior.surprised)
+    surprised = _cost(pull, bent, prior.surprised) + SURPRISE < _cost(pull, calm, prior.usual)
+    shape = shape.moved_to(bent if surprised else calm)
+    found = associate(view, shape, still, SETTLED_MM, presence, covering(shape, still, presence))
+    return Fit(shape, found, pull, prior.surprised if surprised else prior.usual, surprised)
 
 
 def refined(view: Observation, fit: Fit, presence: Presence) -> Fit:
@@ -170,30 +179,6 @@ def _roughly(view: Observation, prior: Prior, shape: Shape, presence: Presence) 
     still = np.zeros_like(shape.at_mm)
     found = associate(view, shape, still, ROUGH_MM, presence, still[:, 0].copy())
     return shape.moved_to(shape.pull(found.offset_mm, ROUGH_WEIGHT * found.precision).solve(prior.usual))
-
-
-def _to_centrelines(
-    view: Observation,
-    prior: Prior,
-    shape: Shape,
-    shifts_mm: Floats,
-    presence: Presence,
-    tolerance_mm: float,
-    may_surprise: bool = False,
-) -> Fit:
-    found = associate(view, shape, shifts_mm, tolerance_mm, presence, covering(shape, shifts_mm, presence))
-    pull, held, still = shape.pull(found.offset_mm, found.precision), prior.usual, np.zeros_like(shifts_mm)
-    coefficients = pull.solve(held)
-    if may_surprise:
-        shape = shape.moved_to(pull.solve(prior.surprised))
-        found = associate(view, shape, still, tolerance_mm, presence, found.covered)
-        pull = shape.pull(found.offset_mm, found.precision)
-        coefficients, bent = pull.solve(held), pull.solve(prior.surprised)
-        if _cost(pull, bent, prior.surprised) + SURPRISE < _cost(pull, coefficients, held):
-            held, coefficients = prior.surprised, bent
-    shape = shape.moved_to(coefficients)
-    found = associate(view, shape, still, SETTLED_MM, presence, covering(shape, still, presence))
-    return Fit(shape, found, pull, held, held is not prior.usual)
 
 
 def _cost(pull: Pull, coefficients: Floats, prior: Gaussian) -> float:

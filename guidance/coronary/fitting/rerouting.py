@@ -19,9 +19,9 @@ HOPELESS = 12.0  # the worth of artery that a course may leave unexplained, and 
 UPSTREAM_NODES, MOST_NODES = (6, 14), 70
 
 
-def suspect_branch(fit: Fit, suspicion: Floats, turn: int) -> Mask:
+def suspect_branch(parent: Ints, suspicion: Floats, turn: int) -> Mask:
     """The subtree with the node of greatest `suspicion`. By turns it begins a little above that, or well above."""
-    return subtree(fit.shape.part.parent, int(suspicion.argmax()), UPSTREAM_NODES[turn % 2])
+    return subtree(parent, int(suspicion.argmax()), UPSTREAM_NODES[turn % 2])
 
 
 def unlearnt(fit: Fit) -> tuple[Prior, Presence]:
@@ -33,17 +33,21 @@ def unlearnt(fit: Fit) -> tuple[Prior, Presence]:
 def rerouted(view: Observation, fit: Fit, free: Mask) -> Fit | None:
     """A fit with the `free` nodes on other vessels, if there is one."""
     prior, presence = unlearnt(fit)
-    other = _freed(view, fit, prior, presence, free)
-    if not differ(other, fit):
+    others = [first := _freed(view, fit, prior, presence, free)]
+    if not differ(first, fit):
         return None
     # It may have taken its vessel back from a neighbour, which then has to find its own.
-    crowded = np.flatnonzero((other.association.covered - fit.association.covered > CROWDED) & ~free)
+    crowded = np.flatnonzero((first.association.covered - fit.association.covered > CROWDED) & ~free)
     if (half := len(crowded) // 2) > 1:
         neighbour = subtree(fit.shape.part.parent, crowded[half], half + UPSTREAM_NODES[0])
-        other = max(other, _freed(view, other, prior, presence, neighbour), key=lambda each: each.score)
-    if (other.association.explained - fit.association.explained) @ view.centres[:, WORTH] < -HOPELESS:
-        return None
-    return other if differ(other := refined(view, other, presence), fit) else None
+        others.append(_freed(view, first, prior, presence, neighbour))
+    least = fit.association.explained @ view.centres[:, WORTH] - HOPELESS
+    others = [
+        refined(view, fit_near(view, prior, each.shape, presence), presence)
+        for each in others
+        if each.association.explained @ view.centres[:, WORTH] > least
+    ]
+    return max((each for each in others if differ(each, fit)), key=lambda each: each.merit, default=None)
 
 
 def _freed(view: Observation, fit: Fit, prior: Prior, presence: Presence, free: Mask) -> Fit:
@@ -58,13 +62,20 @@ def _freed(view: Observation, fit: Fit, prior: Prior, presence: Presence, free: 
 
 
 @kernel
+def may_be_freed(parent: Ints) -> Mask:
+    """The nodes with little of the tree below them. Another course for a trunk is a matter for the search."""
+    sizes = np.ones(len(parent))
+    for node in range(len(parent) - 1, 0, -1):
+        sizes[parent[node]] += sizes[node] * (parent[node] >= 0)
+    return sizes <= MOST_NODES
+
+
+@kernel
 def subtree(parent: Ints, node: int, upstream: int) -> Mask:
     """All that lies below the node that is `upstream` nodes above this one, or fewer if that would be too much."""
-    sizes, inside = np.ones(len(parent)), np.zeros(len(parent), np.bool_)
-    for each in range(len(parent) - 1, 0, -1):
-        sizes[parent[each]] += sizes[each] * (parent[each] >= 0)
+    small, inside = may_be_freed(parent), np.zeros(len(parent), np.bool_)
     for _ in range(upstream):
-        if parent[node] >= 0 and sizes[parent[node]] <= MOST_NODES:
+        if parent[node] >= 0 and small[parent[node]]:
             node = parent[node]
     inside[node] = True
     for each in range(node + 1, len(parent)):

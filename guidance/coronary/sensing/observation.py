@@ -65,7 +65,7 @@ class Observation:
         """The attenuation, blurred by BLUR_PX, and the noise that is left in it."""
         image = cv2.GaussianBlur(self.features.attenuation, (7, 7), BLUR_PX)
         curvature = 2 * image[::6, 1:-1:6] - image[::6, :-2:6] - image[::6, 2::6]
-        return image, float(np.median(np.abs(curvature))) + 5e-4
+        return image, float(np.partition(np.abs(curvature).ravel(), half := curvature.size // 2)[half]) + 5e-4
 
     @cached_property
     def halved(self) -> tuple[Floats, Floats]:
