@@ -104,7 +104,9 @@ def test_a_fuller_roadmap_inherits_the_beat_and_the_catheters_samples(monkeypatc
         session.settle()
         if (hypotheses := session._tracker.hypotheses) and (track := hypotheses.leader):
             seen.append((hypotheses, track.smoother.seen_s, len(track.views[0].catheter.landmarks[-1].samples)))
-    handed = [(before, after) for before, after in pairwise(seen) if after[0] is not before[0] and before[1] > mapper.YOUNG_S]
+    handed = [
+        (before, after) for before, after in pairwise(seen) if after[0] is not before[0] and before[1] > mapper.YOUNG_S
+    ]
     assert len(handed) > 1 and all(after[1] > before[1] for before, after in handed) and handed[-1][1][2] > 5
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import map_coordinates
 from scipy.spatial import KDTree
 
 from guidance.arrays import Floats
@@ -24,14 +25,16 @@ SHORTEST_MM, WORTH_KEEPING_MM, MOST_ROADMAPS = 35.0, 80.0, 4
 # A tree takes about a second to fill; after that only slow flow, another phase or a pan shows more.
 PAUSE_S = ((0.6, 3.0), (0.19, 0.6))  # between drafts, by the time that the roadmap has seen vessels
 FULL = 0.7  # of the most artery seen, for a frame to count for or against a roadmap
-# For a draft, of that and of the proximal tree. Less is a wash-out, with its veins and no beat left to learn from.
-FULLEST, PROXIMAL = 0.85, 0.8
+# For a draft: of that, and of the most contrast near the ostium. Less is a wash-out, with its veins.
+FULLEST, PROXIMAL = 0.85, 0.5
+DARKEST_MEMORY_S = 20.0  # a later injection may be weaker
 REFILLED = 0.85  # of a stored roadmap, for an injection to be more than a puff, which would cut it short
 WORTH_CHANGING = ((1.0, 2.5), (0.04, 0.1))  # the share of a roadmap's length, by that time: a handover loses some beat
 FOREIGN, FOREIGN_S = 0.45, 0.2  # an injection that a roadmap explains less of than this, for so long, is another's
 YOUNG_S, OUTGROWN = 0.6, 1.2  # a roadmap so young is begun again when the arteries on show grow so much
 # An artery that is left out: how wide it is, how sure, and how far from any line.
 WIDE_RADIUS_MM, SURELY, OFF_MM = 0.5, 0.9, 2.5
+BONE = 0.03  # with this much attenuation in the backdrop, it may be none
 LACKING_MM = 20.0  # of such artery, for a draft not to wait
 COMPLETE = ((0.06, 0.3), (1.0, 0.5))  # the factor on the reliability, by that length over the roadmap's
 
@@ -92,7 +95,7 @@ class Mapper:
         self._growing: Iterator[Roadmap | None] | None = None
         self._rhythm = Rhythm()
         self._backdrop: Backdrop | None = None
-        self._foreign_s = self._drafted_s = self._started_mm = 0.0
+        self._foreign_s = self._drafted_s = self._started_mm = self._darkest = 0.0
         if instant:
             self._try_next(instant)
 
@@ -138,7 +141,7 @@ class Mapper:
         """A factor on the reliability, for what a track cannot know of its own roadmap, and the reason."""
         step, present = self._step, self.present
         if step and step.tracking and present and not self._chosen:
-            complete = float(np.interp(_left_out_mm(step) / present.tree.length_mm, *COMPLETE))
+            complete = float(np.interp(self._left_out_mm(step) / present.tree.length_mm, *COMPLETE))
             return complete, "the roadmap leaves out some of the arteries that are filled"
         # In a run's first frame the catheter is looked for so widely that it is found wherever it is.
         seated = step and len(step.placements[0].landmarks) > 1 and self._backdrop
@@ -162,6 +165,8 @@ class Mapper:
         step = hypotheses.reading or hypotheses.step(instant)
         hypotheses.update(instant)
         self._rhythm = hypotheses.rhythm
+        fading = np.exp(-instant.step_s / DARKEST_MEMORY_S)
+        self._darkest = max(fading * self._darkest, _proximal_contrast(step) if step else 0.0)
         if view.artery_mm > max(SHORTEST_MM, FULL * (step.identity.fullest_mm if step else 0.0)):
             own = step and step.tracking and self._accounts_for(step)
             self._foreign_s = 0.0 if own else self._foreign_s + instant.step_s
@@ -179,7 +184,8 @@ class Mapper:
             tree, _ = draft(instant.views[0], self._backdrop, None, self.side, self.start_px)
             if tree and tree.length_mm > SHORTEST_MM:
                 self.present = Roadmap(tree, started(model_of(tree, None), instant, self._rhythm))
-                self._step, self._growing, self._drafted_s, self._started_mm = None, None, 0.0, instant.artery_mm
+                self._step, self._growing, self._started_mm = None, None, instant.artery_mm
+                self._drafted_s = self._darkest = 0.0
 
     def _grow(self) -> Iterator[Roadmap | None]:
         """A third of the work on each frame, so that none waits long. The last gives the fuller roadmap."""
@@ -213,7 +219,7 @@ class Mapper:
     def _accounts_for(self, step: Step) -> bool:
         """What the operator has chosen may be a small part of an injection. A 3D tree must leave out no artery."""
         if self.present and not self.present.flat:
-            return _left_out_mm(step) < SHORTEST_MM
+            return self._left_out_mm(step) < SHORTEST_MM
         return step.identity.explained > FOREIGN * (0.3 if self._chosen else 1)
 
     def _due(self) -> bool:
@@ -223,18 +229,32 @@ class Mapper:
         fit, view = step.placements[0].fit, step.placements[0].view
         if not fit or self._drafted_s < PAUSE_S[1][0] or not self._accounts_for(step):
             return False
-        if self._drafted_s < np.interp(leader.smoother.seen_s, *PAUSE_S) and _left_out_mm(step) < LACKING_MM:
+        if self._drafted_s < np.interp(leader.smoother.seen_s, *PAUSE_S) and self._left_out_mm(step) < LACKING_MM:
             return False
-        part, filled, in_view = fit.shape.part, fit.association.filled, (fit.shape.clear > 0) + 1e-9
-        if self._recalled and np.average(filled, weights=in_view) < REFILLED:
+        if self._recalled and np.average(fit.association.filled, weights=(fit.shape.clear > 0) + 1e-9) < REFILLED:
             return False
-        proximal = np.average(filled, weights=in_view * part.radius_mm**2 * np.exp(-part.along_mm / 30))
-        return bool(view.artery_mm > FULLEST * step.identity.fullest_mm and proximal > PROXIMAL)
+        return (
+            view.artery_mm > FULLEST * step.identity.fullest_mm and _proximal_contrast(step) > PROXIMAL * self._darkest
+        )
+
+    def _left_out_mm(self, step: Step) -> float:
+        """The length of artery, wide enough to wire, that is on show and not under the tree."""
+        fit, view = step.placements[0].fit, step.placements[0].view
+        centres = view.centres
+        wide_mm = centres[(centres[:, PROBABILITY] > SURELY) & (centres[:, RADIUS] > WIDE_RADIUS_MM), :2]
+        off = np.isinf(
+            KDTree(fit.shape.points_mm if fit else np.empty((0, 2))).query(wide_mm, distance_upper_bound=OFF_MM)[0]
+        )
+        if self._backdrop:
+            off &= map_coordinates(self._backdrop.lines, view.cells(wide_mm).T[::-1], order=0) < BONE
+        return float(off.sum())  # the centres are a millimetre apart
 
 
-def _left_out_mm(step: Step) -> float:
-    """The length of artery, wide enough to wire, that is on show and not under the tree."""
-    fit, centres = step.placements[0].fit, step.placements[0].view.centres
-    wide_mm = centres[(centres[:, PROBABILITY] > SURELY) & (centres[:, RADIUS] > WIDE_RADIUS_MM), :2]
-    gaps_mm = KDTree(fit.shape.points_mm if fit else np.empty((0, 2))).query(wide_mm, distance_upper_bound=OFF_MM)[0]
-    return float(np.isinf(gaps_mm).sum())  # the centres are a millimetre apart
+def _proximal_contrast(step: Step) -> float:
+    """The attenuation of the tree near its ostium, which is the first to clear."""
+    if not (fit := step.placements[0].fit):
+        return 0.0
+    view, part = step.placements[0].view, fit.shape.part
+    lines = map_coordinates(view.halved[0] - view.halved[1], view.cells(fit.shape.at_mm).T[::-1] / 2, order=1)
+    weights = (fit.shape.clear > 0) * part.radius_mm**2 * np.exp(-part.along_mm / 15) + 1e-9
+    return float(np.average(lines, weights=weights))

@@ -1,6 +1,7 @@
 """The lines that stay where they are through a run, as ribs and the spine do. An artery comes, and beats."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -15,7 +16,8 @@ SETTLED_FRAMES = 9  # in a run that starts filled, the arteries have moved aside
 FILLED = (0.1, 0.3)
 MAIN = (0.06, 0.18)  # the least and the most that theirs is taken to be
 WORN = 1.5  # the least of many noisy, ill-aligned frames is this much too little
-CATHETER = (0.25, 0.55)  # its probability. It sways, so the backdrop lacks it
+CATHETER = (0.25, 0.55)  # its probability, for a line to be doubted and to be left out
+SWEPT_MEMORY = 0.95  # from frame to frame
 CORE = 0.06  # the least attenuation in the middle of a lumen, which may be too wide to count as a line
 
 
@@ -28,6 +30,7 @@ class Backdrop:
 
     still: Floats
     carried: Floats
+    swept: Floats  # the most attenuation of catheters and leads, which sway, just before the contrast; carried too
     frames: int  # one with no contrast is worth SETTLED_FRAMES
     unmoved_px: Floats  # it is carried by whole pixels, so as to stay sharp
 
@@ -36,14 +39,27 @@ class Backdrop:
         """`pan_px` is in the maps' pixels."""
         now = cv2.dilate(_lines(features), np.ones((SLACK_PX, SLACK_PX)))
         frames = 1 if features.opacified else SETTLED_FRAMES
+        maps = features.maps
+        devices = now * (np.maximum(maps.catheter, maps.wire) > CATHETER[0]) * (not features.opacified)
         if not last or last.still.shape != now.shape:
             # A wide artery may never leave its place altogether.
             now[cv2.dilate(_cores(features), np.ones((WIDEST_PX, WIDEST_PX))) * features.opacified > 0] = 0
-            return cls(now, now, frames, np.zeros(2))
+            return cls(now, now, devices, frames, np.zeros(2))
         by_px = last.unmoved_px + pan_px
-        move = np.c_[np.eye(2), by_px.round()]
-        carried = cv2.warpAffine(last.carried, move, now.shape[::-1], flags=cv2.INTER_NEAREST, borderValue=(9.0,))
-        return cls(np.minimum(now, last.still), np.minimum(now, carried), last.frames + frames, by_px - by_px.round())
+        move, size = np.c_[np.eye(2), by_px.round()], now.shape[::-1]
+        carried, swept = (
+            cv2.warpAffine(image, move, size, flags=cv2.INTER_NEAREST, borderValue=(border,))
+            for image, border in ((last.carried, 9.0), (last.swept, 0.0))
+        )
+        swept = swept if features.opacified else np.maximum(devices, SWEPT_MEMORY * swept)
+        return cls(
+            np.minimum(now, last.still), np.minimum(now, carried), swept, last.frames + frames, by_px - by_px.round()
+        )
+
+    @cached_property
+    def lines(self) -> Floats:
+        """Their attenuation, as far as it is known yet."""
+        return np.maximum(WORN * np.maximum(self.still, self.carried), self.swept) * (self.frames >= SETTLED_FRAMES)
 
 
 class Contrast:
@@ -51,8 +67,8 @@ class Contrast:
 
     def __init__(self, features: Features, backdrop: Backdrop | None) -> None:
         self._features, self._added = features, np.maximum(_lines(features), CORE * _cores(features))
-        if backdrop and backdrop.frames >= SETTLED_FRAMES and backdrop.still.shape == self._added.shape:
-            self._added -= WORN * np.maximum(backdrop.still, backdrop.carried)
+        if backdrop and backdrop.still.shape == self._added.shape:
+            self._added -= backdrop.lines
         self._main = np.percentile(np.r_[self._added[features.maps.centre > 0.6], 0], 75).clip(*MAIN)
 
     def at(self, points_px: Floats) -> Floats:
