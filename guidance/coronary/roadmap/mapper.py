@@ -28,6 +28,7 @@ FULL = 0.7  # of the most artery seen, for a frame to count for or against a roa
 # For a draft: of that, and of the most contrast near the ostium. Less is a wash-out, with its veins.
 FULLEST, PROXIMAL = 0.85, 0.5
 DARKEST_MEMORY_S = 20.0  # a later injection may be weaker
+PUFF = 0.6  # of the 3D tree's length: an injection that shows more makes a better roadmap of its own
 REFILLED = 0.85  # of a stored roadmap, for an injection to be more than a puff, which would cut it short
 WORTH_CHANGING = ((1.0, 2.5), (0.04, 0.1))  # the share of a roadmap's length, by that time: a handover loses some beat
 FOREIGN, FOREIGN_S = 0.45, 0.2  # an injection that a roadmap explains less of than this, for so long, is another's
@@ -87,7 +88,7 @@ class Mapper:
         self.present: Roadmap | None = None
         self._recalled: Roadmap | None = None  # the stored roadmap that the present one is, or grew from
         self._stand_in = in_depth if in_depth and all(each.side != in_depth.side for each in stored) else None
-        offered = [*stored, *filter(None, [self._stand_in])]
+        offered = [*filter(None, [self._stand_in]), *stored]
         self._untried = [each for each in offered if self.side in (None, "both", each.side)]
         self.start_px: Floats | None = None  # the operator's ostium
         self._surest: Identity | None = None  # of the present one, when it last lay surely on a full tree
@@ -217,9 +218,10 @@ class Mapper:
                 present.hypotheses.begin(after_gap=True)
 
     def _accounts_for(self, step: Step) -> bool:
-        """What the operator has chosen may be a small part of an injection. A 3D tree must leave out no artery."""
+        """What the operator has chosen may be a small part of an injection. A 3D tree stands in only for a puff."""
         if self.present and not self.present.flat:
-            return self._left_out_mm(step) < SHORTEST_MM
+            puff = step.instant.artery_mm < PUFF * self.present.tree.length_mm
+            return puff and self._left_out_mm(step) < SHORTEST_MM
         return step.identity.explained > FOREIGN * (0.3 if self._chosen else 1)
 
     def _due(self) -> bool:
