@@ -37,7 +37,8 @@ YOUNG_S, OUTGROWN = 0.6, 1.2  # a roadmap so young is begun again when the arter
 WIDE_RADIUS_MM, SURELY, OFF_MM = 0.5, 0.9, 2.5
 BONE = 0.03  # with this much attenuation in the backdrop, it may be none
 LACKING_MM = 20.0  # of such artery, for a draft not to wait
-COMPLETE = ((0.06, 0.3), (1.0, 0.5))  # the factor on the reliability, by that length over the roadmap's
+EMPTY_S = 0.1
+COMPLETE = ((0.06, 0.3), (1.0, 0.5))  # the factor on the reliability, by the share that is left out or invented
 
 
 @dataclass(eq=False)
@@ -142,8 +143,12 @@ class Mapper:
         """A factor on the reliability, for what a track cannot know of its own roadmap, and the reason."""
         step, present = self._step, self.present
         if step and step.tracking and present and not self._chosen:
-            complete = float(np.interp(self._left_out_mm(step) / present.tree.length_mm, *COMPLETE))
-            return complete, "the roadmap leaves out some of the arteries that are filled"
+            # A stored roadmap may well reach further than a puff does.
+            left_out_mm, invented_mm = self._left_out_mm(step), 0.0 if self._recalled else _invented_mm(step)
+            factor = float(np.interp((left_out_mm + invented_mm) / present.tree.length_mm, *COMPLETE))
+            if invented_mm > left_out_mm:
+                return factor, "some of the roadmap's lines have no contrast in them"
+            return factor, "the roadmap leaves out some of the arteries that are filled"
         # In a run's first frame the catheter is looked for so widely that it is found wherever it is.
         seated = step and len(step.placements[0].landmarks) > 1 and self._backdrop
         if step and not (step.tracking or self._surest or seated):
@@ -250,6 +255,12 @@ class Mapper:
         if self._backdrop:
             off &= map_coordinates(self._backdrop.lines, view.cells(wide_mm).T[::-1], order=0) < BONE
         return float(off.sum())  # the centres are a millimetre apart
+
+
+def _invented_mm(step: Step) -> float:
+    """The length of line, in the picture, that has stayed empty beside a filled tree."""
+    filling, vessels = step.placements[0].filling, step.placements[0].projection.model.vessels
+    return vessels.step_mm * np.count_nonzero(~filling.seen & (filling.empty_s > EMPTY_S))
 
 
 def _proximal_contrast(step: Step) -> float:
