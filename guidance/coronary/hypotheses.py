@@ -210,7 +210,15 @@ class Hypotheses:
         scores = {
             track: track.score_after(steps[track]) + lead * (track is leader) for track in self.tracks if track in steps
         }
-        ranked = sorted(scores, key=lambda track: -scores[track])
+        # A tree can be bent onto any artefact, and that must not cost a leader that is believed its place.
+        believed = bool(leader and leader.identity.chance > 0.5)
+        ranked = sorted(
+            scores,
+            key=lambda track: (
+                believed and track is not leader and steps[track].identity.chance < DOUBTFUL,
+                -scores[track],
+            ),
+        )
         kept: list[Track] = []
         for track in ranked:
             on_probation = self._clock_s - self._born_s.get(track, 0) < PROBATION_S or track is leader

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
 from benchmarks.scoring import scored
-from guidance.messages import LoadPatient
+from guidance.messages import Frame, LoadPatient
 from guidance.pipeline.session import Session
 from simulators.coronary import Pan, Turn, scenario
 from simulators.coronary.scoring import score_frame, summarise
@@ -120,3 +121,17 @@ def test_raising_the_detector_does_not_spoil_coasting():
     raised = made.runs[0].views[0].model_copy(update={"source_detector_mm": 1110})
     run = replace(made.runs[0], turns=(Turn(5.0, 1.0, (raised,)),))
     assert np.mean([score.centreline_mm for _, _, score in scored(replace(made, runs=(run,)))][-15:]) < 1.5
+
+
+@pytest.mark.parametrize(("seed", "side"), [(2, "left"), (3, "right")])
+def test_an_artefact_that_passes_for_an_artery_does_not_end_a_run_without_contrast(seed, side):
+    made, session = scenario(seed, "fade", size_px=256, seconds=3.5, side=side), Session()
+    dry = replace(made.runs[0], start_s=10, seconds=2, injections=(), fluoroscopy_from_s=0)
+    line = cv2.polylines(np.zeros((256, 256)), [np.int32([[60, 60], [90, 100], [100, 150], [130, 180]])], False, 1, 5)
+    session.handle(LoadPatient(made.ct))
+    for frame, truth in replace(made, runs=(made.runs[0], dry)).play():
+        if isinstance(frame, Frame) and truth.run and frame.index in (16, 17):
+            frame = replace(frame, vessel_probability=line, pixels=np.uint8(frame.pixels * (1 - line / 3)))
+        records = session.handle(frame)
+    score = score_frame(records[-1], truth, made)
+    assert score.state == "coasting" and score.centreline_mm < 2

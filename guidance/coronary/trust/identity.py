@@ -20,6 +20,7 @@ from guidance.coronary.sensing.observation import PROBABILITY, RADIUS, Observati
 from guidance.coronary.trust import calibration
 
 KNOWN_TREE = 1.5  # the log odds that a tree has for having fitted this patient before
+GLIMPSED, GLIMPSE_S = 0.8, 0.6
 ORIGIN_MM = 16.0
 MEMORY_S, FULLEST_MEMORY_S = 0.4, 60.0
 
@@ -91,6 +92,7 @@ class Identity:
     recent: Floats | None = None
     fullest_mm: float = 0.0
     inherited: float = 0.0  # the chance of the track that this one resumes, which stands until vessels show
+    shown_s: float = 0.0
 
     def after(self, signs: Sequence[Signs], artery_mm: float, step_s: float) -> "Identity":
         """`artery_mm` is the length on show, matched or not. Washing out is no sign against a track."""
@@ -100,7 +102,7 @@ class Identity:
         # While the tree fills, each frame tells more than all before it.
         share = max(weight * min(step_s / MEMORY_S, 0.5), 1 - (self.fullest_mm / (fullest_mm + 1e-9)) ** 2)
         usual = now if self.usual is None else self.usual + share * (now - self.usual)
-        return Identity(usual, weight * now + (1 - weight) * usual, fullest_mm, self.inherited)
+        return Identity(usual, weight * now + (1 - weight) * usual, fullest_mm, self.inherited, self.shown_s + step_s)
 
     @property
     def signs(self) -> Floats:
@@ -115,4 +117,6 @@ class Identity:
     def chance(self) -> float:
         if self.usual is None:
             return self.inherited
-        return float(expit(calibration.IDENTITY @ np.r_[1, self.signs] + KNOWN_TREE * self.inherited))
+        odds = calibration.IDENTITY @ np.r_[1, self.signs] + KNOWN_TREE * self.inherited
+        # A moment of poor signs may be an artefact, or the first wisp of an injection.
+        return max(float(expit(odds)), GLIMPSED * self.inherited * (1 - self.shown_s / GLIMPSE_S))
