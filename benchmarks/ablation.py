@@ -10,6 +10,7 @@ from benchmarks.common import main, table
 from benchmarks.gate import Gate, tracked
 from guidance.coronary import hypotheses, smoother
 from guidance.coronary.coasting.catheter import Catheter
+from guidance.coronary.track import Track
 from guidance.messages import Frame, Message
 from guidance.pipeline.threads import one_thread
 from guidance.records import Record
@@ -18,6 +19,7 @@ FIGURES = ("centreline", "worst", "worst case", "target", "hidden", "dry", "astr
 WITHOUT = {
     "the whole tracker": patch.multiple(smoother, MOST_FRAMES=smoother.MOST_FRAMES),
     "a window of one frame": patch.multiple(smoother, MOST_FRAMES=1),
+    "no other courses for branches": patch.object(Track, "question", lambda *_: None),
     "no search once there is a track": patch.object(
         hypotheses.Hypotheses,
         "_enter",

@@ -1,13 +1,18 @@
 """How far the overlay is from the vessels when they cannot be seen, on phantoms with a real ECG and breathing trace."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from benchmarks.common import main, table
+from benchmarks.gate import messages, tracked
 from benchmarks.scoring import scored
+from guidance.messages import NewRun
+from guidance.records import DrawnView
 from simulators.coronary import scenario
 from simulators.coronary.physiology import Physiology
 from simulators.coronary.scoring import summarise
@@ -17,6 +22,10 @@ def run(shared: Path | None) -> None:
     header = ["angles seen, turn", "drawn after two beats", "error mm", "worst patient", "reliability", "covered"]
     table("A new angle without contrast, on eight phantoms", header, [_new_angle()])
     if shared:
+        header = ["view", "drawn", "error mm", "reliability", "corridor mm"]
+        table(
+            "Each left view of the real study just before its injection, after the other three", header, _study(shared)
+        )
         header = ["signals sent", "dry mm", "covered", "misleading"]
         table("Phantoms driven by a real ECG and breathing trace, 25 s without contrast", header, _real_traces(shared))
 
@@ -44,6 +53,43 @@ def _new_angle() -> tuple[object, ...]:
         float(max(errors_mm)),
         *means,
     )
+
+
+def _study(shared: Path) -> Iterator[tuple[object, ...]]:
+    """No vessel shows yet, so the reference is the closest frame of the first filled beat, which flatters the phase."""
+    folder = shared / "data/coronary/study"
+    views = {
+        name: each for name, each in json.loads((folder / "traces.json").read_text()).items() if each["side"] == "left"
+    }
+    runs = {view: messages(folder / f"{view}.mp4", geometry=folder / f"{view}.json") for view in views}
+    for view in views:
+        played = [
+            message
+            for other in [*(each for each in views if each != view), view]
+            for message in (NewRun(), *runs[other])
+        ]
+        overlays = [record for record in tracked(folder / "left.vtp", played) if record["type"] == "overlay"]
+        overlays = [overlay for overlay in overlays if overlay["run"] == overlays[-1]["run"]]
+        first = next(index for index, overlay in enumerate(overlays) if overlay["state"] == "tracking")
+        if not (dry := [overlay for overlay in overlays[:first] if overlay["views"]]):
+            yield view, f"0 of {first}", np.nan, np.nan, np.nan
+            continue
+        drawn = dry[-1]["views"][0]
+        filled = [overlay["views"][0] for overlay in overlays[first:] if overlay["reliability"] > 0.9][:13]
+        corridor_mm = np.median(np.concatenate([branch["error95_mm"] for branch in drawn["branches"]]))
+        yield (
+            view,
+            f"{len(dry)} of {first}",
+            min(_apart_mm(drawn, each) for each in filled),
+            dry[-1]["reliability"],
+            float(corridor_mm),
+        )
+
+
+def _apart_mm(view: DrawnView, reference: DrawnView) -> float:
+    pairs = zip(view["branches"], reference["branches"], strict=True)
+    gaps_px = np.concatenate([KDTree(one["points_px"]).query(other["points_px"])[0] for one, other in pairs])
+    return float(np.sqrt(np.mean(gaps_px**2)) * view["pixel_mm"])
 
 
 def _real_traces(shared: Path) -> Iterator[tuple[object, ...]]:

@@ -15,7 +15,7 @@ from guidance.records import Anatomy, Estimate, nothing_to_draw
 
 FULL = 0.7  # of the most artery seen
 TRUSTED = 0.5
-MOST_FRAMES = 900  # a longer run is smoothed in pieces
+MOST_FRAMES, MOST_BYTES = 900, 2**30  # a longer run is smoothed in pieces
 
 
 class Hindsight:
@@ -34,7 +34,8 @@ class Hindsight:
 
     @property
     def full(self) -> bool:
-        return len(self._kept) >= MOST_FRAMES
+        frames = self._kept[-1][1] if self._kept else ()
+        return len(self._kept) >= min(MOST_FRAMES, MOST_BYTES / (1 + sum(frame.pixels.nbytes for frame in frames)))
 
     def keep(self, frames: Sequence[Frame], instant: Instant, finished: Callable[[Estimate], Estimate]) -> None:
         """`finished` makes an estimate of these frames ready to publish."""

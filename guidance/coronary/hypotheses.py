@@ -211,14 +211,9 @@ class Hypotheses:
             track: track.score_after(steps[track]) + lead * (track is leader) for track in self.tracks if track in steps
         }
         # A tree can be bent onto any artefact, and that must not cost a leader that is believed its place.
-        believed = bool(leader and leader.identity.chance > 0.5)
-        ranked = sorted(
-            scores,
-            key=lambda track: (
-                believed and track is not leader and steps[track].identity.chance < DOUBTFUL,
-                -scores[track],
-            ),
-        )
+        rivals = [track for track in scores if track is not leader] if leader and leader.identity.chance > 0.5 else []
+        barred = [track for track in rivals if steps[track].identity.chance < DOUBTFUL]
+        ranked = sorted(scores, key=lambda track: (track in barred, -scores[track]))
         kept: list[Track] = []
         for track in ranked:
             on_probation = self._clock_s - self._born_s.get(track, 0) < PROBATION_S or track is leader

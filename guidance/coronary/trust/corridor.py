@@ -13,6 +13,7 @@ from guidance.coronary.trust import calibration
 
 ALONG = 0.8  # how much of a doubt passes from a node to the next
 WIDEST_MM, PREDICTED_SCALE_MM = 10.0, 4.0
+SUREST = 0.995  # some faults show no sign at all
 RIVAL_MM, ALONGSIDE_MM = 7.0, 3.0
 CARRIED = 0.96  # the same downstream of where two vessels ran together, since either may have taken the wrong way out
 
@@ -77,7 +78,7 @@ def within_2mm(corridor_mm: float, seen: bool) -> float:
 
 def rayleigh_t(deviation: Floats | float) -> Floats | float:
     """The chance that a 2D Student's t of eight degrees, with this RMS scale, is shorter than one."""
-    return 1 - (1 + 0.25 / deviation**2) ** -4
+    return SUREST * (1 - (1 + 0.25 / deviation**2) ** -4)
 
 
 def tracking_corridor_mm(causes: Floats) -> Floats:
