@@ -14,7 +14,7 @@ from guidance.coronary.fitting.filling import Filling
 from guidance.coronary.fitting.fit import SAME_MM, Fit, apart_mm, best_fit, differ
 from guidance.coronary.fitting.search import search
 from guidance.coronary.fitting.shape import Shape
-from guidance.coronary.memory import Memory
+from guidance.coronary.memory import TRUST_AFTER_S, Memory
 from guidance.coronary.model.motion import MotionModel
 from guidance.coronary.model.projection import Projection
 from guidance.coronary.model.rhythm import Rhythm
@@ -197,7 +197,8 @@ class Hypotheses:
             leader.hear_of(leading, step, leading.evidence - step.evidence)
             if step.evidence < leading.evidence or _same(step, leading):
                 return False
-            if self.vessels.source == "ct" and _same_trunk(step, leading):  # so the beat and the catheter still hold
+            # A leader that has learnt a beat and a catheter keeps them, and hears of the other branches.
+            if self.vessels.source == "ct" and leader.watched_s > TRUST_AFTER_S and _same_trunk(step, leading):
                 self._offered[leader] = step
                 return False
         self.tracks.append(track)
