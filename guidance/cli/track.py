@@ -40,16 +40,15 @@ def track(
     """Track recorded runs, frame by frame as if they were live."""
     from guidance.exports.results import open_results
     from guidance.exports.summary import Summary
-    from guidance.formats.output import refuse_to_overwrite
     from guidance.pipeline.compiling import FirstRun
     from guidance.pipeline.offline import Study
 
     wanted = (out, video, report, table, points, capture)
     if save_roadmaps and choices.patient:
         raise Refusal(f"{save_roadmaps}: with --patient no roadmap is learnt, so there is none to save")
-    refuse_to_overwrite(
-        filter(None, [save_roadmaps]), [*runs, *(path for path in choices.paths if path != choices.roadmaps)]
-    )
+    # Taken for a flag, the option would be followed by the name of a run.
+    if save_roadmaps and (save_roadmaps.suffix.lower() != ".roadmaps" or save_roadmaps in wanted):
+        raise Refusal(f"{save_roadmaps}: --save-roadmaps takes a name of its own, which ends in .roadmaps")
     if not (any(wanted) or save_roadmaps):
         raise Refusal("name a file for the results, such as --out results.jsonl")
     study, summary = Study(runs, choices, note), Summary()

@@ -19,7 +19,7 @@ from guidance.coronary.model.motion import MotionModel
 from guidance.coronary.model.vessels import Vessels
 from guidance.coronary.roadmap.depth import Depth, Reconstructing
 from guidance.coronary.roadmap.mapper import Mapper, Roadmap
-from guidance.coronary.roadmap.storing import restored, stored
+from guidance.coronary.roadmap.storing import InDepth, restored, stored
 from guidance.coronary.saved import SavedTrack
 from guidance.coronary.sensing.assumed import usual_geometry
 from guidance.coronary.sensing.observation import Instant
@@ -189,7 +189,7 @@ class CoronaryTracker:
         roadmaps = {each: each.roadmaps for each in self._stations.visited}
         if self._mapper.present and (station := self._stations.present):
             roadmaps[station] = self._mapper.roadmaps()
-        return stored(roadmaps, list(self._depth.trees.values()))
+        return stored(roadmaps, self._depth.waiting | dict.fromkeys(self._depth.trees.values()))
 
     def errands(self) -> list[Reconstructing]:
         return self._depth.errands()
@@ -217,14 +217,17 @@ class CoronaryTracker:
         self._corrections.filled = filled
         return partial(take_up, self._stations.visited[-1], *before)
 
-    def _restore(self, stations: list[Station], trees: list[Roadmap]) -> None:
-        """A 3D tree is published at once, since views are planned between runs."""
+    def _restore(self, stations: list[Station], in_depth: InDepth) -> None:
+        """A 3D tree that is surely this patient's is published at once, since views are planned between runs."""
         if stations:
             self._stations.visited, self._time_s = stations, None
             self._mapper.begin([])
-        for tree in trees:
-            self._depth.take(tree)
-            self.anatomy = tree.hypotheses.vessels.anatomy
+        for tree, awaits in in_depth.items():
+            if awaits is None:
+                self._depth.take(tree)
+                self.anatomy = tree.hypotheses.vessels.anatomy
+            else:
+                self._depth.waiting[tree] = awaits
 
     def _stored_views(self) -> list[StoredView]:
         views = []
@@ -302,7 +305,7 @@ class CoronaryTracker:
         station = self._stations.present
         assert station
         if not self._ct:
-            self._mapper.begin(station.roadmaps, instant, self._depth.begin())
+            self._mapper.begin(station.roadmaps, instant, self._depth.begin(station))
         elif saved := station.saved or self._last_saved:
             saved.resume(self._ct, instant, after_gap, same_place=saved is station.saved)
         else:

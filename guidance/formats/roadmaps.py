@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from guidance.coronary.roadmap.storing import restored
+from guidance.coronary.roadmap.storing import OWNER, restored
 from guidance.errors import Refusal
 from guidance.formats.packed import pack, unpack
 from guidance.formats.reading import read_bytes, refusing
@@ -17,7 +17,7 @@ SIGNATURE = b"guidance roadmaps\n"
 def roadmaps_file(learnt: Mapping[str, Any], patient_hash: str | None = None) -> bytes:
     if "roadmaps" not in learnt:
         raise Refusal("there is no roadmap to save: none has been learnt from an injection")
-    content = pack({**learnt, "patient_hash": patient_hash})
+    content = pack({**learnt, OWNER: patient_hash})
     return SIGNATURE + zlib.crc32(content).to_bytes(4) + content
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from guidance.coronary.hindsight import Hindsight
+from guidance.coronary.roadmap.storing import OWNER
 from guidance.errors import Refusal
 from guidance.formats.output import atomic_path
 from guidance.formats.patient_id import hash_id, matches
@@ -95,14 +96,13 @@ class Study:
         )
         self._source = next((group.recording for group in opened.groups if isinstance(group, Replayed)), opened)
         self._hints, self._session = self._choices.hints(), Session()
-        self._patient_id = next((run.patient_id for run in self._runs if run.patient_id), None)
-        saved_for = next((hint.learnt.get("patient_hash") for hint in self._hints if isinstance(hint, Restore)), None)
-        if (
-            saved_for
-            and self._patient_id
-            and not (self._choices.ignore_patient_ids or matches(saved_for, self._patient_id))
-        ):
-            raise Refusal(f"{self._choices.roadmaps}: its patient ID differs from the runs'; {OVERRIDE}")
+        patient_id = next((run.patient_id for run in self._runs if run.patient_id), None)
+        loaded = next((hint.learnt for hint in self._hints if isinstance(hint, Restore)), {})
+        self._patient_hash = hash_id(patient_id) if patient_id else loaded.get(OWNER)
+        if patient_id and loaded.get(OWNER):
+            if not (self._choices.ignore_patient_ids or matches(loaded[OWNER], patient_id)):
+                raise Refusal(f"{self._choices.roadmaps}: its patient ID differs from the runs'; {OVERRIDE}")
+            del loaded[OWNER]  # they are this patient's, so no view needs to be recognised first
 
     @property
     def frames(self) -> int | None:
@@ -122,7 +122,7 @@ class Study:
     def save_roadmaps(self, path: Path) -> None:
         """Those of the runs that have been tracked, and any that were loaded."""
         with refusing(path, "roadmaps"):
-            content = roadmaps_file(self._session.learnt(), self._patient_id and hash_id(self._patient_id))
+            content = roadmaps_file(self._session.learnt(), self._patient_hash)
         with atomic_path(path) as partial:
             partial.write_bytes(content)
 

@@ -66,3 +66,11 @@ def test_roadmaps_are_saved_and_loaded_for_one_patient(guidance):
     edit(RUNS[0], PatientID="B34")
     code, _, err = guidance("track", RUNS[0], "--roadmaps", "study.roadmaps", "--out", "results.jsonl")
     assert code == 2 and "study.roadmaps: its patient ID differs" in err
+
+
+def test_saving_roadmaps_overwrites_no_run_and_no_result(guidance):
+    before = Path(RUNS[0]).read_bytes()
+    for arguments in ([RUNS[0], RUNS[1]], ["both.roadmaps", RUNS[1], "--out", "both.roadmaps"]):
+        code, _, err = guidance("track", "--save-roadmaps", *arguments)
+        assert code == 2 and f"{arguments[0]}: --save-roadmaps takes" in err
+    assert Path(RUNS[0]).read_bytes() == before

@@ -58,6 +58,19 @@ def two_views():
     return session.learnt()
 
 
+def check_that_a_loaded_tree_waits_for_a_view_of_its_patient(path, tree_id):
+    def trees_offered(session, frames):
+        anatomies = [each for frame in frames for each in session.handle(frame) if each["type"] == "anatomy"]
+        return {each.get("reconstruction", each)["id"] for each in anatomies}
+
+    session, restarted = Session(), Session()
+    assert not session.handle(read_roadmaps(path))
+    assert tree_id not in trees_offered(session, scenario(5, size_px=256, seconds=0.4).frames())
+    assert not restarted.handle(Restore(session.learnt()))
+    assert tree_id in trees_offered(restarted, [frame for frame, _ in runs()[3][:2]])
+    assert Session().handle(Restore(restarted.learnt()))[0]["id"] == tree_id
+
+
 @pytest.mark.timeout(900)  # may be the first to compile the reconstruction
 async def test_a_room_makes_a_3d_tree_from_two_views_and_its_recording_reproduces_the_overlays(tmp_path):
     record = tmp_path / "case.mcap"
@@ -91,7 +104,7 @@ async def test_a_room_makes_a_3d_tree_from_two_views_and_its_recording_reproduce
 
         (tmp_path / "study.roadmaps").write_bytes(await (await web.get("/roadmaps")).read())
         await obey(room, "stop_recording")
-    assert Session().handle(read_roadmaps(tmp_path / "study.roadmaps"))[0]["id"] == made["id"]
+    check_that_a_loaded_tree_waits_for_a_view_of_its_patient(tmp_path / "study.roadmaps", made["id"])
     again = [each for each in track(record) if each["type"] == "overlay"]
     for live, replayed in zip(Recording(record).records(["overlay"]), again, strict=True):
         assert (live["anatomy"], live["reliability"]) == (replayed["anatomy"], replayed["reliability"])

@@ -9,10 +9,11 @@ import numpy as np
 from guidance.coronary.hypotheses import Hypotheses
 from guidance.coronary.reconstruction.collecting import Collection, Injection, tree_of
 from guidance.coronary.roadmap.mapper import Roadmap
-from guidance.coronary.roadmap.storing import stored
+from guidance.coronary.roadmap.storing import InDepth, stored
 from guidance.coronary.saved import SavedTrack
 from guidance.coronary.sensing.observation import Instant
 from guidance.coronary.sensing.scene import Scene, observe
+from guidance.coronary.stations import Station
 from guidance.messages import Frame, Restore
 
 TAUGHT_VIEWS, TAUGHT_FRAMES = 3, 40
@@ -32,7 +33,7 @@ class Reconstructing:
         for injection in self.injections[-TAUGHT_VIEWS:]:
             with suppress(np.linalg.LinAlgError):
                 _teach(roadmap.hypotheses, injection.frames[:TAUGHT_FRAMES])
-        return Restore(stored({}, [roadmap]))
+        return Restore(stored({}, {roadmap: None}))
 
 
 def _teach(hypotheses: Hypotheses, frames: Sequence[Frame]) -> None:
@@ -53,11 +54,16 @@ def _teach(hypotheses: Hypotheses, frames: Sequence[Frame]) -> None:
 class Depth:
     def __init__(self) -> None:
         self.trees: dict[str | None, Roadmap] = {}  # by side
+        self.waiting: InDepth = {}  # from a file, which may be another patient's
         self._collection = Collection()
         self._injected: str | None = None  # the side, most lately
 
-    def begin(self) -> Roadmap | None:
+    def begin(self, station: Station) -> Roadmap | None:
         """Start on a run. Returns the tree that the catheter is likeliest to be in."""
+        for tree in [tree for tree, awaits in self.waiting.items() if station in (awaits or ())]:
+            del self.waiting[tree]
+            if tree.side not in self.trees:
+                self.take(tree)
         self._collection.begin()
         return self.trees.get(self._injected)
 

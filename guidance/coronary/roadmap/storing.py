@@ -20,28 +20,40 @@ from guidance.messages import MAX_SIDE_PX, Frame
 
 VERSION = 1
 PICTURE_PX = 256  # along the longer side; enough to know a view again
-MOST_BRANCHES, MOST_LENGTH_MM = 400, 20_000.0
+MOST_TREES, MOST_BRANCHES, MOST_LENGTH_MM = 4, 400, 20_000.0
 PLACE = ("chance", "beam", "noise_scale", "anchor_mm", "places_mm")  # of a saved track
+OWNER = "patient_hash"  # only a file's values have this key, and their patient is not known to be the present one
+# Each 3D tree, with the stations of which one must be recognised before it is used; None if it is this patient's.
+InDepth = dict[Roadmap, list[Station] | None]
 
 
-def stored(stations: Mapping[Station, Sequence[Roadmap]], in_depth: Sequence[Roadmap]) -> dict[str, Any]:
+def stored(stations: Mapping[Station, Sequence[Roadmap]], in_depth: InDepth) -> dict[str, Any]:
     """Empty if there is nothing to keep."""
     views = [
         _stored_view(station.frame) | {"number": station.number, "roadmaps": flat}
         for station, roadmaps in stations.items()
         if (flat := [_stored_roadmap(each) for each in roadmaps if each.flat])
     ]
-    trees = [_stored_roadmap(replace(each, saved=None)) for each in in_depth]
+    trees = [
+        _stored_roadmap(replace(tree, saved=None))
+        | {"awaits": awaits and [station.number for station in awaits if station in stations]}
+        for tree, awaits in in_depth.items()
+    ]
     return {"roadmaps": VERSION, "views": views, "trees": trees} if views or trees else {}
 
 
-def restored(values: Mapping[str, Any]) -> tuple[list[Station], list[Roadmap]]:
+def restored(values: Mapping[str, Any]) -> tuple[list[Station], InDepth]:
     """The stations with their roadmaps, and the 3D trees."""
     if values.get("roadmaps") != VERSION:
         raise Refusal("these are not roadmaps that this release can read; they may be of a later one")
     try:
         stations = [_station(view) for view in values["views"][-MOST_STATIONS:]]
-        return stations, [_roadmap(each) for each in values["trees"][-2:]]
+        in_depth: InDepth = {
+            _roadmap(tree): tree.get("awaits") and [each for each in stations if each.number in tree["awaits"]]
+            for tree in values["trees"][-MOST_TREES:]
+        }
+        own = [each for each in stations if not any(each in (awaits or ()) for awaits in in_depth.values())]
+        return stations, in_depth | {tree: own for tree in in_depth if OWNER in values and in_depth[tree] is None}
     except (LookupError, TypeError, ValueError, AttributeError, cv2.error) as error:
         raise Refusal(f"the roadmaps are damaged ({type(error).__name__})") from None
 
