@@ -36,7 +36,7 @@ def stored(stations: Mapping[Station, Sequence[Roadmap]], in_depth: InDepth) -> 
     ]
     trees = [
         _stored_roadmap(replace(tree, saved=None))
-        | {"awaits": awaits and [station.number for station in awaits if station in stations]}
+        | {"awaits": None if awaits is None else [station.number for station in awaits if station in stations]}
         for tree, awaits in in_depth.items()
     ]
     return {"roadmaps": VERSION, "views": views, "trees": trees} if views or trees else {}
