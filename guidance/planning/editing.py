@@ -35,6 +35,8 @@ class Edits:
 def edited(tree: Tree, edits: Edits, report: Callable[[str], object]) -> Tree:
     """Where blood now takes another way, or a trunk is another vessel, the other arteries are named afresh."""
     renames = {tree.find(old): new for old, new in map(_halves, edits.rename)}
+    if len(renames) < len(edits.rename):
+        raise Refusal("a branch is renamed twice")
     pins = {new: tree.branches[index].points_mm[-1] for index, new in renames.items() if new in TRUNKS}
     afresh = bool(edits.join or edits.ostium or pins)
     kept = [b.name * (not afresh or not GIVEN.fullmatch(b.name)) for b in tree.branches]
@@ -76,8 +78,9 @@ def _rewired(tree: Tree, renamed: Tree, edits: Edits) -> Nodes:
         loose = [node, *(child for each in _bridge_through(tree, node) for child in (each, *nodes.children[each]))]
         parent[loose] = -1
         unfed.update(loose)
+    cut = replace(nodes, parent=parent.copy())
     for (child, _), source in zip(joins, sources, strict=True):
-        if replace(nodes, parent=parent).path_to(source)[0] == replace(nodes, parent=parent).path_to(child)[0]:
+        if cut.path_to(source)[0] == cut.path_to(child)[0]:
             parent[child] = -1  # it is moved within its own tree
     parted = replace(nodes, parent=parent)
     roots = {root: root for root in np.flatnonzero(parent < 0).tolist() if root not in unfed}
@@ -87,10 +90,16 @@ def _rewired(tree: Tree, renamed: Tree, edits: Edits) -> Nodes:
     roots |= {parted.path_to(node)[0]: node for node in ostia}
 
     edges, start = [parted.edges], len(parent)
+    feeds = {parted.path_to(j[0])[0]: parted.path_to(source)[0] for j, source in zip(joins, sources, strict=True)}
+    if len(feeds) < len(joins):
+        raise Refusal("a vessel is joined twice")
+    roots = {part: root for part, root in roots.items() if part not in feeds}
+    for part in feeds:
+        for _ in feeds:
+            part = feeds.get(part, part)
+        if part not in roots:
+            raise Refusal("a vessel cannot be joined to one that it feeds, or that is cut off")
     for (child, _), source, line in zip(joins, sources, bridges, strict=True):
-        if parted.path_to(source)[0] == parted.path_to(child)[0]:
-            raise Refusal("a vessel cannot be joined to one that it feeds")
-        roots.pop(parted.path_to(child)[0], None)
         chain = np.r_[source, start + np.arange(len(line.points_mm)), child]
         edges.append(np.c_[chain[:-1], chain[1:]])
         start += len(line.points_mm)
@@ -125,14 +134,12 @@ def _node(tree: Tree, place: str, towards_mm: Floats | None = None) -> int:
         if gaps_mm.min() > NEAR_MM:
             raise Refusal(f"{place} is {gaps_mm.min():.0f} mm from the nearest vessel; points are LPS millimetres")
         return int(gaps_mm.argmin())
-    found = re.fullmatch(r"(.+):(end|\d+\.?\d*)", place)
+    found = re.fullmatch(r"(.+?)\s*:\s*(?:end|(\d+\.?\d*)\s*(?:mm)?)", place, re.IGNORECASE)
     index = tree.find(found[1] if found else place)
     branch = tree.branches[index]
     along_mm = arc_length(branch.points_mm)
-    if found:
-        at_mm = along_mm[-1] if found[2] == "end" else float(found[2])
-    else:
-        at_mm = 0.0 if towards_mm is None else branch.along_mm(towards_mm)
+    bare_mm = 0.0 if towards_mm is None else branch.along_mm(towards_mm)
+    at_mm = float(found[2] or along_mm[-1]) if found else bare_mm
     if at_mm > along_mm[-1] + 1:
         raise Refusal(f"{branch.name} is only {along_mm[-1]:.0f} mm long")
     return sum(len(above.points_mm) for above in tree.branches[:index]) + int(np.abs(along_mm - at_mm).argmin())

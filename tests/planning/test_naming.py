@@ -213,6 +213,15 @@ def test_a_loose_piece_is_joined_and_a_wrong_ostium_is_moved():
     assert notes == [f"{mended.length_mm - undone.length_mm:.0f} mm were cut off"]
 
 
+def test_a_join_to_a_vessel_that_is_itself_joined_loses_nothing():
+    joined = edited(heart(1), Edits(join=["D1=LCX", "OM1=D1"]), len)
+    assert roots(joined).keys() == {"LM", "RCA"} and distance_mm(heart(1).points_mm, joined).max() < 1
+
+
+def test_a_place_may_have_spaces_a_unit_and_capitals():
+    assert without(heart(1), "lad: 30 mm", "RCA:End").length_mm == without(heart(1), "LAD:30", "RCA:end").length_mm
+
+
 @pytest.mark.parametrize(
     ("edits", "cause"),
     [
@@ -222,6 +231,10 @@ def test_a_loose_piece_is_joined_and_a_wrong_ostium_is_moved():
         (Edits(ostium=["500,0,0"]), "from the nearest vessel"),
         (Edits(ostium=["LAD:end", "LCX:end"]), "on one tree"),
         (Edits(join=["LAD=D1"]), "one that it feeds"),
+        (Edits(join=["D1=OM1", "OM1=D1"]), "one that it feeds"),
+        (Edits(join=["D1=OM1"], cut=["OM1"]), "cut off"),
+        (Edits(join=["D1=OM1", "D1=LCX"]), "joined twice"),
+        (Edits(rename=["D1=one", "D1=other"]), "renamed twice"),
         (Edits(rename=["D1=om1"]), "two branches"),
         (Edits(rename=["D1"]), "= between"),
     ],
