@@ -78,7 +78,7 @@ class Levels:
         reach = max(-low, high, 1 / LARGEST_VALUE)
         signed = low < (0 if self._floor else -NOISE_BELOW_ZERO * reach)
         fits = high <= self._ceiling <= SPARE_RANGE * reach and (self._floor <= low if signed else not self._floor)
-        if not fits:
+        if not (fits and self._ceiling):
             bound = float(2 ** np.ceil(np.log2(reach)))
             self._floor, self._ceiling = -bound if signed else 0.0, bound if whole_numbers else 2 * bound
         gain = 65535 / (self._ceiling - self._floor)

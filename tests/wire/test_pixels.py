@@ -55,3 +55,10 @@ def test_the_thin_vessels_of_a_subtracted_image_are_not_wild():
 def test_a_sound_image_is_not_copied():
     pixels = PICTURE.astype("u2")
     assert without_wild_pixels(Levels().grey(pixels)) is pixels
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+def test_a_sender_may_begin_with_a_black_picture(dtype):
+    levels = Levels()
+    assert not levels.grey(np.zeros(PICTURE.shape, dtype)).any()
+    assert_shows(levels.grey(PICTURE.astype(dtype)), PICTURE)
