@@ -31,9 +31,12 @@ def read_poses(path: Path, axes: LabAxes | None = None) -> dict[int, Floats]:
     """`world_from_bone` for each frame that has one, counted from 0. A lone matrix is for the first."""
     axes = axes or LabAxes()
     with refusing(path, "poses"):
-        lines = [line for line in read_text(path).splitlines() if line.strip()]
+        lines = [line for line in read_text(path).splitlines() if line.strip(" ")]
         heading = re.findall(r"\w+", lines[0])
         if heading[:1] and heading[0] in JTML_HEADINGS:
+            names = "".join(lines[1:2]).upper()
+            if re.search(r"\d|NOT_OPT", names) or "".join(re.findall(r"([XYZ]).?ROT", names)) not in ("", JTML_TURNS):
+                raise Refusal("its second line must name the columns x_tran, y_tran, z_tran, z_rot, x_rot, y_rot")
             found = {frame: _turned(row, JTML_TURNS) for frame, row in _rows(lines[2:], (6,)).items()}
             poses = {frame: axes.world_from_jtml @ pose @ axes.bone_from_file for frame, pose in found.items()}
         elif path.suffix.lower() == ".tra":
@@ -74,9 +77,10 @@ def write_tra(path: Path, poses: Iterable[Floats | None], axes: LabAxes) -> None
 
 
 def _rows(lines: list[str], counts: tuple[int, ...]) -> dict[int, Floats]:
+    """A row of empty cells, as a spreadsheet leaves, is a frame with no pose."""
     rows = {}
     for frame, line in enumerate(lines):
-        if re.fullmatch(r"(\W*nan)+\W*|\W*NOT_OPTIMIZED.*", line, re.IGNORECASE):
+        if re.fullmatch(r"(\W*nan)*\W*|\W*NOT_OPTIMIZED.*", line, re.IGNORECASE):
             continue
         rows[frame] = text_numbers(line)
         if len(rows[frame]) not in counts:

@@ -111,6 +111,8 @@ def test_what_is_written_poses_the_labs_own_mesh(tmp_path, name, write):
         ("two.tra", ",".join(["1"] * 12), "not one bone's pose"),
         ("radians.tra", "1,2,3,0.5,-1.2,3", "degrees or radians"),
         ("none.tra", "NaN,NaN,NaN,NaN,NaN,NaN", "no pose"),
+        ("bare.jts", "JT_EULER_312\n1, 2, 3, 4, 5, 6\n1, 2, 3, 4, 5, 6", "second line"),
+        ("sorted.jts", "JT_EULER_312\nx, y, z, x_rot, y_rot, z_rot\n1, 2, 3, 4, 5, 6", "second line"),
         ("cut.jts", "JT_EULER_312\nx_tran\n1, 2, 3, 4, 5", "row 1 "),
     ],
 )
@@ -118,3 +120,11 @@ def test_poses_that_cannot_be_used(tmp_path, name, text, cause):
     (path := tmp_path / name).write_text(text)
     with pytest.raises(Refusal, match=f"{name}: .*{cause}"):
         read_poses(path)
+
+
+@pytest.mark.parametrize("separator", [",", "\t", ";"])
+@pytest.mark.parametrize(("name", "top"), [("a.jts", "JT_EULER_312\nx_tran\n"), ("a.tra", "")])
+def test_a_row_that_was_emptied_in_a_spreadsheet_leaves_the_later_frames_in_place(tmp_path, name, top, separator):
+    pose, empty = separator.join(map(str, ROW)), separator * 5
+    (path := tmp_path / name).write_text(top + "\n".join([pose, empty, pose, empty]))
+    assert list(read_poses(path)) == [0, 2]
