@@ -7,6 +7,7 @@ from PIL import Image
 
 from guidance.formats.centrelines import read_centrelines, write_centrelines
 from guidance.formats.patient_id import matches
+from guidance.formats.vtk import read_polydata
 from guidance.geometry.tree import Tree
 from simulators.ct import Scanner, Stretch, contrast_ct, label_mask, narrowed
 from tests.formats.making import cine, coronaries, distance_mm, volume_file
@@ -89,6 +90,7 @@ def test_a_tree_is_corrected_measured_and_its_fork_is_planned(guidance, tmp_path
     diseased = narrowed(TREE, Stretch(0, 50, 12), 0.7)
     write_centrelines(replace(diseased, from_angiograms=True), tmp_path / "tree.vtp")
     assert guidance("prepare", "tree.vtp", "--cut", "RCA", "--rename", "D1=big one", "--out", "left.vtp")[0] == 0
+    assert read_polydata(tmp_path / "left.vtp", 10**6).field_data["GuidanceVersion"] == [2]  # 1 would pass for a CT
     code, out, err = guidance("measure", "left.vtp", "--json", "--plot", "curves.png")
     facts = json.loads(out)
     (lesion,) = facts["lesions"]

@@ -13,7 +13,7 @@ from guidance.geometry.nodes import joined_values
 from guidance.geometry.tree import Branch, Tree
 
 MAX_VALUES = 20 * MAX_POINTS
-VERSION = 1  # of the arrays that this product adds
+VERSION = 2  # of the arrays that this product adds. 1 had no Source or Views, so it still serves for a CT
 ANGIOGRAMS = "angiograms"
 WRITTEN = {"radius_mm": "MaximumInscribedSphereRadius", "inferred": "Inferred", "calcium": "Calcium", "views": "Views"}
 
@@ -74,7 +74,8 @@ def write_vmtk(tree: Tree, path: Path) -> None:
     points = tree.points_mm.astype(float)
     ends = np.cumsum([len(branch.points_mm) for branch in tree.branches])
     data = PolyData(points, np.arange(len(points)), ends)
-    data.field_data = {"SPACE": ["LPS"], "GuidanceVersion": np.array([VERSION], np.int32)}
+    version = VERSION if tree.from_angiograms else 1
+    data.field_data = {"SPACE": ["LPS"], "GuidanceVersion": np.array([version], np.int32)}
     if tree.patient_hash:
         data.field_data["PatientHash"] = [tree.patient_hash]
     if tree.from_angiograms:
