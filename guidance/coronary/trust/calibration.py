@@ -7,6 +7,6 @@ IDENTITY = np.array([-18.269, 9.508, 3.748, 5.473, 2.134, 1.681, 4.282, 8.968, 1
 # The medians of the two eases for a tree that is right.
 USUAL_EASES = np.array([0.351, 0.672])
 # The corridor's square, as weights of corridor.Causes.
-TRACKING_CORRIDOR = np.array([0.122, 1.06, 8.514, 0.156, 1.37, 1116.909, 0.3])
+TRACKING_CORRIDOR = np.array([0.122, 1.064, 7.215, 0.154, 1.254, 858.032, 0.486])
 # The corridor's RMS at which a tree that is seen errs by about 2 mm.
-SEEN_SCALE_MM = 5.78
+SEEN_SCALE_MM = 9.11
