@@ -16,6 +16,7 @@ FOLLOWED_TURN_DEG = 6.0  # from one frame to the next; a rotational run turns by
 # When nothing else tells of the view, the likeness that a background needs to that of an earlier run, and to that of
 # the frame before.
 SAME_PICTURE, SAME_RUN = 0.66, 0.3
+SAME_PATIENT = 0.72  # for a restored station: two people's spine and diaphragm in one standard view can reach 0.67
 
 
 @dataclass(eq=False)
@@ -66,9 +67,8 @@ class Stations:
         self.visited = [station for station in self.visited if station.saved or station.roadmaps]
         near = {each: each.tried(views, None) for each in self.visited if each.turn_deg(views) <= self._same_view_deg}
         station = max(near, key=lambda each: near[each][1][0].likeness, default=None)
-        if not station or (
-            (views[0].angles_assumed or station.restored) and near[station][1][0].likeness < SAME_PICTURE
-        ):
+        least = SAME_PATIENT if station and station.restored else SAME_PICTURE if views[0].angles_assumed else -np.inf
+        if not station or near[station][1][0].likeness < least:
             number = max((each.number + 1 for each in self.visited), default=0)
             station = Station([Scene(view) for view in views], frame, number)
             near[station] = station.tried(views, None)
