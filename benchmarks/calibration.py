@@ -24,7 +24,7 @@ from guidance.coronary.overlay import contested, lay, spreads_mm
 from guidance.coronary.step import Step
 from guidance.coronary.trust import calibration
 from guidance.coronary.trust.corridor import Causes, causes, rayleigh_t
-from guidance.coronary.trust.identity import Signs
+from guidance.coronary.trust.identity import EXCUSED, Signs
 from guidance.geometry.tree import Tree
 from guidance.messages import Frame, LoadPatient
 from guidance.pipeline.session import Session
@@ -197,7 +197,7 @@ def fit(rows: dict[str, Floats]) -> None:
     values = {
         "IDENTITY": identity(signs, right),
         "TRACKING_CORRIDOR": corridor(rows["nodes"][:, :-1], rows["nodes"][:, -1]),
-        "USUAL_EASES": np.array([usual.ease, usual.lasting_ease]),
+        "USUAL": np.array([getattr(usual, name) for name in EXCUSED]),
     }
     spread_mm, error_mm = rows["seen"].T
     values["SEEN_SCALE_MM"] = minimize_scalar(

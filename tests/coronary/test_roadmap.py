@@ -88,6 +88,11 @@ def test_it_coasts_closer_than_a_frozen_roadmap(two_angles):
     assert errors_mm[0] < min(1.2, 0.6 * errors_mm[1])
 
 
+def test_a_recalled_roadmap_is_not_doubted_for_twigs_that_have_yet_to_fill(two_angles):
+    filling = [overlay["reliability"] for overlay, _, _ in two_angles[2] if overlay["state"] == "tracking"][:8]
+    assert len(filling) == 8 and np.mean(filling) > 0.75
+
+
 def test_each_angle_has_its_own_roadmap_which_a_short_puff_does_not_replace(two_angles):
     first, second, third = two_angles
     assert not second[0][0]["views"] and second[-1][0]["state"] == "tracking"

@@ -20,6 +20,8 @@ from guidance.coronary.sensing.observation import PROBABILITY, RADIUS, Observati
 from guidance.coronary.trust import calibration
 
 KNOWN_TREE = 1.5  # the log odds that a tree has for having fitted this patient before
+# A roadmap is this patient's for certain. Being flat it has to bend to follow a solid heart, and its twigs fill late.
+EXCUSED = ("ease", "lasting_ease", "origins")
 GLIMPSED, GLIMPSE_S = 0.8, 0.6
 ORIGIN_MM = 16.0
 MEMORY_S, FULLEST_MEMORY_S = 0.4, 60.0
@@ -57,21 +59,18 @@ def read_signs(view: Observation, fit: Fit, bent: float) -> Signs:
         np.log(np.minimum(alone_mm / 12, 1).sum().clip(0.5, 5)),
         mass @ found.explained / (mass.sum() + 1e-9),
     )
-    # A roadmap is this patient's for certain, and being flat it has to bend to follow a solid heart.
-    eases = calibration.USUAL_EASES
-    if vessels.source == "ct":
-        freedom = 14 + fit.matched_mm / 14  # about how many coefficients the image determines, and eight more
-        eases = -np.log([(fit.whole_strain + 8) / freedom, max(bent, fit.strain) / 60 + 0.3])
-    return Signs(
+    freedom = 14 + fit.matched_mm / 14  # about how many coefficients the image determines, and eight more
+    signs = Signs(
         coverage=matched @ reached / (reached.sum() - _largest_empty(reached * (1 - matched), beyond, part.parent)),
         explained=explained,
         closeness=-0.5 * np.log(own @ found.offset_mm**2 / own.sum() / 0.2**2 + 0.5),
-        ease=eases[0],
-        lasting_ease=eases[1],
+        ease=-np.log((fit.whole_strain + 8) / freedom),
+        lasting_ease=-np.log(max(bent, fit.strain) / 60 + 0.3),
         branches=branches,
         origins=(origin @ matched + 1) / (origin.sum() + 1.3),
         proven=min(branches - np.log(3), 0) * (1 - explained),
     )
+    return signs if vessels.source == "ct" else signs._replace(**dict(zip(EXCUSED, calibration.USUAL, strict=True)))
 
 
 @kernel
