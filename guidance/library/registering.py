@@ -102,7 +102,7 @@ def register(
             raise Refusal("the two views have the same angles")
     with naming("vessel_probability"):
         maps = None if vessel_probability is None else _probabilities(vessel_probability, images, views)
-    if side not in (None, "left", "right", "both"):
+    if not (side is None or (isinstance(side, str) and side in ("left", "right", "both"))):
         raise Refusal(f'side: it must be "left", "right", "both" or None, not {side!r}')
     try:
         choices = Choices(fps=fps, smooth=smooth, start_at=start_at, motion_prior=motion_prior, moving_tree=True)  # type: ignore[arg-type]
@@ -114,7 +114,7 @@ def register(
         if np.diff(times).max(initial=0) > RUN_GAP_S + 1e-9:
             raise Refusal(f"the frames of one run must be at most {RUN_GAP_S:g} s apart")
     with naming("r_waves"):
-        marked = numbers(r_waves, "n", kinds="iu").tolist() if np.size(r_waves) else []
+        marked = numbers(r_waves, "n", kinds="iu").tolist() if not np.iterable(r_waves) or len(r_waves) else []
         if not all(0 <= frame < count for frame in marked):
             raise Refusal(f"they must be frame numbers, from 0 to {count - 1}")
     with naming("motion_prior"):

@@ -74,6 +74,8 @@ class Tree(branched.Tree):
                     raise Refusal("a line needs at least 2 points")
             with naming(f"radii_mm[{index}]"):
                 radius_mm = None if radius_mm is None else numbers(radius_mm, len(line)).astype(float)
+                if radius_mm is not None and (radius_mm < 0).any():
+                    raise Refusal("a radius cannot be negative")
             lines.append(branched.Branch(str(name or ""), line, radius_mm=radius_mm))
         with naming("lines_mm" if radii_mm is None else "lines_mm and radii_mm"):
             tree, notes = assemble([Lines(lines)])

@@ -146,7 +146,9 @@ def test_it_draws_itself(result):
         ("times_s", [0, 1], "(3,)"),
         ("times_s", [0, 66, 133], "milliseconds"),
         ("r_waves", [3], "from 0 to 2"),
+        ("r_waves", [[0], [1, 2]], "differ in shape"),
         ("side", "LAD", '"left"'),
+        ("side", np.zeros(2), '"left"'),
         ("start_at", (1, 2, 3), "2 items"),
         ("motion_prior", "best", "built-in"),
         ("vessel_probability", np.zeros((3, 128, 128)), "(3, 256, 256)"),
@@ -167,6 +169,7 @@ def test_a_wrong_argument_is_named_with_what_was_expected(run, name, value, expe
         (lambda lines: ([lines[0] * np.nan],), r"lines_mm\[0\]: .*NaN"),
         (lambda lines: ([line / 10 for line in lines],), "lines_mm: .*centimetres$"),
         (lambda lines: (lines, [[1.0]]), "radii_mm: .*each of the"),
+        (lambda lines: (lines[:1], [-np.ones(len(lines[0]))]), "negative"),
         (lambda lines: (lines[:1], [[1.0]]), r"radii_mm\[0\]: "),
     ],
 )
