@@ -30,10 +30,10 @@ def kernel(function: Kernel) -> Kernel:
 
 
 def _checksum(function: Callable[..., Any]) -> int:
-    """Of the function's file, and of the kernels and numeric constants that it can see."""
+    """Of the function's module and file, and of the kernels and numeric constants that it can see."""
     seen = [
         getattr(value, "__qualname__", None) or str(value)
         for name, value in function.__globals__.items()
         if is_jitted(value) or (name.isupper() and isinstance(value, int | float | tuple | np.ndarray))
     ]
-    return zlib.crc32(Path(inspect.getfile(function)).read_bytes() + " ".join(seen).encode())
+    return zlib.crc32(Path(inspect.getfile(function)).read_bytes() + " ".join([function.__module__, *seen]).encode())

@@ -32,7 +32,7 @@ RESPONSE_MM = np.array([2.5, 0.9, 0.9, 0.5, 0.5])  # the spread of a landmark's 
 REPEATED = 2.0  # a landmark errs alike in neighbouring frames
 SLIP_MM2_S = 0.02  # a catheter shifts in its ostium
 ANYWHERE_MM, AGREED_MM = 20.0, 4.0
-GATE = 14.0  # chi-square
+GATE, DEGREES = 14.0, 2  # a chi-square, and the freedom of a reading's tail
 MOST_SAMPLES, LEAST_SAMPLES = 60, 3
 EYE = np.eye(2)
 
@@ -180,7 +180,11 @@ def _read(landmark: Landmark, view: Observation, shape: Shape, foreseen: Gaussia
         Gaussian(foreseen.mean, foreseen.covariance + reading.covariance).squared_distance(reading.at_mm)
         for reading in readings
     ]
-    return readings[int(np.argmin(misses))] if misses and min(misses) < GATE and view.live else None
+    if not (misses and min(misses) < GATE and view.live):
+        return None
+    # As under a Student's t, a reading that surprises counts for less: it may be of a second catheter, or a rib.
+    at_mm, covariance = readings[int(np.argmin(misses))]
+    return Reading(at_mm, covariance * max((DEGREES + min(misses)) / (DEGREES + 2), 1))
 
 
 def _matched(picture: Floats, view: Observation, foreseen: Gaussian) -> list[Reading]:
