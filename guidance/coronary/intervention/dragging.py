@@ -22,7 +22,7 @@ from guidance.messages import DragPoint
 
 ABOVE_MM, BELOW_MM = 40.0, (25.0, 65.0)  # along its branch: what goes with the point, wholly and then less and less
 NEAR_MM, STRETCH = 20.0, 0.3  # of the neighbours that it is placed by; their resistance to stretching and turning
-AS_WRONG, LEAST_HELD = 0.3, 10
+LEAST_HELD = 10
 
 
 def drag(hypotheses: Hypotheses, dragged: DragPoint, earlier: Sequence[DragPoint]) -> Callable[[], None]:
@@ -41,9 +41,7 @@ def drag(hypotheses: Hypotheses, dragged: DragPoint, earlier: Sequence[DragPoint
     carried_mm = (
         _interpolating(dragged.drawn_mm[rows] - dragged.to_mm) @ (was_mm[dragged.points] - dragged.drawn_mm)[rows]
     )
-    due_mm, drag_mm = (dragged.to_mm + carried_mm - was_mm[point]) @ direction, by_mm @ direction
-    # If the line is about as wrong now as it was then, the drag itself is the better measure.
-    due_mm = drag_mm if abs(due_mm - drag_mm) < AS_WRONG * drag_mm else due_mm
+    due_mm = (dragged.to_mm + carried_mm - was_mm[point]) @ direction
 
     free, projection = share[vessels.nodes] > 0, leader.views[dragged.view].projection
     unlearning, before = hypotheses.model.unlearning(~free), leader.smoother.window.shared.copy()
