@@ -248,7 +248,9 @@ def _shows_every_tree(step: Step) -> bool:
     if not (fit := step.placements[0].fit):
         return False
     group, step_mm = fit.shape.part.group, fit.shape.projection.model.vessels.step_mm
-    own_mm = np.bincount(group, step_mm * fit.matched * fit.association.likeness * (1 - fit.association.covered))
+    # The stump of an occlusion is short, but no stray twig is so wide.
+    worth = fit.association.likeness * (1 - fit.association.covered) * np.clip(fit.shape.radius_mm / 0.7, 1, 2.5)
+    own_mm = np.bincount(group, step_mm * fit.matched * worth)
     return bool(own_mm[np.unique(group)].min() > UNEXPLAINED_MM)
 
 

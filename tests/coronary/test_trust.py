@@ -135,3 +135,8 @@ def test_another_persons_tree_is_never_believed(side):
         session.handle(LoadPatient(as_scanned(scenario(other, wide=True).ct, np.random.default_rng(other), 5)[0]))
         highest.append(max(session.handle(frame)[-1]["reliability"] for frame in frames))
     assert max(highest) < 0.7
+
+
+def test_a_dual_injection_draws_a_tree_that_shows_only_its_stump():
+    *_, (overlay, _, score) = scored(made := scenario(1065, "dual", size_px=320, fps=7.5))
+    assert len(overlay["views"][0]["branches"]) == len(made.ct.branches) and score.centreline_mm < 1
