@@ -138,5 +138,5 @@ def test_another_persons_tree_is_never_believed(side):
 
 
 def test_a_dual_injection_draws_a_tree_that_shows_only_its_stump():
-    *_, (overlay, _, score) = scored(made := scenario(1065, "dual", size_px=320, fps=7.5))
+    *_, (overlay, _, score) = scored(made := scenario(2000, "dual", wide=True, size_px=512, fps=7.5))
     assert len(overlay["views"][0]["branches"]) == len(made.ct.branches) and score.centreline_mm < 1
