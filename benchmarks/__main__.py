@@ -1,24 +1,19 @@
-"""Runs every benchmark, each in its own process: `python -m benchmarks [SHARED]`."""
+"""Runs every benchmark, each in its own process: `python -m benchmarks [DATA] [--long]`."""
 
 import subprocess
 import sys
-import time
-from pathlib import Path
 
-from benchmarks.common import main
+HARNESSED = (
+    "tracker latency vessels reconstruction display offline room intake bone bone_held_out models hearts thesis prepare"
+)
 
-
-def run(shared: Path | None) -> None:
-    failed = []
-    for path in sorted(Path(__file__).parent.glob("[a-z]*.py")):
-        if "\ndef run(shared" in path.read_text() or (path.stem == "gate" and shared):
-            print(f"\n## {path.stem}", flush=True)
-            arguments, start_s = [str(shared)] if shared else [], time.monotonic()
-            if subprocess.run([sys.executable, "-m", f"benchmarks.{path.stem}", *arguments], check=False).returncode:
-                failed.append(path.stem)
-            print(f"\n({time.monotonic() - start_s:.0f} s)", flush=True)
-    if failed:
-        sys.exit(f"failed: {', '.join(failed)}")
-
-
-main(run)
+data = [word for word in sys.argv[1:] if not word.startswith("-")]
+commands = {"gate": data} if data else {}
+commands |= {"calibration": data} | dict.fromkeys(HARNESSED.split(), sys.argv[1:])
+failed = []
+for name, arguments in commands.items():
+    print(f"\n## {name}", flush=True)
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=False).returncode:
+        failed.append(name)
+if failed:
+    sys.exit(f"failed: {', '.join(failed)}")

@@ -9,12 +9,25 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from benchmarks.service.processes import resident_mb
+from guidance.formats.centrelines import write_centrelines
+from guidance.geometry.tree import Tree
 from guidance.pipeline.threads import one_thread
+
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6)
+"""
 
 
 class Cost(NamedTuple):
@@ -39,12 +52,11 @@ def cpu_ms(work: Callable[..., object], *arguments: Any) -> float:
     return 1000 * (time.process_time() - start_s)
 
 
-def command_cpu_s(*words: object) -> float:
-    """Of `guidance WORDS`, with its imports."""
-    before = os.times()
-    subprocess.run([sys.executable, "-m", "guidance", *map(str, words)], check=True, capture_output=True)
-    after = os.times()
-    return after.children_user + after.children_system - before.children_user - before.children_system
+def command_cost(*words: object) -> Cost:
+    """Of `guidance WORDS`, with its imports. A child inherits its parent's peak of memory, so a small one starts it."""
+    command = [sys.executable, "-c", METER, sys.executable, "-m", "guidance", *map(str, words)]
+    *printed, usage = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
+    return Cost(*map(float, usage.split()), "\n".join(printed))
 
 
 def median_ms(work: Callable[[], object], repeats: int = 5) -> float:
@@ -66,11 +78,33 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def main(run: Callable[..., None]) -> None:
-    """Calls `run(shared)` on one core, or `run(shared, long)` if it has a long form."""
-    parser = argparse.ArgumentParser(description=sys.modules[run.__module__].__doc__)
-    parser.add_argument("shared", nargs="?", type=Path, help="the folder that holds cases/, data/ and tools/")
-    if "long" in inspect.signature(run).parameters:
-        parser.add_argument("--long", action="store_true", help="every size and case, as in the manual")
+def scorer(shared: Path, name: str) -> ModuleType:
+    """The scorers import one another by name."""
+    sys.path.insert(0, str(shared / "tools"))
+    return import_module(name)
+
+
+@contextmanager
+def saved(tree: Tree) -> Iterator[Path]:
+    """As a file for `--patient`, in a folder of its own that is removed afterwards."""
+    with TemporaryDirectory() as folder:
+        write_centrelines(tree, path := Path(folder, "patient.vtp"))
+        yield path
+
+
+def main(*parts: Callable[..., None]) -> None:
+    """Runs each part on one core. It may take `long`, and `shared`, which is DATA or, if its type allows, None."""
+    wanted = {part: inspect.signature(part).parameters for part in parts}
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("shared", nargs="?", type=Path, metavar="DATA", help="the folder of cases/, data/ and tools/")
+    parser.add_argument("--only", nargs="+", choices=[part.__name__ for part in parts], help="these parts alone")
+    parser.add_argument("--long", action="store_true", help="every case, in a benchmark that has a short form")
+    given = parser.parse_args()
     with one_thread():
-        run(**vars(parser.parse_args()))
+        for part, parameters in wanted.items():
+            if given.only and part.__name__ not in given.only:
+                continue
+            if not given.shared and "shared" in parameters and parameters["shared"].annotation is Path:
+                print(f"\n`{part.__name__}` was not measured: it needs DATA.")
+            else:
+                part(**{name: getattr(given, name) for name in parameters})

@@ -1,25 +1,19 @@
 """Frames a second that reach the live page at 1024², and what an open page costs a ZeroMQ subscriber."""
 
-import json
-import multiprocessing
 import statistics
-import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import msgpack
 import zmq
 from playwright.sync_api import Browser
 
 from benchmarks.browser import chromium
-from benchmarks.common import main, table
+from benchmarks.common import main, saved, table
 from benchmarks.service.processes import HTTP, ZMQ, serving
-from guidance.formats.centrelines import write_centrelines
 from guidance.messages import Frame
 from guidance.wire import zeromq
 from simulators.coronary import scenario
@@ -61,7 +55,7 @@ class Rig:
 
 
 @contextmanager
-def page_here(browser: Browser, url: str, figures: dict[str, list[float]]) -> Iterator[None]:
+def _page(browser: Browser, url: str, figures: dict[str, list[float]]) -> Iterator[None]:
     def cpu_s() -> float:
         return sum(process["cpuTime"] for process in system.send("SystemInfo.getProcessInfo")["processInfo"])
 
@@ -73,80 +67,30 @@ def page_here(browser: Browser, url: str, figures: dict[str, list[float]]) -> It
     yield
     page.wait_for_selector("[data-notice=idle]")
     painted = page.evaluate("[...painted].filter(Boolean).length")
-    figures["fps"].append(painted / SECONDS)
-    figures["browser_ms"].append(1000 * (cpu_s() - before_s) / max(painted, 1))
+    figures["frames a second shown"].append(painted / SECONDS)
+    figures["browser's CPU, ms a frame"].append(1000 * (cpu_s() - before_s) / max(painted, 1))
     page.close()
 
 
-def _take_frames(url: str, connected: Any, count: Any) -> None:
-    import asyncio
-
-    import aiohttp
-
-    async def take() -> None:
-        ready = json.dumps({"type": "ready", "page_ms": 0})
-        async with aiohttp.ClientSession() as session, session.ws_connect(f"{url}/feed") as socket:
-            await socket.send_str(ready)
-            connected.set()
-            async for message in socket:
-                if message.type == aiohttp.WSMsgType.BINARY:
-                    count.value += 1
-                    await socket.send_str(ready)
-
-    asyncio.run(take())
-
-
-@contextmanager
-def page_elsewhere(url: str, figures: dict[str, list[float]]) -> Iterator[None]:
-    """Takes every frame as a page does, and draws none: the server's work when the browser has a machine of its own."""
-    context = multiprocessing.get_context("spawn")
-    connected, count = context.Event(), context.Value("i", 0)
-    process = context.Process(target=_take_frames, args=(url, connected, count), daemon=True)
-    process.start()
-    connected.wait(60)
-    yield
-    time.sleep(0.1)
-    figures["fps"].append(count.value / SECONDS)
-    process.terminate()
-
-
-def run(shared: Path | None) -> None:
+def page() -> None:
     case = scenario(2, "plain", side="left", size_px=SIZE_PX, fps=FPS, seconds=SECONDS)
-    frames = list(case.frames())
-    figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    with tempfile.TemporaryDirectory() as folder:
-        write_centrelines(case.ct, patient := Path(folder, "patient.vtp"))
-        arguments = "--patient", patient, "--source", ZMQ, "--publish", ZMQ, "--publish", HTTP
-        with serving(*arguments) as room, chromium() as browser:
-            rig, url = Rig(room.sources[0].authority, room.published[0].authority, frames), str(room.published[1])
-            watchers: dict[str, Callable[[dict[str, list[float]]], AbstractContextManager[None]]] = {
-                "no page": lambda _: nullcontext(),
-                "a page's traffic, without the drawing": lambda own: page_elsewhere(url, own),
-                "Chromium on the same cores, with no GPU": lambda own: page_here(browser, url, own),
-            }
-            rig.film()
-            for name, watching in [*watchers.items()] * ROUNDS:
-                time.sleep(0.5)
-                with watching(figures[name]):
-                    figures[name]["latency_ms"] += rig.film()
-
-    medians = {name: {key: statistics.median(values) for key, values in own.items()} for name, own in figures.items()}
-    alone_ms = medians["no page"]["latency_ms"]
-    table(
-        f"The live page at 1920×1080, with {SIZE_PX}² frames sent at {FPS} a second",
-        ["watched by", "frames a second shown", "subscriber's latency, ms", "added", "browser's CPU, ms a frame"],
-        [
-            [
-                name,
-                own.get("fps", ""),
-                own["latency_ms"],
-                f"{own['latency_ms'] / alone_ms - 1:+.0%}",
-                own.get("browser_ms", ""),
-            ]
-            for name, own in medians.items()
-        ],
-    )
+    figures: dict[str, list[float]] = defaultdict(list)
+    with (
+        saved(case.ct) as patient,
+        serving("--patient", patient, "--source", ZMQ, "--publish", ZMQ, "--publish", HTTP) as room,
+        chromium() as browser,
+    ):
+        rig = Rig(room.sources[0].authority, room.published[0].authority, list(case.frames()))
+        rig.film()
+        for _ in range(ROUNDS):
+            time.sleep(0.5)
+            figures["subscriber's latency alone, ms"] += rig.film()
+            time.sleep(0.5)
+            with _page(browser, str(room.published[1]), figures):
+                figures["with the page open"] += rig.film()
+    title = f"The page at 1920×1080 with no GPU, and {SIZE_PX}² frames sent at {FPS} a second"
+    table(title, list(figures), [[statistics.median(values) for values in figures.values()]])
 
 
 if __name__ == "__main__":
-    main(run)
+    main(page)

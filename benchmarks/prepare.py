@@ -1,6 +1,7 @@
 """How well and how fast `guidance prepare` finds centrelines, and `guidance measure` lesions."""
 
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -11,7 +12,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from skimage.morphology import skeletonize
 
-from benchmarks.common import command_cpu_s, cost, main, table
+from benchmarks.common import cost, main, table
 from guidance.arrays import Floats
 from guidance.formats.centrelines import write_centrelines
 from guidance.formats.volumes import read_volume
@@ -26,39 +27,115 @@ from guidance.planning.viewpoints import bifurcation_map
 from simulators.coronary import scenario
 from simulators.ct import Scanner, Stretch, contrast_ct, label_mask, narrowed
 
-SCANNERS = {
-    "30 HU of noise": Scanner(),
-    "60 HU of noise, weak contrast": Scanner(noise=60, lumen=300),
-    "0.5 by 1 mm voxels": Scanner(spacing_mm=(0.5, 0.5, 1.0), blur_mm=0.6),
-    "plaque invisible": Scanner(plaque=40, surroundings=40),
-}
+SCANNERS = {"30 HU of noise": Scanner(), "plaque invisible": Scanner(plaque=40, surroundings=40)}
 
 
 def distance_mm(points_mm: Floats, tree: Tree) -> Floats:
     return KDTree(tree.resampled(0.05).points_mm).query(points_mm)[0]
 
 
-def masks(paths: list[Path]) -> None:
-    rows = []
-    prepare(paths[0], report=len)
-    for path in paths:
+def _real_masks(shared: Path) -> Iterator[tuple[Path, Volume]]:
+    for path in sorted(shared.glob("data/coronary/masks/refine*.nii.gz")):
         volume = read_volume(path)
-        mask = replace(volume, values=volume.values == 1)
-        peer_s, _, thinned = cost(skeletonize, mask.values)
-        own_s, _, tree = cost(lambda path=path: prepare(path, report=len).tree)
-        with tempfile.TemporaryDirectory() as folder:
-            command_s = command_cpu_s("prepare", path, "--out", f"{folder}/patient.vtp")
+        yield path, replace(volume, values=volume.values == 1)
+
+
+def masks(shared: Path) -> None:
+    rows = []
+    for path, mask in _real_masks(shared):
+        tree = prepare(path, report=len).tree
         inside = mask.sample(tree.resampled(0.25).points_mm, order=0).mean()
-        covered = (distance_mm(mask.points_mm(np.argwhere(thinned)), tree) < 1.5).mean()
-        rows.append((path.name, 100.0 * float(inside), 100 * covered, peer_s, own_s, command_s, command_s / peer_s))
-    header = ("mask", "inside, %", "skeleton covered, %", "skeletonize", "prepare()", "command", "command / peer")
-    table("Masks, with times in CPU seconds", header, rows)
+        covered = (distance_mm(mask.points_mm(np.argwhere(skeletonize(mask.values))), tree) < 1.5).mean()
+        rows.append((path.name, 100.0 * float(inside), 100 * covered))
+    table("Real masks", ("mask", "centreline inside, %", "skimage's skeleton covered, %"), rows)
 
 
-def sizes(long: bool) -> None:
+def gaps(shared: Path) -> None:
+    errors: dict[float, list[float]] = {10: [], 30: []}
+    for _, uncropped in _real_masks(shared):
+        mask = cropped(uncropped)
+        whole = tree_from_mask(mask, len)
+        ostia = np.array([whole.branches[root].points_mm[0] for root in set(whole.roots)])
+        for root, start_mm, length_mm in product(set(whole.roots), (10, 25, 50), errors):
+            broken, truth = _cut(mask, whole, root, start_mm, length_mm)
+            tree = tree_from_mask(cropped(broken), len)
+            # Right means that the vessel's tip is reached from the same ostium as before.
+            tip_mm = whole.branches[root].points_mm[-1]
+            reaching = int(np.argmin([np.linalg.norm(b.points_mm - tip_mm, axis=1).min() for b in tree.branches]))
+            starts = np.linalg.norm(ostia - tree.branches[tree.roots[reaching]].points_mm[0], axis=1)
+            right = starts[list(set(whole.roots)).index(root)] < 6
+            errors[length_mm].append(float(np.sqrt((distance_mm(truth, tree) ** 2).mean())) if right else np.nan)
+    rows = [
+        (length, f"{np.isfinite(found).sum()} of {len(found)}", np.nanmedian(found)) for length, found in errors.items()
+    ]
+    table("Gaps cut from the masks' main vessels", ("gap, mm", "bridged", "median RMS, mm"), rows)
+
+
+def _cut(mask: Volume, whole: Tree, root: int, start_mm: float, length_mm: float) -> tuple[Volume, Floats]:
+    """The mask without a stretch of a main vessel, and that stretch's centreline."""
+    voxels = np.argwhere(mask.values)
+    nodes = Nodes.of(whole)
+    branch = np.repeat(np.arange(len(whole.branches)), [len(b.points_mm) for b in whole.branches])
+    gone = (branch == root) & (nodes.depth_mm > start_mm) & (nodes.depth_mm < start_mm + length_mm)
+    distance, nearest = KDTree(nodes.points_mm[branch == root]).query(mask.points_mm(voxels))
+    assert nodes.radius_mm is not None
+    removed = gone[branch == root][nearest] & (distance < nodes.radius_mm[branch == root][nearest] + 1.5)
+    values = mask.values.copy()
+    values[tuple(voxels[removed].T)] = False
+    return replace(mask, values=values), nodes.points_mm[gone]
+
+
+def scans() -> None:
+    rows = []
+    for name, scanner in SCANNERS.items():
+        open_mm, hidden_mm = [], []
+        for seed in range(4):
+            whole = Nodes.of(scenario(seed).ct).tree()
+            root = sorted(set(whole.roots))[seed % 2]
+            truth = Tree(tuple(b for b, own in zip(whole.branches, whole.roots, strict=True) if own == root))
+            gap = Stretch(0, 40, 15)
+            ct = contrast_ct(truth, scanner, (gap,), (Stretch(0, 15, 6), Stretch(0, 36, 6), Stretch(0, 70, 4)), seed)
+            vessel = truth.branches[0].resampled(0.5)
+            vessel = Branch("", vessel.points_mm[:220])
+            clicks = vessel.points_mm[[0, -1]] + np.random.default_rng(seed).normal(0, 0.4, (2, 3))
+            found = tree_from_ct(ct, [Branch("", clicks)], len)
+            error, hidden = distance_mm(vessel.points_mm, found), gap.covers(0, vessel)
+            open_mm += error[~hidden].tolist()
+            hidden_mm += error[hidden].tolist()
+        rows.append((name, np.mean(open_mm), np.mean(hidden_mm)))
+    header = "scan", "open vessel, mean mm", "15 mm gap, mean mm"
+    table("Simulated CT, two clicks 110 mm apart along the vessel", header, rows)
+
+
+def lesions() -> None:
+    errors: dict[str, list[tuple[float, float]]] = {"centrelines": [], "mask": [], "CT": []}
+    random = np.random.default_rng(0)
+    for diameter_mm, share, length_mm in product((1.5, 2, 3, 4), (0.3, 0.5, 0.65, 0.8), (6, 10, 15)):
+        along = np.arange(0, 56, 0.25)
+        points_mm = Rotation.random(rng=random).apply(np.c_[along, (along - 28) ** 2 / 200, 0 * along])
+        healthy = Tree((Branch("", points_mm, -1, np.full(len(along), diameter_mm / 2)),))
+        truth = narrowed(healthy, Stretch(0, 28 - length_mm / 2, length_mm), share)
+        mask = label_mask(truth)
+        trees = (
+            truth.resampled(0.5),
+            tree_from_mask(cropped(replace(mask, values=mask.values > 0)), len),
+            tree_from_ct(contrast_ct(truth, seed=int(random.integers(999))), [Branch("", points_mm[[0, -1]])], len),
+        )
+        for found, tree in zip(errors.values(), trees, strict=True):
+            worst = min(measure(tree)[1], key=lambda lesion: lesion.minimum_mm, default=None)
+            sizes_mm = (worst.minimum_mm, worst.length_mm) if worst else (np.inf, np.inf)
+            found.append(tuple(np.abs(np.subtract(sizes_mm, (diameter_mm * (1 - share), length_mm)))))
+    rows = [
+        (name, len(found), int(np.isfinite(found)[:, 0].sum()), *(np.array(found) <= (0.2, 2)).sum(axis=0).tolist())
+        for name, found in errors.items()
+    ]
+    table("Simulated stenoses", ("from", "made", "found", "diameter within 0.2 mm", "length within 2 mm"), rows)
+
+
+def sizes() -> None:
     usual = Nodes.of(scenario(7).ct).tree()
     rows = []
-    for trees, voxel_mm in [(1, 0.45), (1, 0.2), *[(10, 0.45)] * long]:
+    for trees, voxel_mm in [(1, 0.45), (1, 0.2), (10, 0.45)]:
         truth = _repeated(usual, trees)
         mask = label_mask(truth, (voxel_mm,) * 3)
         mask = replace(mask, values=mask.values.view(bool))
@@ -67,7 +144,7 @@ def sizes(long: bool) -> None:
         rows.append(_size(name, mask, truth, tree, *spent, cost(skeletonize, mask.values).cpu_s))
     vessel = Tree(usual.branches[:1])
     clicks = [Branch("", vessel.points_mm[np.linspace(0, 0.7 * len(vessel.points_mm), 3).astype(int)])]
-    for voxel_mm in [0.45, *[0.2] * long]:
+    for voxel_mm in [0.45, 0.2]:
         ct = contrast_ct(vessel, Scanner(spacing_mm=(voxel_mm,) * 3))
         *spent, tree = cost(tree_from_ct, ct, clicks, len)
         rows.append(_size(f"CT, {voxel_mm} mm voxels", ct, vessel, tree, *spent, ""))
@@ -98,102 +175,5 @@ def _size(name: str, volume: Volume | None, truth: Tree, found: Tree, *costs: ob
     return name, volume.values.size / 1e6 if volume else "", truth.length_mm, *costs, error_mm
 
 
-def cut(mask: Volume, whole: Tree, root: int, start_mm: float, length_mm: float) -> tuple[Volume, Floats]:
-    """The mask without a stretch of a main vessel, and that stretch's centreline."""
-    voxels = np.argwhere(mask.values)
-    nodes = Nodes.of(whole)
-    branch = np.repeat(np.arange(len(whole.branches)), [len(b.points_mm) for b in whole.branches])
-    gone = (branch == root) & (nodes.depth_mm > start_mm) & (nodes.depth_mm < start_mm + length_mm)
-    distance, nearest = KDTree(nodes.points_mm[branch == root]).query(mask.points_mm(voxels))
-    assert nodes.radius_mm is not None
-    removed = gone[branch == root][nearest] & (distance < nodes.radius_mm[branch == root][nearest] + 1.5)
-    values = mask.values.copy()
-    values[tuple(voxels[removed].T)] = False
-    return replace(mask, values=values), nodes.points_mm[gone]
-
-
-def gaps(paths: list[Path], starts_mm: tuple[float, ...]) -> None:
-    errors: dict[float, list[float]] = {10: [], 30: []}
-    for path in paths:
-        volume = read_volume(path)
-        mask = cropped(replace(volume, values=volume.values == 1))
-        whole = tree_from_mask(mask, len)
-        ostia = np.array([whole.branches[root].points_mm[0] for root in set(whole.roots)])
-        for root, start_mm, length_mm in ((r, s, n) for r in set(whole.roots) for s in starts_mm for n in errors):
-            broken, truth = cut(mask, whole, root, start_mm, length_mm)
-            tree = tree_from_mask(cropped(broken), len)
-            # Right means that the vessel's tip is reached from the same ostium as before.
-            tip_mm = whole.branches[root].points_mm[-1]
-            reaching = int(np.argmin([np.linalg.norm(b.points_mm - tip_mm, axis=1).min() for b in tree.branches]))
-            starts = np.linalg.norm(ostia - tree.branches[tree.roots[reaching]].points_mm[0], axis=1)
-            right = starts[list(set(whole.roots)).index(root)] < 6
-            errors[length_mm].append(float(np.sqrt((distance_mm(truth, tree) ** 2).mean())) if right else np.nan)
-    rows = [
-        (length, f"{np.isfinite(found).sum()} of {len(found)}", np.nanmedian(found), np.nanmax(found))
-        for length, found in errors.items()
-    ]
-    table("Gaps cut from the masks' main vessels", ("gap, mm", "bridged", "median RMS, mm", "worst RMS, mm"), rows)
-
-
-def scans(seeds: range) -> None:
-    rows = []
-    for name, scanner in SCANNERS.items():
-        open_mm, hidden_mm, worst_mm, seconds = [], [], [], []
-        for seed in seeds:
-            whole = Nodes.of(scenario(seed).ct).tree()
-            root = sorted(set(whole.roots))[seed % 2]
-            truth = Tree(tuple(b for b, own in zip(whole.branches, whole.roots, strict=True) if own == root))
-            gap = Stretch(0, 40, 15)
-            ct = contrast_ct(truth, scanner, (gap,), (Stretch(0, 15, 6), Stretch(0, 36, 6), Stretch(0, 70, 4)), seed)
-            vessel = truth.branches[0].resampled(0.5)
-            vessel = Branch("", vessel.points_mm[:220])
-            clicks = vessel.points_mm[[0, -1]] + np.random.default_rng(seed).normal(0, 0.4, (2, 3))
-            spent_s, _, found = cost(tree_from_ct, ct, [Branch("", clicks)], len)
-            seconds.append(spent_s)
-            error, hidden = distance_mm(vessel.points_mm, found), gap.covers(0, vessel)
-            open_mm += error[~hidden].tolist()
-            hidden_mm += error[hidden].tolist()
-            worst_mm.append(np.sqrt((error**2).mean()))
-        means = (float(np.mean(values)) for values in (open_mm, hidden_mm))
-        rows.append((name, *means, max(worst_mm), float(np.median(seconds))))
-    header = "scan", "open vessel, mean mm", "15 mm gap, mean mm", "worst path, RMS mm", "a path, CPU s"
-    table("Simulated CT, two clicks 110 mm apart along the vessel", header, rows)
-
-
-def lesions(diameters_mm: tuple[float, ...]) -> None:
-    errors: dict[str, list[tuple[float, float]]] = {"centrelines": [], "mask": [], "CT": []}
-    random = np.random.default_rng(0)
-    for diameter_mm, share, length_mm in product(diameters_mm, (0.3, 0.5, 0.65, 0.8), (6, 10, 15)):
-        along = np.arange(0, 56, 0.25)
-        points_mm = Rotation.random(rng=random).apply(np.c_[along, (along - 28) ** 2 / 200, 0 * along])
-        healthy = Tree((Branch("", points_mm, -1, np.full(len(along), diameter_mm / 2)),))
-        truth = narrowed(healthy, Stretch(0, 28 - length_mm / 2, length_mm), share)
-        mask = label_mask(truth)
-        trees = (
-            truth.resampled(0.5),
-            tree_from_mask(cropped(replace(mask, values=mask.values > 0)), len),
-            tree_from_ct(contrast_ct(truth, seed=int(random.integers(999))), [Branch("", points_mm[[0, -1]])], len),
-        )
-        for found, tree in zip(errors.values(), trees, strict=True):
-            worst = min(measure(tree)[1], key=lambda lesion: lesion.minimum_mm, default=None)
-            sizes_mm = (worst.minimum_mm, worst.length_mm) if worst else (np.inf, np.inf)
-            found.append(tuple(np.abs(np.subtract(sizes_mm, (diameter_mm * (1 - share), length_mm)))))
-    rows = [
-        (name, len(found), int(np.isfinite(found)[:, 0].sum()), *(np.array(found) <= (0.2, 2)).sum(axis=0).tolist())
-        for name, found in errors.items()
-    ]
-    table("Simulated stenoses", ("from", "made", "found", "diameter within 0.2 mm", "length within 2 mm"), rows)
-
-
-def run(shared: Path | None, long: bool = False) -> None:
-    if shared:
-        paths = sorted((shared / "data/coronary/masks").glob("refine*.nii.gz"))[: None if long else 1]
-        masks(paths)
-        gaps(paths, (10, 25, 50) if long else (25,))
-    scans(range(4 if long else 1))
-    lesions((1.5, 2, 3, 4) if long else (3,))
-    sizes(long)
-
-
 if __name__ == "__main__":
-    main(run)
+    main(masks, gaps, scans, lesions, sizes)

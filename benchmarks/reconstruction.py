@@ -1,26 +1,27 @@
-"""Trees reconstructed from angiograms: tracked in a view that was left out, against references, and their time."""
+"""Without CT: roadmaps of the real study, and 3D trees tracked in a view that was left out or laid on references."""
 
 import json
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from benchmarks.common import main, table
+from benchmarks.common import main, saved, scorer, table
 from guidance.arrays import Floats
-from guidance.exports.results import open_results
-from guidance.formats.centrelines import read_centrelines, write_centrelines
+from guidance.formats.centrelines import read_centrelines
 from guidance.formats.runs import open_run
 from guidance.geometry.pose import best_fit, transform
 from guidance.geometry.tree import Tree
 from guidance.pipeline.choices import Choices
-from guidance.pipeline.offline import Study
+from guidance.pipeline.offline import Study, track
 from guidance.pipeline.reconstructing import Reconstructed, reconstruct_runs
+from guidance.records import Record
+from guidance.wire.records import to_json
+
+STUDY = "data/coronary/study"
 
 
 def fitted_to(reference_mm: Floats, tree: Tree) -> Floats:
@@ -50,16 +51,67 @@ def _made(runs: Sequence[Path]) -> tuple[Reconstructed, float]:
     return reconstruct_runs(runs, _choices(runs)), time.process_time() - start_s
 
 
-def _left_out(study: Path, runs: list[Path]) -> Iterator[list[object]]:
-    scorer, traces = import_module("score_study"), json.loads((study / "traces.json").read_text())
+def _sides(shared: Path) -> tuple[list[Path], list[Path]]:
+    """The real study's left runs, and its right ones."""
+    runs = sorted((shared / STUDY).glob("*.mp4"))
+    return [run for run in runs if "RCA" not in run.stem], [run for run in runs if "RCA" in run.stem]
+
+
+def _roadmap_scores(shared: Path, view: str, records: Sequence[Record]) -> list[float]:
+    """Found, whole and stray."""
+    traces = json.loads((shared / STUDY / "traces.json").read_text())[view]
     with tempfile.TemporaryDirectory() as folder:
-        patient, out = Path(folder, "patient.vtp"), Path(folder, "result.jsonl")
-        for held in runs:
-            write_centrelines(_made([run for run in runs if run != held])[0].found.tree, patient)
-            with open_results(out, title="", runs=[held], inputs=[]) as results:
-                for step in Study([held], _choices([held], patient)):
-                    results.add(step)
-            yield [held.stem, *scorer.score("roadmap", held.stem, traces[held.stem], study, out).values()]
+        (path := Path(folder, "result.jsonl")).write_bytes(b"\n".join(map(to_json, records)))
+        return list(scorer(shared, "score_study").score("roadmap", view, traces, shared / STUDY, path).values())
+
+
+def study(shared: Path) -> None:
+    views, rows = list(json.loads((shared / STUDY / "traces.json").read_text())), []
+    for name, groups, with_geometry in (
+        ("alone, no geometry", [[view] for view in views], False),
+        ("in a row, no geometry", [views], False),
+        ("in a row", [views], True),
+    ):
+        scores = np.array([score for group in groups for score in _in_a_row(shared, group, with_geometry)])
+        rows.append([name, *scores[:, :3].mean(axis=0), scores[:, 2].max(), int(scores[:, 3].sum())])
+    table("A study without CT", ["", "found", "whole", "stray", "worst view", "confident of another view"], rows)
+
+
+def _in_a_row(shared: Path, views: Sequence[str], with_geometry: bool) -> Iterator[list[float]]:
+    """Each view's scores, and its confident frames that draw an earlier view's roadmap."""
+    geometry = [shared / STUDY / f"{view}.json" for view in views if with_geometry]
+    records = list(track([shared / STUDY / f"{view}.mp4" for view in views], geometry=geometry))
+    flat = {record["id"] for record in records if record["type"] == "anatomy" and record["source"] == "angiogram"}
+    earlier: set[str | None] = set()
+    for run, view in enumerate(views):
+        own = [record for record in records if record.get("run", run) == run]
+        overlays = [record for record in own if record["type"] == "overlay"]
+        foreign = sum(each["reliability"] >= 0.9 and each["anatomy"] in earlier & flat for each in overlays)
+        earlier |= {each["anatomy"] for each in overlays}
+        yield [*_roadmap_scores(shared, view, own), foreign]
+
+
+def left_out(shared: Path) -> None:
+    runs, rows = _sides(shared)[0], []
+    for held in runs:
+        with saved(_made([run for run in runs if run != held])[0].found.tree) as patient:
+            records = [step.record for step in Study([held], _choices([held], patient))]
+        rows.append([held.stem, *_roadmap_scores(shared, held.stem, records)])
+    table("The left tree from three views, tracked in the fourth", ["view", "found", "whole", "stray"], rows)
+
+
+def distances(shared: Path) -> None:
+    (left, right), two_view = _sides(shared), shared / "data/coronary/two-view"
+    rows = []
+    for name, runs, reference in (
+        ("left, four views", left, shared / STUDY / "left.vtp"),
+        ("right, two views", right, shared / STUDY / "right.vtp"),
+        ("left, two views", sorted(two_view.glob("*.dcm")), two_view / "coronaries.vtp"),
+    ):
+        made, spent_s = _made(runs)
+        rows.append(_row(name, read_centrelines(reference).resampled(0.5).points_mm, made.found.tree, spent_s))
+    rows += [row for case in sorted(shared.glob("cases/coronary/*-biplane")) for row in _biplane(case)]
+    table("From the reference to the tree", ["", "RMS mm", "median mm", "within 2 mm", "length mm", "CPU s"], rows)
 
 
 def _row(name: str, reference_mm: Floats, tree: Tree, spent_s: float) -> list[object]:
@@ -81,30 +133,5 @@ def _biplane(case: Path) -> Iterator[list[object]]:
     )
 
 
-def run(shared: Path | None) -> None:
-    if shared is None:
-        print("\nThe reconstruction benchmark needs the path of the cases.")
-        return
-    sys.path.insert(0, str(shared / "tools"))
-    study, two_view = shared / "data/coronary/study", shared / "data/coronary/two-view"
-    right = sorted(study.glob("*-RCA.mp4"))
-    left = sorted(set(study.glob("*.mp4")) - set(right))
-    table(
-        "The left tree from three views, tracked in the fourth",
-        ["view", "found", "whole", "stray"],
-        _left_out(study, left),
-    )
-    rows = []
-    for name, runs, reference in (
-        ("left, four views", left, study / "left.vtp"),
-        ("right, two views", right, study / "right.vtp"),
-        ("left, two views", sorted(two_view.glob("*.dcm")), two_view / "coronaries.vtp"),
-    ):
-        made, spent_s = _made(runs)
-        rows.append(_row(name, read_centrelines(reference).resampled(0.5).points_mm, made.found.tree, spent_s))
-    rows += [row for case in sorted(shared.glob("cases/coronary/*-biplane")) for row in _biplane(case)]
-    table("From the reference to the tree", ["", "RMS mm", "median mm", "within 2 mm", "length mm", "CPU s"], rows)
-
-
 if __name__ == "__main__":
-    main(run)
+    main(study, left_out, distances)

@@ -1,4 +1,4 @@
-"""One heartbeat at a time, by equations 7.10 to 7.13, with the thesis's settings, bounds and kind of solver.
+"""One heartbeat at a time, by equations 7.10 to 7.13 with free breathing, and the thesis's settings and kind of solver.
 
 Its derivatives are analytic, which makes it far faster than the hour that the thesis reports.
 """
@@ -8,20 +8,46 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import least_squares
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from benchmarks.thesis.detection import Centrelines
-from guidance.arrays import Floats, Ints
+from guidance.arrays import Floats, Ints, Pixels
 from guidance.geometry.camera import Camera
 from guidance.geometry.pose import cross_matrix, rotation_matrix
 from guidance.geometry.tree import TreeMotion
 from guidance.planning.population.cycle import END_SYSTOLE
+from guidance.vessels.features import find_features
 
+LEAST_VESSELNESS = 0.3
+SPACING_MM = 1.5
+PAINT_FROM_MM = 4.0
 ALPHA, SIGMA_MM2 = 0.1, 50.0
 POSE_BOUND = np.r_[np.radians([20, 20, 20]), 20, 20, 20]  # a turn, then a shift
 POSE_SCALE = np.r_[np.radians([1.5, 1.5, 1.5]), 1, 1, 1]
 MODE_BOUND, SYSTOLE_BOUNDS = 3.0, (0.2, 0.6)
 TOLERANCE, MAX_STEPS, ALTERNATIONS = 1e-4, 100, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Centrelines:
+    points_px: Floats
+    tangents: Floats
+    vesselness: Floats
+
+    def only(self, kept: Ints) -> "Centrelines":
+        return Centrelines(self.points_px[kept], self.tangents[kept], self.vesselness[kept])
+
+    def painted_out(self, true_px: Floats, pixel_mm: float) -> "Centrelines":
+        """The thesis had catheters and stitches painted out by hand. Here the truth removes all that is not vessel."""
+        return self.only(np.flatnonzero(KDTree(true_px).query(self.points_px)[0] * pixel_mm < PAINT_FROM_MM))
+
+
+def detect(pixels: Pixels, pixel_mm: float) -> Centrelines:
+    """The product's, which are better than the thesis's own."""
+    centres = find_features(pixels, pixel_mm).centres
+    found = Centrelines(centres.points_px, centres.tangents, centres.probability)
+    found = found.only(np.flatnonzero(found.vesselness > LEAST_VESSELNESS))
+    return found.only(np.unique(np.floor(found.points_px * pixel_mm / SPACING_MM), axis=0, return_index=True)[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,18 +58,15 @@ class Beat:
 
 
 class Registration:
-    """The unknowns are rows of 6 for pose and breathing, the systolic fraction, and the motion's coefficients."""
+    """The unknowns are 6 for each frame's pose, the systolic fraction, and the motion's coefficients."""
 
-    def __init__(self, beat: Beat, motion: TreeMotion, ends: Ints, start_mm: Floats, free_breathing: bool) -> None:
+    def __init__(self, beat: Beat, motion: TreeMotion, ends: Ints, start_mm: Floats) -> None:
         """`ends` (points, 2) are each point's neighbours along its vessel. `start_mm` is where their middle is put."""
         self.beat, self.motion, self.ends, self.start_mm = beat, motion, ends, start_mm
-        self.free_breathing = free_breathing
         self.middle_mm, self.pixel_mm = motion.points_mm.mean(axis=0), float(beat.camera.pixel_mm(start_mm))
-        t = beat.times
-        self.blend = np.eye(len(t)) if free_breathing else np.c_[np.ones_like(t), 4 * t * (1 - t), t * (2 * t - 1)]
-        rows, modes = self.blend.shape[1], len(motion.modes_mm)
+        rows, modes = len(beat.times), len(motion.modes_mm)
         self.rigid = 6 * rows
-        poses = np.tile(POSE_BOUND, rows) if free_breathing else np.r_[POSE_BOUND, POSE_BOUND / 2, POSE_BOUND / 2]
+        poses = np.tile(POSE_BOUND, rows)
         self.low = np.r_[-poses, SYSTOLE_BOUNDS[0], np.full(modes, -MODE_BOUND)]
         self.high = np.r_[poses, SYSTOLE_BOUNDS[1], np.full(modes, MODE_BOUND)]
         self.scale = np.r_[np.tile(POSE_SCALE, rows), 0.05, np.ones(modes)]
@@ -52,9 +75,6 @@ class Registration:
     def solve(self, symmetric: bool) -> None:
         """Minimise G1, or with `symmetric` G2, from the present unknowns."""
         everything, frames = np.arange(len(self.unknowns)), range(len(self.beat.times))
-        if not self.free_breathing:
-            self._minimise(everything, frames, symmetric)
-            return
         for _ in range(ALTERNATIONS):
             for frame in frames:
                 self._minimise(6 * frame + np.arange(6), [frame], symmetric)
@@ -86,7 +106,7 @@ class Registration:
 
     def _place(self, frame: int, motion: TreeMotion) -> tuple[Floats, Floats]:
         """(points, 3), and their slopes by this frame's 6, the systolic fraction and the coefficients."""
-        pose = self.blend[frame] @ self.unknowns[: self.rigid].reshape(-1, 6)
+        pose = self.unknowns[6 * frame : 6 * frame + 6]
         systole, coefficients, time = self.unknowns[self.rigid], self.unknowns[self.rigid + 1 :], self.beat.times[frame]
         count = len(motion.mean_mm)
         step, share = divmod(count * np.interp(time, [0, systole, 1], [0, END_SYSTOLE, 1]), 1)
@@ -126,4 +146,4 @@ class Registration:
         rows = (by_point[:, None] @ slopes[i] + by_chord[:, None] @ np.diff(slopes[self.ends], axis=1)[i, 0])[:, 0]
         roots = np.sqrt(theta[i, j] + 1e-9)
         rows *= (np.sqrt(weights) / (2 * roots))[:, None]
-        return np.sqrt(weights) * roots, np.c_[np.kron(self.blend[frame], rows[:, :6]), rows[:, 6:]]
+        return np.sqrt(weights) * roots, np.c_[np.kron(np.eye(len(self.beat.times))[frame], rows[:, :6]), rows[:, 6:]]

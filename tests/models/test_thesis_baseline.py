@@ -1,10 +1,8 @@
 """A baseline that could not find an easy answer would flatter the tracker."""
 
 import numpy as np
-import pytest
 
-from benchmarks.thesis.detection import Centrelines
-from benchmarks.thesis.registration import Beat, Registration
+from benchmarks.thesis.registration import Beat, Centrelines, Registration
 from guidance.geometry.carm import Geometry
 from guidance.geometry.curves import unit
 from guidance.planning.population.priors import population_prior
@@ -15,8 +13,7 @@ VIEW = Geometry(
 )
 
 
-@pytest.mark.parametrize("free_breathing", [False, True])
-def test_it_recovers_a_beat_that_its_own_model_made(population, free_breathing):
+def test_it_recovers_a_beat_that_its_own_model_made(population):
     tree = BeatingHeart.random(400).coronaries()
     tree = type(tree)(tuple(branch for branch, root in zip(tree.branches, tree.roots, strict=True) if root == 0))
     prior, random = population_prior("statistical", tree, population), np.random.default_rng(0)
@@ -25,8 +22,9 @@ def test_it_recovers_a_beat_that_its_own_model_made(population, free_breathing):
     ends = np.c_[index - np.r_[False, joined], index + np.r_[joined, False]]
     camera, times = VIEW.camera(512, 512), np.arange(8) / 8
 
-    made = Registration(Beat(camera, times, []), prior, ends, np.zeros(3), free_breathing=False)
-    made.unknowns += 0.7 * made.scale * random.normal(size=len(made.scale))
+    made = Registration(Beat(camera, times, []), prior, ends, np.zeros(3))
+    draws = np.r_[np.tile(random.normal(size=6), 8), random.normal(size=len(made.scale) - made.rigid)]
+    made.unknowns += 0.7 * made.scale * draws
     truth = np.array([made.project(frame, prior) for frame in range(8)])
     lines = []
     for pixels in truth:
@@ -35,7 +33,7 @@ def test_it_recovers_a_beat_that_its_own_model_made(population, free_breathing):
             Centrelines(dense, np.tile(unit(pixels[ends[:, 1]] - pixels[ends[:, 0]]), (2, 1)), np.ones(len(dense)))
         )
 
-    fit = Registration(Beat(camera, times, lines), prior, ends, np.array([2.0, 0, -2]), free_breathing)
+    fit = Registration(Beat(camera, times, lines), prior, ends, np.array([2.0, 0, -2]))
 
     def error_mm():
         return fit.pixel_mm * np.linalg.norm([fit.project(frame, prior) for frame in range(8)] - truth, axis=2).mean()

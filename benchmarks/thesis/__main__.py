@@ -4,10 +4,7 @@ The thesis's method is given what it had: the tree, the beat, a start near the t
 motion model is trained on simulated hearts. The live tracker is given none of these.
 """
 
-import runpy
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,30 +12,20 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from benchmarks.common import main, table
+from benchmarks.common import main, scorer, table
 from benchmarks.hearts import trained_population
-from benchmarks.thesis.detection import detect
-from benchmarks.thesis.registration import Beat, Registration
+from benchmarks.thesis.registration import Beat, Registration, detect
 from guidance.arrays import Floats, Ints
 from guidance.formats.centrelines import read_centrelines
 from guidance.formats.runs import open_run
 from guidance.geometry.tree import Tree, TreeMotion
 from guidance.messages import Frame, LoadPatient
 from guidance.pipeline.session import Session
-from guidance.planning.population.hearts import Population
-from guidance.planning.population.priors import population_prior, static_prior
+from guidance.planning.population.priors import population_prior
 
 KINDS = ("plain", "occlusion", "fade", "irregular", "rough")  # one view of one tree, on a table that stays still
 POINT_STEP = 5  # the cases' points are 0.5 mm apart, and the thesis's 2.4
 START_ERROR_MM = 1.5
-VARIANTS = (("static", False), ("mean", False), ("statistical", False), ("statistical", True))
-THESIS_MM = {  # Table 7.3, on real runs: G1, G2
-    ("static", False): (2.65, 2.17),
-    ("mean", False): (2.15, 1.89),
-    ("statistical", False): (1.74, 1.46),
-    ("statistical", True): (1.89, 1.44),
-}
-LIVE = "live tracker"
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,48 +67,26 @@ class Case:
         return records
 
 
-def run(shared: Path | None, long: bool = False) -> None:
-    if shared is None:
-        print("\nThe thesis's method was not measured: it needs the folder of cases.")
-        return
-    errors = runpy.run_path(str(shared / "tools" / "score_coronary.py"))["errors"]
-    population = trained_population()
-    folders = sorted((shared / "cases" / "coronary").glob("*-*"))
-    chosen = [next(folder for folder in folders if folder.name.endswith(kind)) for kind in KINDS[: None if long else 2]]
-    results = defaultdict(list)
-    for folder in chosen:
-        case = Case.read(folder, errors)
-        for name, reported, records, ms in (*_live(case), *_thesis(case, population)):
-            results[name, reported].append((case.error_mm(records), ms))
-    medians = {key: np.median(values, axis=0) for key, values in results.items()}
-    live = medians[LIVE, ""]
-    table(
-        f"One beat of each of {len(chosen)} cases: medians (the aim is 2 times the accuracy and 100 times the speed)",
-        ["method", "error, mm", "reported in the thesis", "CPU ms a frame", "error over live", "time over live"],
-        [[name, ours[0], reported, ours[1], *(ours / live).tolist()] for (name, reported), ours in medians.items()],
-    )
-
-
-def _live(case: Case) -> Iterator[tuple[str, Any, list[Any], float]]:
-    """Timed on the beat's frames, and on all up to its end, which includes the search that the thesis is spared."""
-    for _ in range(2):  # the first pass loads the compiled kernels
+def accuracy(shared: Path) -> None:
+    errors, rows = scorer(shared, "score_coronary").errors, []
+    for kind in KINDS:
+        case = Case.read(min(shared.glob(f"cases/coronary/*-{kind}")), errors)
         session = Session()
-        records, clock_s = session.handle(LoadPatient(case.tree)), [time.process_time()]
-        for frame in case.frames[: case.beat[-1] + 1]:
-            records += session.handle(frame)
-            clock_s.append(time.process_time())
-    ms = 1000 * np.diff(clock_s)
-    yield LIVE, "", records, ms[case.beat].mean()
-    yield f"{LIVE}, with its search", "", records, ms.mean()
+        live = [
+            record
+            for message in (LoadPatient(case.tree), *case.frames[: case.beat[-1] + 1])
+            for record in session.handle(message)
+        ]
+        rows.append((case.error_mm(live), case.error_mm(_thesis(case))))
+    table(f"One beat of each of {len(KINDS)} cases: median error, mm", ["live", "thesis"], [np.median(rows, axis=0)])
 
 
-def _thesis(case: Case, population: Population) -> Iterator[tuple[str, Any, list[Any], float]]:
+def _thesis(case: Case) -> list[Any]:
+    """Its best variant: statistical motion, free breathing, and G1 followed by G2."""
     truth, first = case.truth, case.frames[case.beat[0]]
     camera = first.geometry.camera(*first.pixels.shape)
     pixel_mm = float(camera.pixel_mm(np.zeros(3)))
-    start = time.process_time()
     detected = [detect(case.frames[frame].pixels, pixel_mm) for frame in case.beat]
-    detection_s = time.process_time() - start
     true_px = truth["points_px"][0, case.beat][:, truth["past_occlusion_mm"] < 0]
     beat = Beat(
         camera, case.times, [lines.painted_out(px, pixel_mm) for lines, px in zip(detected, true_px, strict=True)]
@@ -131,18 +96,11 @@ def _thesis(case: Case, population: Population) -> Iterator[tuple[str, Any, list
     slip_px = np.random.default_rng(0).normal(0, START_ERROR_MM / pixel_mm, 2)
     middle_px = truth["points_px"][0, case.beat[0], used].mean(axis=0, keepdims=True) + slip_px
     start_mm = camera.unproject(middle_px, float(camera.depth_mm(np.zeros(3))))[0]
-    for kind, free in VARIANTS:
-        prior = static_prior(case.tree) if kind == "static" else population_prior(kind, case.tree, population)
-        whole = _at(prior, truth["ct_mm"])
-        registration = Registration(beat, _at(prior, truth["ct_mm"][used]), ends, start_mm, free)
-        seconds = detection_s
-        for symmetric, reported in zip((False, True), THESIS_MM[kind, free], strict=True):
-            start = time.process_time()
-            registration.solve(symmetric)
-            seconds += time.process_time() - start
-            records = case.records([registration.project(frame, whole) for frame in range(len(case.beat))])
-            name = f"{kind}, {'free' if free else 'quadratic'} breathing, G{1 + symmetric}"
-            yield name, reported, records, 1000 * seconds / len(case.beat)
+    prior = population_prior("statistical", case.tree, trained_population())
+    registration = Registration(beat, _at(prior, truth["ct_mm"][used]), ends, start_mm)
+    registration.solve(symmetric=False)
+    registration.solve(symmetric=True)
+    return case.records([registration.project(frame, _at(prior, truth["ct_mm"])) for frame in range(len(case.beat))])
 
 
 def _thinned(branch: Ints, reachable: Any) -> tuple[Ints, Ints]:
@@ -162,4 +120,4 @@ def _at(prior: TreeMotion, points_mm: Floats) -> TreeMotion:
 
 
 if __name__ == "__main__":
-    main(run)
+    main(accuracy)
