@@ -10,8 +10,9 @@ from guidance.arrays import Floats
 from guidance.bone.outlines import Outlines, View
 from guidance.bone.reliability import Verdict, error_sd_mm
 from guidance.bone.shape import Bone
+from guidance.estimation.loss import withheld
 from guidance.messages import Frame
-from guidance.records import Anatomy, BonePose, DrawnBranch, DrawnView, Estimate, nothing_to_draw
+from guidance.records import Anatomy, BonePose, DrawnBranch, DrawnView, Estimate
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Placed:
     name: str
     world_from_bone: Floats | None
     verdict: Verdict
-    drawings: Sequence[Drawing]  # for each view; none when it is lost
+    drawings: Sequence[Drawing]  # for each view; none when it is withdrawn
 
 
 def draw(outlines: Outlines, state: Floats, covariance: Floats, views: Sequence[View]) -> list[Drawing]:
@@ -69,7 +70,7 @@ def estimate_of(bones: Sequence[Placed], frames: Sequence[Frame], ever_found: bo
     worst = min(bones, key=lambda bone: bone.verdict.reliability)
     reason = worst.verdict.reason or (f"looking for the {worst.name}" if worst.verdict.lost else None)
     if not drawn:
-        return nothing_to_draw("lost" if ever_found else "searching", reason or "")
+        return withheld(ever_found, reason or "")
     views = [
         DrawnView(
             geometry=frame.geometry.as_map(),

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -28,7 +27,7 @@ SEARCH_AFTER = 10  # frames in a row whose outlines agree poorly with the edges
 LONGEST_PAUSE = 20  # frames between searches for a bone that stays away
 LEARNT_AFTER = 3  # reliable frames, after which the shape outlives the loss of the bone
 KEY_MM = 8.0  # about as good as a pose that is set by hand
-UNPLACED = Verdict(0.0, True, False, None)
+UNPLACED = Verdict()
 
 
 class Follower:
@@ -85,7 +84,7 @@ class Follower:
         if self.placed and self._unconvincing < SEARCH_AFTER:
             yield from self._follow(views, frames_on)
         else:
-            self.outlines, self.verdict, self._unconvincing = None, replace(self.verdict, reliability=0.0, lost=True), 0
+            self.outlines, self.verdict, self._unconvincing = None, Verdict(reason=self.verdict.reason), 0
             if self._misses >= self._search_at:
                 self._search_at = self._misses + min(self._misses // 2 + 1, LONGEST_PAUSE)
                 yield from self._find(views, near_mm)

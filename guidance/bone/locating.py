@@ -1,6 +1,6 @@
 """The first fit of a bone: many rough poses, refined in rounds that keep the best."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +12,13 @@ from guidance.bone.outlines import View
 from guidance.bone.particles import find_femurs
 from guidance.bone.search import Guesses, Outlook, Scene
 from guidance.bone.shape import Bone
+from guidance.estimation.rivals import pruned, ranked
 from guidance.geometry.pose import rigid
 from guidance.work import Work
 
 ROUGH_MODES, SHAKEN_MODES = 16, 30
 ROUGH_MM, FINE_MM = (4, 3, 2), (3, 2, 1.5, 1, 1, 0.7, 0.7)
+SAME_MM = 0.8  # two fits whose surfaces are this close are one
 OTHER_SIDE_MARGIN = 0.1  # the share by which a mirror image must fit better to be preferred
 
 
@@ -49,23 +51,23 @@ class Locator:
     ) -> Work[list[Fit]]:
         """Fits, the best first. `start` is a rough world_from_bone, and `near_mm` a place about as deep as the bone."""
         scene, random = (yield from Scene.of(views, near_mm)), np.random.default_rng(0)
-        by_side = []
+        by_side = {}  # under the best of each
         for side in self.sides[: len(views) if either_side else 1]:
             guesses = yield from _guesses(side, scene, start)
-            by_side.append((yield from _refine(side, views, guesses, 6 if start is None else 3)))
-        best = [max(found.score for found in fits) for fits in by_side]
-        fits = by_side[-1] if best[-1] > best[0] + OTHER_SIDE_MARGIN * max(best[0], 60) else by_side[0]
-        if not self.bone.mode_count:
-            # Metal hides its own inner outlines, which the score holds against the right fit too.
-            agreeing = [side for side in by_side if max(side, key=lambda found: found.score).judged(views).agreeing]
-            fits = agreeing[0] if len(agreeing) == 1 else fits
+            fits = yield from _refine(side, views, guesses, 6 if start is None else 3)
+            by_side[max(fits, key=lambda found: found.score)] = fits
+        given = next(iter(by_side))
+        # Metal hides its own inner outlines, which the score holds against the right fit too.
+        barred = [best for best in by_side if not self.bone.mode_count and not best.judged(views).agreeing]
+        winner, *_ = ranked(_scores(by_side), given, OTHER_SIDE_MARGIN * max(given.score, 60), barred)
+        fits = by_side[winner]
 
         # One part may have settled on a neighbour's edge. Restarts let go of a strained part, or shake the whole.
         for turn in range(shakes if self.bone.mode_count else 0):
             leaders = _distinct(fits, 3)
             parent = leaders[(0, 0, 1, 0, 2)[turn % 5] % len(leaders)]
             fits.append((yield from (_shaken if turn % 2 else _released)(parent, views, random)))
-        return sorted(fits, key=lambda found: -found.score)
+        return list(ranked(_scores(fits)))
 
 
 def _guesses(side: Side, scene: Scene, start: Floats | None) -> Work[Guesses]:
@@ -105,9 +107,9 @@ def _shaken(parent: Fit, views: Sequence[View], random: np.random.Generator) -> 
     return fit(parent.outlines.bone, views, nudge @ parent.world_from_bone, shape, FINE_MM[random.integers(2) :])
 
 
+def _scores(fits: Iterable[Fit]) -> dict[Fit, float]:
+    return {found: found.score for found in fits}
+
+
 def _distinct(fits: Sequence[Fit], count: int) -> list[Fit]:
-    kept: list[Fit] = []
-    for found in sorted(fits, key=lambda found: -found.score):
-        if len(kept) < count and all(found.gap_mm(other) > 0.8 for other in kept):
-            kept.append(found)
-    return kept
+    return pruned(ranked(_scores(fits)), lambda one, other: one.gap_mm(other) <= SAME_MM, count)

@@ -9,6 +9,7 @@ from scipy.special import expit, ndtr
 from guidance.arrays import Floats, Ints
 from guidance.bone.outlines import Outlines, View, by_state
 from guidance.bone.shape import Bone
+from guidance.estimation.loss import BELIEVED, WITHDRAWN
 from guidance.estimation.window import Window
 from guidance.geometry.pose import transform
 
@@ -25,10 +26,21 @@ LOST_BELOW = 0.55
 
 @dataclass(frozen=True)
 class Verdict:
-    reliability: float  # the probability that the surface is within TOLERANCE_MM RMS of the real one
-    lost: bool
-    agreeing: bool  # with the edges, as a right fit usually is
-    reason: str | None
+    """By default, of a bone that is not placed."""
+
+    reliability: float = 0.0  # the probability that the surface is within TOLERANCE_MM RMS of the real one
+    on_edges: float = 0.0  # the probability that its outlines are the bone's, whatever its depth
+    lost: bool = True  # beyond following, so that it has to be searched for
+    reason: str | None = None
+
+    @property
+    def agreeing(self) -> bool:
+        return self.on_edges > 0.5
+
+    @property
+    def drawn(self) -> bool:
+        """Reliability does not decide, since in one view it is low even when the outline is right."""
+        return self.on_edges >= WITHDRAWN
 
 
 def error_sd_mm(outlines: Outlines, state: Floats, covariance: Floats, vertices: Ints) -> Floats:
@@ -71,7 +83,7 @@ def judge(
     sighted = _in_sight(outlines.bone, outlines.pose(state), views)
     name, support = outlines.bone.name, outlines.support
     if len(sighted) < SAMPLES / 10:
-        return Verdict(0.0, True, False, f"the {name} is outside view {support.argmin() + 1}")
+        return Verdict(reason=f"the {name} is outside view {support.argmin() + 1}")
     error_mm = np.sqrt(np.mean(error_sd_mm(outlines, state, covariance, sighted) ** 2))
     # A flexible model can be bent onto another bone's edges, but only with larger coefficients than a real bone needs.
     count = outlines.bone.mode_count
@@ -79,18 +91,12 @@ def judge(
     strain = max(shared[:count] @ shared[:count] - measured / 2, 0)
     agreement = 0.7 * support.mean() + 0.3 * support.min() - STRAIN_COST * strain
     needed = AGREEMENT_IF_RIGID if proven or not count else AGREEMENT_IF_FLEXIBLE
+    on_edges = float(expit((agreement - needed) / AGREEMENT_WIDTH))
     chances = {
-        f"the {name}'s outline is off the edges in view {support.argmin() + 1}": expit(
-            (agreement - needed) / AGREEMENT_WIDTH
-        ),
+        f"the {name}'s outline is off the edges in view {support.argmin() + 1}": on_edges,
         f"these views do not fix the {name}'s place": ndtr(np.log(TOLERANCE_MM / error_mm) / SCATTER),
         f"the {name} fits another way nearly as well": 1 - doubt,
     }
     reliability = float(np.prod(list(chances.values())))
     worst = min(chances, key=chances.__getitem__)
-    return Verdict(
-        reliability,
-        bool(agreement < LOST_BELOW),
-        bool(agreement > needed),
-        worst if reliability < 0.9 else None,
-    )
+    return Verdict(reliability, on_edges, bool(agreement < LOST_BELOW), worst if reliability < BELIEVED else None)

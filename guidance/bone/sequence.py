@@ -31,7 +31,7 @@ class Track:
     bone: Bone  # once finished, with the shape that was found as its mean
     poses: Floats  # (frames, 4, 4) world_from_bone; where it is lost, the nearest good one
     verdicts: list[Verdict]
-    drawings: list[list[Drawing]]  # by frame and view; none where it is lost
+    drawings: list[list[Drawing]]  # by frame and view; none where it is withdrawn
     error95_mm: Floats = field(default_factory=lambda: np.zeros(0))  # for each vertex, in the most reliable frame
     best_reliability: float = -1.0
 
@@ -183,7 +183,7 @@ class _Placing:
         track.verdicts[frame] = verdict = judge(
             outlines, window, covariance, self._views, follower.doubt, follower.proven
         )
-        if not verdict.lost:
+        if verdict.drawn:
             track.drawings[frame] = draw(outlines, state, covariance, self._views)
         if verdict.reliability > track.best_reliability + 1e-4:
             track.best_reliability = verdict.reliability

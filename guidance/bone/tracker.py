@@ -114,7 +114,7 @@ class BoneTracker:
         placed = []
         for follower in (lane.follower for lane in self._lanes):
             verdict, drawings = follower.verdict if follower in current else UNPLACED, []
-            if not verdict.lost and follower.outlines:
+            if verdict.drawn and follower.outlines:
                 drawings = draw(follower.outlines, follower.window.newest, follower.covariance, instant.views)
                 self._ever_found = True
             placed.append(Placed(follower.bone.name, follower.world_from_bone, verdict, drawings))

@@ -9,7 +9,7 @@ from guidance.coronary.intervention.devices import Devices
 from guidance.coronary.model.rhythm import Rhythm, smoothed
 from guidance.coronary.sensing.observation import Instant
 from guidance.coronary.sensing.scene import observe
-from guidance.coronary.verdict import WITHDRAWN
+from guidance.estimation.loss import WITHDRAWN
 from guidance.messages import Frame
 from guidance.records import Anatomy, Estimate, nothing_to_draw
 

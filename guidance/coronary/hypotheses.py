@@ -23,6 +23,7 @@ from guidance.coronary.sensing.observation import Instant, Observation
 from guidance.coronary.step import Step
 from guidance.coronary.track import Track, ViewTrack
 from guidance.coronary.trust.mistakes import Diagnosis, askew
+from guidance.estimation.rivals import pruned, ranked
 from guidance.records import Estimate
 
 MOST_TRACKS = 3
@@ -208,22 +209,20 @@ class Hypotheses:
     def _rank(self, instant: Instant) -> None:
         leader, steps = self.leader, self._steps
         lead = LEAD + LEAD_SHARE * max(leader.score, 0) if leader else 0.0
-        scores = {
-            track: track.score_after(steps[track]) + lead * (track is leader) for track in self.tracks if track in steps
-        }
+        scores = {track: track.score_after(steps[track]) for track in self.tracks if track in steps}
         # A tree can be bent onto any artefact, and that must not cost a leader that is believed its place.
         rivals = [track for track in scores if track is not leader] if leader and leader.identity.chance > 0.5 else []
-        barred = [track for track in rivals if steps[track].identity.chance < DOUBTFUL]
-        ranked = sorted(scores, key=lambda track: (track in barred, -scores[track]))
-        kept: list[Track] = []
-        for track in ranked:
+        ranking = ranked(scores, leader, lead, [track for track in rivals if steps[track].identity.chance < DOUBTFUL])
+        for track in list(ranking)[1:]:
             on_probation = self._clock_s - self._born_s.get(track, 0) < PROBATION_S or track is leader
-            if not kept or (on_probation and instant.contrast and scores[track] > scores[kept[0]] - lead - HOPELESS):
-                twins = [other for other in kept if _same(steps[track], steps[other])]
-                if not twins:
-                    kept.append(track)
-                elif track.watched_s > twins[0].watched_s:  # the elder knows the beat
-                    kept[kept.index(twins[0])] = track
+            if not (on_probation and instant.contrast):
+                del ranking[track]
+        kept = pruned(
+            ranking,
+            lambda one, other: _same(steps[one], steps[other]),
+            hopeless=lead + HOPELESS,
+            age=lambda track: track.watched_s,  # the elder knows the beat
+        )
         self.tracks = (kept + [track for track in self.tracks if track not in steps])[:MOST_TRACKS]
 
     def projections(self, views: Sequence[Observation]) -> list[Projection]:

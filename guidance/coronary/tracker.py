@@ -26,8 +26,9 @@ from guidance.coronary.sensing.observation import Instant
 from guidance.coronary.sensing.scene import observe
 from guidance.coronary.sensing.signals import Signals
 from guidance.coronary.stations import Station, Stations
-from guidance.coronary.verdict import BELIEVED, WITHDRAWN, verdict
+from guidance.coronary.verdict import verdict
 from guidance.errors import Refusal
+from guidance.estimation.loss import BELIEVED, WITHDRAWN
 from guidance.geometry.tree import Tree, TreeMotion
 from guidance.messages import (
     RUN_GAP_S,

@@ -4,10 +4,9 @@ from guidance.coronary.hypotheses import DIAGNOSE_AFTER_S, Hypotheses
 from guidance.coronary.sensing.observation import Instant
 from guidance.coronary.step import Step
 from guidance.coronary.trust.mistakes import ANGLES
-from guidance.records import Estimate, nothing_to_draw
+from guidance.estimation.loss import BELIEVED, WITHDRAWN, withheld
+from guidance.records import Estimate
 
-BELIEVED = 0.9
-WITHDRAWN = 0.15  # an overlay with less reliability than this is not drawn
 MISFIT = "the tree does not fit these vessels: it may be another person's, or the C-arm's angles may be wrong"
 
 
@@ -37,4 +36,4 @@ def verdict(hypotheses: Hypotheses, step: Step | None, instant: Instant, ahead_s
         reason = (
             "nothing in view supports the overlay: give a puff of contrast" if hypotheses.drawn else "no contrast yet"
         )
-    return nothing_to_draw("lost" if hypotheses.drawn else "searching", reason)
+    return withheld(hypotheses.drawn, reason)

@@ -1,1 +1,1 @@
-"""The sliding-window solver, which knows no anatomy."""
+"""The sliding-window solver, the ranking of rivals and the rule for loss, which know no anatomy."""
