@@ -33,7 +33,7 @@ class Library:
 
 
 class Example(NamedTuple):
-    image: Floats  # as channels.standardised gives
+    image: Pixels  # as channels.standardised gives
     maps: Floats  # (16, rows / 2, columns / 2), folded like the network's
     weights: Floats  # (8, rows / 2, columns / 2): for the arteries' maps, then for the devices'
     tip: Floats  # (2, rows / 2, columns / 2): target and weight

@@ -10,9 +10,18 @@ import torch
 from onnxruntime import quantization
 from torch import Tensor, nn
 
-from guidance.arrays import Floats
-from guidance.vessels.channels import CHANNELS, FLOW, LOG_RADIUS, LOGIT_STEP, REGRESSION_GAIN, SIDE_PX
-from training.network import UNet
+from guidance.arrays import Floats, Pixels
+from guidance.vessels.channels import (
+    CHANNELS,
+    FLOW,
+    INPUT_STEP,
+    INPUT_ZERO,
+    LOG_RADIUS,
+    LOGIT_STEP,
+    REGRESSION_GAIN,
+    SIDE_PX,
+)
+from training.network import UNet, contrast
 
 
 class _Deployed(nn.Module):
@@ -32,14 +41,14 @@ class _Deployed(nn.Module):
 
 
 class _Calibration(quantization.CalibrationDataReader):
-    def __init__(self, images: Iterable[Floats]) -> None:
-        self._inputs = ({"image": image[None]} for image in images)
+    def __init__(self, images: Iterable[Pixels]) -> None:
+        self._inputs = ({"contrast": contrast(torch.from_numpy(image)[None]).numpy()} for image in images)
 
     def get_next(self) -> dict[str, Floats] | None:
         return next(self._inputs, None)
 
 
-def export(network: UNet, images: Iterable[Floats], out: Path) -> None:
+def export(network: UNet, images: Iterable[Pixels], out: Path) -> None:
     """`images` are standardised examples, from which the activations' ranges are taken."""
     with tempfile.TemporaryDirectory() as folder:
         floats, integers = Path(folder, "floats.onnx"), Path(folder, "integers.onnx")
@@ -49,12 +58,15 @@ def export(network: UNet, images: Iterable[Floats], out: Path) -> None:
             floats,
             dynamo=False,
             opset_version=17,
-            input_names=["image"],
+            input_names=["contrast"],
             output_names=["logits"],
-            dynamic_axes={"image": {2: "rows", 3: "columns"}},
+            dynamic_axes={"contrast": {2: "rows", 3: "columns"}},
         )
         head = onnx.load(floats).graph.node[-1].input[0]
-        fixed = [{"scale": np.array(LOGIT_STEP, np.float32), "zero_point": np.array(128, np.uint8)}]
+        fixed = {
+            name: [{"scale": np.array(step, np.float32), "zero_point": np.array(zero, np.uint8)}]
+            for name, step, zero in (("contrast", INPUT_STEP, INPUT_ZERO), (head, LOGIT_STEP, 128))
+        }
         quantization.quantize_static(
             floats,
             integers,
@@ -62,10 +74,15 @@ def export(network: UNet, images: Iterable[Floats], out: Path) -> None:
             per_channel=True,
             reduce_range=True,  # or sums overflow on processors without VNNI
             activation_type=quantization.QuantType.QUInt8,
-            extra_options={"CalibMovingAverage": True, "TensorQuantOverrides": {head: fixed}},
+            extra_options={"CalibMovingAverage": True, "TensorQuantOverrides": fixed},
         )
         model = onnx.load(integers)
-    # The caller reads the integers through a table, so they are not turned back into floats.
+    # The caller gives and reads integers, so nothing is turned from floats or back into them.
+    first = next(node for node in model.graph.node if "contrast" in node.input)
+    first.CopyFrom(onnx.helper.make_node("Transpose", ["image"], first.output, perm=[0, 3, 1, 2]))
+    model.graph.input[0].CopyFrom(
+        onnx.helper.make_tensor_value_info("image", onnx.TensorProto.UINT8, [1, None, None, 4])
+    )
     last = next(node for node in model.graph.node if "logits" in node.output)
     model.graph.node.remove(last)
     model.graph.output.pop()

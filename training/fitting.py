@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from guidance.arrays import Floats
 from guidance.vessels.channels import ARTERIES, CENTRE, FLOW, LOG_RADIUS, NAMES, SIDE_PX, TIP, standardised
 from training.examples import Example, Library, example
-from training.network import UNet
+from training.network import UNet, contrast
 
 BATCH = 8
 LEARNING_RATE, WEIGHT_DECAY, WARM_UP_STEPS = 2.5e-3, 0.06, 150
@@ -42,7 +42,7 @@ class Fitting:
         indices = range(self.step * BATCH, until_step * BATCH)
         for batch in DataLoader(_Examples(library, self._seed, polishing), BATCH, sampler=indices, num_workers=1):
             with torch.autocast("cpu", torch.bfloat16):
-                features = self.network.features(batch.image.contiguous(memory_format=torch.channels_last))
+                features = self.network.features(contrast(batch.image))
             losses = _losses(features.permute(0, 2, 3, 1), self.network.head, batch)
             self.network.zero_grad()
             losses.sum().backward()
@@ -63,7 +63,7 @@ class Fitting:
         for side_px in (SIDE_PX, SIDE_PX + 64):
             image = standardised(cv2.resize(attenuation, (side_px, side_px), interpolation=cv2.INTER_AREA))
             with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
-                logits = self.network(torch.from_numpy(image)[None].contiguous(memory_format=torch.channels_last))
+                logits = self.network(contrast(torch.from_numpy(image)[None]))
             maps = functional.pixel_shuffle(logits[0, :16].float().sigmoid(), 2)
             total += cv2.resize(maps.permute(1, 2, 0).numpy(), attenuation.shape[::-1]) / 2
         return total.transpose(2, 0, 1)

@@ -5,10 +5,15 @@ import itertools
 from torch import Tensor, nn
 from torch.nn import functional
 
-from guidance.vessels.channels import CHANNELS
+from guidance.vessels.channels import CHANNELS, INPUT_STEP, INPUT_ZERO
 
 WIDTHS = (16, 32, 64, 96, 128)  # at a half, a quarter, ... of the input's side
 LAST_WIDTH = 32
+
+
+def contrast(images: Tensor) -> Tensor:
+    """What the network takes, from a batch of what `channels.standardised` gives."""
+    return (images.permute(0, 3, 1, 2).float() - INPUT_ZERO) * INPUT_STEP
 
 
 def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:

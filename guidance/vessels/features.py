@@ -19,6 +19,7 @@ LONGEST_MAP_PX = 2 * SIDE_PX
 LEAST_PROBABILITY = 0.1
 WIDE_PX, LEAST_WIDE, LEAST_THIN = 1.3, 24, 130  # in the maps' pixels: a radius, and two lengths
 LEAST_TIP, TIP_REACH_CELLS, MOST_TIPS = 0.15, 3, 2
+REGRESSIONS = LOGITS / REGRESSION_GAIN
 
 
 class Centres(NamedTuple):
@@ -121,7 +122,7 @@ def find_features(pixels: Pixels, pixel_mm: float | None = None, probability: Fl
         raise Refusal(f"the vessel probabilities must have the frame's shape, {pixels.shape}, and lie from 0 to 1")
     else:
         maps = given_maps(cv2.resize(probability.astype(np.float32), size, interpolation=cv2.INTER_AREA))
-    found = _centres(cv2.GaussianBlur(maps.centre, (3, 3), 0.6), maps.centre, maps.coarse, LOGITS / REGRESSION_GAIN)
+    found = _centres(cv2.GaussianBlur(maps.centre, (3, 3), 0.6), maps.centre, maps.coarse, REGRESSIONS)
     scale = np.array([columns, rows]) / size
     centres = Centres(
         (found[:, :2] + 0.5) * scale - 0.5,
@@ -130,7 +131,7 @@ def find_features(pixels: Pixels, pixel_mm: float | None = None, probability: Fl
         found[:, 5] * scale.mean(),
         found[:, 6].copy(),
     )
-    for array in (image, *vars(maps).values(), *centres):
+    for array in (image, *centres):
         array.flags.writeable = False
     return Features((rows, columns), image, maps, centres)
 

@@ -1,7 +1,7 @@
 """What each pixel of a frame is: by the network that ships with the product, or by the caller's own map."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 
 import cv2
@@ -13,7 +13,18 @@ from skimage.morphology import skeletonize
 from guidance.arrays import Floats, Pixels
 from guidance.compiled import kernel
 from guidance.vessels import channels
-from guidance.vessels.channels import CHANNELS, LOG_RADIUS, LOGIT_STEP, REGRESSION_GAIN, STRIDE_PX, TIP
+from guidance.vessels.channels import (
+    CATHETER,
+    CENTRE,
+    CHANNELS,
+    LOG_RADIUS,
+    LOGIT_STEP,
+    LUMEN,
+    REGRESSION_GAIN,
+    STRIDE_PX,
+    TIP,
+    WIRE,
+)
 
 LOGITS = (np.arange(256, dtype=np.float32) - 128) * np.float32(LOGIT_STEP)
 PROBABILITIES = expit(LOGITS)
@@ -22,21 +33,42 @@ CENTRE_SIGMA_PX = 0.85  # as the network draws a centreline
 
 @dataclass(frozen=True, eq=False)
 class Maps:
-    """Probabilities at the size of the attenuation image that they were made from."""
+    """Probabilities at the size of the attenuation image that they were made from, each unpacked when first read."""
 
-    lumen: Floats
-    centre: Floats  # a thin ridge along each artery, whatever its width
-    catheter: Floats
-    wire: Floats  # or any other device
-    coarse: Pixels  # (rows / 2, columns / 2, CHANNELS): the network's bytes, for flow, radius, tip and names
+    shape: tuple[int, int]
+    coarse: Pixels  # (rows / 2, columns / 2, CHANNELS) or a little more: the network's bytes
+
+    def __post_init__(self) -> None:
+        self.coarse.flags.writeable = False
+
+    @cached_property
+    def lumen(self) -> Floats:
+        return self._map(LUMEN)
+
+    @cached_property
+    def centre(self) -> Floats:
+        """A thin ridge along each artery, whatever its width."""
+        return self._map(CENTRE)
+
+    @cached_property
+    def catheter(self) -> Floats:
+        return self._map(CATHETER)
+
+    @cached_property
+    def wire(self) -> Floats:
+        """Or any other device."""
+        return self._map(WIRE)
+
+    def _map(self, which: int) -> Floats:
+        values: Floats = cv2.LUT(_unfolded(self.coarse, which)[: self.shape[0], : self.shape[1]], PROBABILITIES)
+        values.flags.writeable = False
+        return values
 
 
 def network_maps(attenuation: Floats) -> Maps:
     rows, columns = attenuation.shape
     padded = cv2.copyMakeBorder(attenuation, 0, -rows % STRIDE_PX, 0, -columns % STRIDE_PX, cv2.BORDER_REPLICATE)
-    coarse = _network().run(None, {"image": channels.standardised(padded)[None]})[0][0]
-    lumen, centre, catheter, wire = _unfolded(coarse, PROBABILITIES, rows, columns)
-    return Maps(lumen, centre, catheter, wire, coarse)
+    return Maps((rows, columns), _network().run(None, {"image": channels.standardised(padded)[None]})[0][0])
 
 
 def given_maps(lumen: Floats) -> Maps:
@@ -52,7 +84,12 @@ def given_maps(lumen: Floats) -> Maps:
     stored = 128 + np.log(np.maximum(radius_px - 0.4, 0.5)) * REGRESSION_GAIN / LOGIT_STEP
     coarse[..., LOG_RADIUS], coarse[..., TIP] = stored.clip(0, 255), 0
     coarse[..., channels.NAMES + channels.ARTERIES.index(None)] = 255
-    return Maps(lumen, centre.clip(0, 1), np.zeros_like(lumen), np.zeros_like(lumen), coarse)
+    rows, columns = lumen.shape
+    planes = np.zeros((2 * len(coarse), 2 * coarse.shape[1], 4), np.uint8)
+    for which, values in ((LUMEN, lumen), (CENTRE, centre)):
+        planes[:rows, :columns, which] = np.searchsorted(PROBABILITIES[:-1], values)
+    coarse[..., :16] = planes.reshape(len(coarse), 2, -1, 2, 4).transpose(0, 2, 4, 1, 3).reshape(len(coarse), -1, 16)
+    return Maps((rows, columns), coarse)
 
 
 @cache
@@ -65,12 +102,12 @@ def _network() -> onnxruntime.InferenceSession:
 
 
 @kernel
-def _unfolded(coarse: Pixels, table: Floats, rows: int, columns: int) -> Floats:
-    maps = np.empty((4, rows, columns), np.float32)
+def _unfolded(coarse: Pixels, which: int) -> Pixels:
+    pairs = coarse.view(np.uint16)  # each row of a 2×2 block moves as one
+    rows, columns, _ = coarse.shape
+    plane = np.empty((2 * rows, columns), np.uint16)
     for row in range(rows):
-        source = coarse[row // 2]
-        for which in range(4):
-            out, first = maps[which, row], 4 * which + 2 * (row % 2)
-            for column in range(columns):
-                out[column] = table[source[column >> 1, first + (column & 1)]]
-    return maps
+        for column in range(columns):
+            for odd in range(2):
+                plane[2 * row + odd, column] = pairs[row, column, np.uint64(2 * which + odd)]
+    return plane.view(np.uint8)
