@@ -1,7 +1,9 @@
 """Everything that goes into a session, as plain values. `guidance.records` holds what comes out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+
+import numpy as np
 
 from guidance.arrays import Floats, Ints, Pixels
 from guidance.errors import Refusal
@@ -9,6 +11,7 @@ from guidance.geometry.carm import Geometry
 from guidance.geometry.tree import Side, Tree, TreeMotion
 
 MIN_SIDE_PX, MAX_SIDE_PX = 64, 4096
+PIXEL_TYPES = (np.dtype(np.uint8), np.dtype(np.uint16))
 MAX_VIEWS = 4
 MAX_FPS = 1000
 RUN_GAP_S = 1.0  # a longer jump in the frames' time, either way, begins a new run
@@ -30,12 +33,15 @@ class Frame:
     skipped_s: float = 0.0  # the time covered by frames passed over just before this one, which is no jump in time
     vessel_probability: Floats | None = None  # the caller's own map, of the pixels' shape, in the network's place
 
+    def showing(self, pixels: Pixels) -> "Frame":
+        return self if pixels is self.pixels else replace(self, pixels=pixels)
+
     def check(self) -> None:
         """Refuses a frame that no tracker can take."""
         name, shape = f"frame {self.index}", self.pixels.shape
         if len(shape) != 2 or min(shape) < MIN_SIDE_PX or max(shape) > MAX_SIDE_PX:
             raise Refusal(f"{name}: its shape is {shape}; sides must be {MIN_SIDE_PX} to {MAX_SIDE_PX} pixels")
-        if self.pixels.dtype not in ("uint8", "uint16"):
+        if self.pixels.dtype not in PIXEL_TYPES:
             raise Refusal(f"{name}: its pixels are {self.pixels.dtype}, not uint8 or uint16")
         if not abs(self.time_s) < 1e12:
             raise Refusal(f"{name}: its time is {self.time_s}")
@@ -156,6 +162,7 @@ class Undo:
     """The last correction."""
 
 
+Notice = NewRun | Signal | Reset | ChooseTree | StartAt | Restore  # what a tracker is told between frames
 Correction = DragPoint | DeleteBranch | StartAgain
 Command = LoadPatient | SetGeometry | Reset | ChooseTree | StartAt | Restore | Mark | Correction | Undo
 Message = Frame | Signal | NewRun | Command

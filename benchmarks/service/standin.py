@@ -13,13 +13,14 @@ import numpy as np
 from guidance.geometry.carm import Geometry
 from guidance.messages import Frame
 from guidance.records import Anatomy, DrawnBranch, Estimate
+from guidance.tracker import Tracker
 
 GEOMETRY = Geometry(
     primary_deg=-30, secondary_deg=25, source_detector_mm=1050, source_isocentre_mm=765, pixel_mm=(0.308, 0.31)
 )
 
 
-class StandIn:
+class StandIn(Tracker):
     def __init__(self, branches: int = 15, points: int = 60) -> None:
         random = np.random.default_rng(0)
         self.anatomy: Anatomy | None = {
@@ -46,12 +47,6 @@ class StandIn:
             "cardiac_phase": 0.3,
             "views": [{"geometry": view.geometry.as_map(), "pixel_mm": 0.2, "branches": self.drawn} for view in views],
         }
-
-    def notice(self, message: object) -> None:
-        pass
-
-    def learnt(self) -> dict:
-        return {}
 
 
 def noise_frames(count: int, shape: tuple[int, int] = (64, 80), dtype: str = "uint8", seed: int = 0) -> Iterator[Frame]:

@@ -20,6 +20,7 @@ from guidance.geometry.camera import Camera
 from guidance.geometry.pose import transform
 from guidance.messages import ChooseTree, Frame, NewRun, Reset, Restore, Signal, StartAt
 from guidance.records import Anatomy, Estimate
+from guidance.tracker import Tracker
 from guidance.work import Work
 
 SHAKES = 8
@@ -84,7 +85,7 @@ class _Lane:
             yield SETTLING
 
 
-class BoneTracker:
+class BoneTracker(Tracker):
     """Without `cameras`, each frame's own geometry gives them. `undistort` takes a view's number and its pixels."""
 
     def __init__(

@@ -12,8 +12,8 @@ from guidance.cli.progress import note
 
 if TYPE_CHECKING:
     from guidance.arrays import Floats
-    from guidance.pipeline.tracker import Tracker
     from guidance.records import Anatomy
+    from guidance.tracker import Tracker
     from simulators.demo import KneeCase
 
 TRACKER_FIRST_S = 0.012  # rendering the next frame would take turns at the GIL with tracking this one

@@ -47,6 +47,7 @@ from guidance.messages import (
 )
 from guidance.planning.grafts import NAME as GRAFT
 from guidance.records import Anatomy, DrawnView, Estimate, StoredView, nothing_to_draw
+from guidance.tracker import Tracker
 
 USUAL_STEP_S = 1 / 15
 SAME_VIEW_DEG = {"ct": 1.5, "angiogram": 5.0}  # a CT can be carried to any other angle; a roadmap has only its own
@@ -54,7 +55,7 @@ SAME_VIEW_DEG = {"ct": 1.5, "angiogram": 5.0}  # a CT can be carried to any othe
 log = logging.getLogger(__name__)
 
 
-class CoronaryTracker:
+class CoronaryTracker(Tracker):
     """With no tree, a roadmap is learnt at each angle from the injection itself."""
 
     def __init__(

@@ -28,8 +28,8 @@ from guidance.pipeline.session import Session
 from guidance.pipeline.settings import Settings
 from guidance.pipeline.smoothing import smoothed
 from guidance.pipeline.threads import one_thread
-from guidance.pipeline.tracker import Errand
 from guidance.records import Record
+from guidance.tracker import Errand
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,12 @@ scanned line by line, it is independent from one row to the next. Two exposures 
 neighbouring rows share: motion does, and so does quantum noise once it has been smoothed down to that size.
 """
 
+import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Generic, TypeVar
 
+import cv2
 import numpy as np
 
 from guidance.arrays import Floats, Ints, Pixels
@@ -18,7 +20,7 @@ NEIGHBOUR_PX = 3  # beyond the reach of a vendor's smoothing
 GLANCE_EVERY = 15  # strips; so few find the likely candidates
 REMEMBERED = 450  # half a minute of exposures, at 15 a second
 CAPTURE_NOISE = 2.2  # the largest standard deviation, in grey levels of 255
-MEAN_PER_DEVIATION = np.sqrt(2 / np.pi)  # a normal variable's mean size
+MEAN_PER_DEVIATION = math.sqrt(2 / math.pi)  # a normal variable's mean size
 # In units of the difference between neighbours. On real runs, successive exposures differ by at least 0.37.
 # Images that differ by nearly as much as their own pixels do have no grain in common.
 SURELY_SAME, SURELY_OTHER = 0.2, 0.9
@@ -37,11 +39,13 @@ class Fingerprint:
     @classmethod
     def of(cls, pixels: Pixels) -> "Fingerprint":
         samples = pixels.reshape(-1).take(_places(*pixels.shape)).astype(np.float32)
-        samples -= samples.mean()
-        contrast = max(float(np.abs(samples).mean()), 1.0)
-        grey_level = max(float(np.ptp(samples)) / 255, 1.0) / contrast
+        # OpenCV's reductions take a third of the time of NumPy's, on so few values.
+        (darkest, brightest, *_), mean = cv2.minMaxLoc(samples), cv2.mean(samples)[0]
+        samples -= mean
+        contrast = max(cv2.norm(samples, cv2.NORM_L1) / samples.size, 1.0)
         samples /= contrast
-        return cls(samples, float(np.abs(samples[NEIGHBOUR_PX:] - samples[:-NEIGHBOUR_PX]).mean()), grey_level)
+        grain = _mean_difference(samples[NEIGHBOUR_PX:], samples[:-NEIGHBOUR_PX])
+        return cls(samples, grain, max((brightest - darkest) / 255, 1.0) / contrast)
 
     @property
     def blank(self) -> bool:
@@ -51,16 +55,16 @@ class Fingerprint:
             return False
         return bool(np.count_nonzero(np.abs(self.samples).max(axis=0) > 5 * noise) <= STRAY_STRIPS)
 
-    @property
+    @cached_property
     def glance(self) -> Floats:
-        return np.asarray(self.samples[:, ::GLANCE_EVERY].mean(axis=0))
+        return np.asarray(self.samples[:, ::GLANCE_EVERY].sum(axis=0, keepdims=True))
 
     def matches(self, samples: Floats) -> bool:
-        differences = self.samples - samples
-        size, slight = np.abs(differences).mean(), SURELY_SAME * self.grain
-        two_captures = MEAN_PER_DEVIATION * np.sqrt(2) * CAPTURE_NOISE * self.grey_level
+        size, slight = _mean_difference(self.samples, samples), SURELY_SAME * self.grain
+        two_captures = MEAN_PER_DEVIATION * math.sqrt(2) * CAPTURE_NOISE * self.grey_level
         if size > max(slight, min(two_captures, SURELY_OTHER * self.grain)):
             return False
+        differences = self.samples - samples
         stray = np.abs(differences).max(axis=0) > 7 * max(size, slight)
         if np.count_nonzero(stray) > STRAY_STRIPS:
             return False
@@ -90,9 +94,13 @@ class Seen(Generic[Note]):
     def find(self, image: Fingerprint) -> Note | None:
         if not self._notes:
             return None
-        distances = np.abs(self._glances[: len(self._notes)] - image.glance).sum(axis=1)
-        candidates = dict.fromkeys([*np.argsort(distances)[:2], (self._added - 1) % REMEMBERED])
+        _, nearest = cv2.batchDistance(image.glance, self._glances[: len(self._notes)], -1, normType=cv2.NORM_L1, K=2)
+        candidates = dict.fromkeys([*nearest[0].tolist(), (self._added - 1) % REMEMBERED])
         return next((self._notes[slot] for slot in candidates if image.matches(self._samples[slot])), None)
+
+
+def _mean_difference(some: Floats, others: Floats) -> float:
+    return cv2.norm(some, others, cv2.NORM_L1) / some.size
 
 
 @lru_cache(maxsize=8)

@@ -9,8 +9,8 @@ import numpy as np
 from guidance.messages import RUN_GAP_S, Frame, LoadPatient, NewRun, Reset, Signal
 from guidance.pipeline.repeats import Fingerprint, Seen
 from guidance.pipeline.scenery import Scenery
-from guidance.pipeline.tracker import Tracker
 from guidance.records import Estimate, nothing_to_draw
+from guidance.tracker import Tracker
 from guidance.wire.pixels import without_wild_pixels
 
 VIEW_CHANGED = "the view has changed and no new geometry has come"
@@ -59,7 +59,7 @@ class Screening:
     def track(self, tracker: Tracker, views: Sequence[Frame]) -> tuple[Estimate, bool]:
         """The estimate, and whether every view is live."""
         self._stated |= {view.view for view in views if not view.geometry_carried}
-        views = [replace(view, pixels=without_wild_pixels(view.pixels)) for view in views]
+        views = [view.showing(without_wild_pixels(view.pixels)) for view in views]
         images = [Fingerprint.of(view.pixels) for view in views]
         before = [self._seen[view.view].find(image) for view, image in zip(views, images, strict=True)]
         for view, drawn, image in zip(views, before, images, strict=True):

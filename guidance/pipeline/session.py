@@ -8,11 +8,9 @@ from guidance.coronary.hindsight import Hindsight
 from guidance.coronary.intervention.corrections import Shown
 from guidance.coronary.intervention.marks import Marks
 from guidance.coronary.tracker import CoronaryTracker
-from guidance.errors import Refusal
 from guidance.geometry.carm import Geometry
 from guidance.messages import (
     RUN_GAP_S,
-    ChooseTree,
     Correction,
     DeleteBranch,
     DragPoint,
@@ -21,22 +19,17 @@ from guidance.messages import (
     Mark,
     Message,
     NewRun,
-    Reset,
-    Restore,
+    Notice,
     SetGeometry,
-    Signal,
     StartAgain,
-    StartAt,
     Undo,
     Views,
 )
 from guidance.pipeline.pairing import Pairing
 from guidance.pipeline.screening import Screening
 from guidance.pipeline.settings import Settings
-from guidance.pipeline.tracker import Correctable, Deferring, Delegating, Errand, Tracker
 from guidance.records import VALID_FOR_S, Anatomy, Overlay, Record
-
-Notice = NewRun | Signal | Reset | ChooseTree | StartAt | Restore
+from guidance.tracker import Errand, Tracker
 
 
 class Session:
@@ -88,8 +81,6 @@ class Session:
             case Mark():
                 self.marks.take(message)
             case DragPoint() | DeleteBranch() | StartAgain() | Undo():
-                if not isinstance(self._tracker, Correctable):
-                    raise Refusal("this anatomy cannot be corrected by hand")
                 self._tracker.correct(message)
             case _:
                 self._notice(message)
@@ -102,7 +93,7 @@ class Session:
 
     @property
     def corrections(self) -> Sequence[Correction]:
-        return self._tracker.corrections if isinstance(self._tracker, Correctable) else ()
+        return self._tracker.corrections
 
     def learnt(self) -> dict[str, Floats]:
         """Arrays that a `Restore` message gives back to a new session with the same patient."""
@@ -115,12 +106,11 @@ class Session:
         The result is a message, so a recording holds it, and its replay needs no errand.
         """
         self.settle()
-        return self._tracker.errands() if isinstance(self._tracker, Delegating) else ()
+        return self._tracker.errands()
 
     def settle(self) -> None:
         """Do now the work that the last overlay did not need. It changes no result: `handle` would do it first."""
-        if isinstance(self._tracker, Deferring):
-            self._tracker.settle()
+        self._tracker.settle()
 
     def _coronary(self, patient: LoadPatient) -> Tracker:
         return CoronaryTracker(

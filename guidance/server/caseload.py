@@ -13,7 +13,6 @@ from guidance.errors import Refusal
 from guidance.formats.recording import topic_of
 from guidance.messages import ChooseTree, Command, LoadPatient, Mark, NewRun, Reset, StartAt, Undo
 from guidance.pipeline.session import Session
-from guidance.pipeline.tracker import Tracker
 from guidance.server.case import Case, Listener
 from guidance.server.checkpoint import Checkpoint, Saved, kind_of
 from guidance.server.config import RoomConfig
@@ -21,6 +20,7 @@ from guidance.server.exposures import Exposures
 from guidance.server.inbox import Inbox
 from guidance.server.readings import Reading, undoubted
 from guidance.server.recorder import Recorder
+from guidance.tracker import Tracker
 from guidance.wire.commands import (
     Deletion,
     Drag,

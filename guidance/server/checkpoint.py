@@ -18,8 +18,8 @@ from guidance.display.case import Details, Offer
 from guidance.formats.packed import pack, unpack
 from guidance.messages import ChooseTree, Command, LoadPatient, Mark, Restore
 from guidance.pipeline.repeats import Fingerprint
-from guidance.pipeline.tracker import Tracker
 from guidance.server.readings import Reading
+from guidance.tracker import Tracker
 
 FORMAT = 3  # 2 had no kind, and the target among its details; 1 had only version, commands, label and start
 LAYOUT = "0.1.0"  # the release that last changed how what is learnt, or a fingerprint, is laid out

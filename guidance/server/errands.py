@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 from guidance.formats.packed import pack, unpack
 from guidance.pipeline.threads import one_thread
-from guidance.pipeline.tracker import Errand
 from guidance.server.apart import run_apart
 from guidance.server.caseload import Caseload
 from guidance.server.solver import Solver
+from guidance.tracker import Errand
 
 QUIET_S = 0.5  # an errand that has stood for so long has all of its injection
 MAX_WAIT_S = 300.0  # the first may have to compile

@@ -66,6 +66,8 @@ class Exposures:
         first, last_s, self._time_s = views[0], self._time_s, views[0].time_s
         if last_s is not None and abs(first.time_s - last_s) > RUN_GAP_S + abs(first.skipped_s):
             self.begin_run()
+        if not self._left_over:
+            return tuple(views)
         old = [self._is_left_over(view) for view in views]
         blanked = (
             replace(view, pixels=np.zeros_like(view.pixels)) if is_old else view

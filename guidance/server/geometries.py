@@ -47,7 +47,8 @@ class Geometries:
                 override.streamed = frame.geometry
             else:
                 del self._overrides[frame.view]
-        return replace(frame, geometry=geometry, geometry_carried=carried)
+        unchanged = geometry is frame.geometry and carried == frame.geometry_carried
+        return frame if unchanged else replace(frame, geometry=geometry, geometry_carried=carried)
 
     def _report_unused(self, from_file: Geometry, streamed: Geometry) -> None:
         for key in from_file.conflicts_with(streamed):

@@ -1,9 +1,7 @@
 """Makes the frames of every connection ready for the solver: cut, given their geometry, and paired."""
 
 import time
-from dataclasses import dataclass, field, replace
-
-import numpy as np
+from dataclasses import dataclass, field
 
 from guidance.errors import Refusal
 from guidance.messages import MAX_VIEWS, RUN_GAP_S, Frame, NewRun, Signal
@@ -30,9 +28,9 @@ class Sender:
     def check_times(self, item: Frame | Signal, arrived_s: float) -> None:
         """Refuses times that are plainly not in seconds."""
         if isinstance(item, Frame):
-            stream, times_s = ("frame", item.view % MAX_VIEWS), np.array([item.time_s])
+            stream, times_s = ("frame", item.view % MAX_VIEWS), [item.time_s]
         else:
-            stream, times_s = (item.kind, 0), item.times_s
+            stream, times_s = (item.kind, 0), item.times_s.tolist()
         self._steps.setdefault(stream, Steps(stream[0])).check(times_s, arrived_s)
 
 
@@ -49,7 +47,7 @@ class Intake:
         captured = frame.pixels
         pixels = self._grabber.cut(captured) if self._grabber else captured
         # Compiled code is specialised on an array's layout and flags, and must not be compiled again in mid-run.
-        frame = replace(frame, pixels=np.require(pixels, requirements=("C", "A", "W")))
+        frame = frame.showing(pixels if pixels.flags.carray else pixels.copy())
         frame.check()
         self._admit(frame, sender, arrived_s)
         frame = self._geometries.completed(frame)

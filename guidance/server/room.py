@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import re
+import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
@@ -13,7 +14,6 @@ from guidance.display.case import Details
 from guidance.errors import Refusal
 from guidance.messages import Command, Frame, Message, NewRun, SetGeometry, Signal
 from guidance.pipeline.threads import one_thread
-from guidance.pipeline.tracker import Tracker
 from guidance.pipeline.warmup import warm_up
 from guidance.records import Anatomy
 from guidance.server import limits
@@ -31,11 +31,13 @@ from guidance.server.intake import Intake, Sender
 from guidance.server.readings import read_chosen
 from guidance.server.saving import DISK_WAIT_S, Saver
 from guidance.server.solver import Solver
+from guidance.tracker import Tracker
 from guidance.wire.commands import GeometryChoice, Request
 from guidance.wire.records import Encoded, Status
 from guidance.wire.urls import Url
 
 STATUS_EVERY_S = 1.0
+LONGEST_PUBLISHING_S = 0.02
 STUCK_S = 20.0
 STOP_WITHIN_S = 2.0
 
@@ -72,6 +74,8 @@ class Room:
         self._report_rate = limits.Rate(limits.LOGGED_REFUSALS_PER_S)
         self._refused = self._commands = 0
         self._logged = ""
+        self._published = threading.Event()
+        self._published.set()
         self._warm = tracker is not None
 
     async def __aenter__(self) -> Self:
@@ -186,7 +190,15 @@ class Room:
         self._soon(self._broadcast.described, details)
 
     def solved(self, records: list[Encoded], views: tuple[Frame, ...], arrived_s: float) -> None:
-        self._soon(self._broadcast.solved, records, views, arrived_s)
+        def publish() -> None:
+            self._broadcast.solved(records, views, arrived_s)
+            self._published.set()
+
+        self._published.clear()
+        self._soon(publish)
+
+    def wait_until_published(self) -> None:
+        self._published.wait(LONGEST_PUBLISHING_S)
 
     def unsolved(self, views: tuple[Frame, ...], cause: str, live: bool, arrived_s: float) -> None:
         self._soon(self._broadcast.unsolved, views, cause, live, arrived_s)

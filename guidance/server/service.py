@@ -5,10 +5,11 @@ import gc
 import logging
 
 from guidance.pipeline.compiling import FirstRun
-from guidance.pipeline.tracker import Tracker
 from guidance.server.config import RoomConfig
+from guidance.server.heap import reserve_heap
 from guidance.server.room import Room
 from guidance.server.signals import until_signalled
+from guidance.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,7 @@ class Stuck(Exception):
 
 
 async def serve(config: RoomConfig, restarted: bool = False, tracker: Tracker | None = None) -> None:
+    reserve_heap()
     gc.freeze()  # the collector need not walk what has been imported, over and over
     with FirstRun(log.warning, "bones" if config.bones else "coronaries").listening():
         if config.bones:

@@ -14,7 +14,7 @@ from guidance.pipeline.threads import one_thread
 from guidance.server.caseload import Caseload
 from guidance.server.inbox import Inbox, Instant, Item, Skipped
 
-PUBLISHING_S = 0.001  # left to the event loop, which needs the interpreter to send the overlay
+DISPLAYS_FIRST_S = 0.001  # of an idle room's time, for the overlay to be sent and for a display on this core to read it
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,9 @@ class Listener(Protocol):
     def unsolved(self, views: tuple[Frame, ...], cause: str, live: bool, arrived_s: float) -> None: ...
 
     def failed(self, cause: str) -> None: ...
+
+    def wait_until_published(self) -> None:
+        """Whatever the solver does next would take the interpreter from the event loop."""
 
 
 class Solver:
@@ -91,7 +94,9 @@ class Solver:
             self._listener.withheld()
             return
         cause = self._survive(views, instant.arrived_s)
-        if self._inbox.stays_empty(PUBLISHING_S) and (failure := self._survive(None)):
+        idle = self._inbox.stays_empty(DISPLAYS_FIRST_S)
+        self._listener.wait_until_published()
+        if idle and (failure := self._survive(None)):
             self._listener.failed(failure)
         live = case.note_pictures(views)
         if cause:

@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median_low
 
-import numpy as np
-
-from guidance.arrays import Floats
 from guidance.errors import Refusal
 
 PER_SECOND = {"milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
@@ -32,13 +32,13 @@ class Steps:
         self._last_s, self._arrived_s = math.nan, math.inf
         self._suspect = 0
 
-    def check(self, times_s: Floats, arrived_s: float) -> None:
-        steps_s = np.diff(times_s, prepend=self._last_s)
-        steps_s = steps_s[np.abs(steps_s) > 0]  # whole milliseconds may repeat, and the very first has no step
+    def check(self, times_s: Sequence[float], arrived_s: float) -> None:
+        steps = (later_s - earlier_s for earlier_s, later_s in pairwise([self._last_s, *times_s]))
+        steps_s = [step_s for step_s in steps if abs(step_s) > 0]  # whole milliseconds may repeat, and the first is NaN
         waited_s, self._last_s, self._arrived_s = arrived_s - self._arrived_s, times_s[-1], arrived_s
-        if not len(steps_s):
+        if not steps_s:
             return
-        step_s, longest_s = float(np.sort(steps_s)[(len(steps_s) - 1) // 2]), LONGEST_STEP_S[self._kind]
+        step_s, longest_s = median_low(steps_s), LONGEST_STEP_S[self._kind]
         suspect = step_s > max(longest_s, FASTEST_CLOCK * waited_s / len(steps_s))
         self._suspect = self._suspect + len(steps_s) if suspect else 0
         if self._suspect >= SUSPECT_STEPS:

@@ -5,7 +5,7 @@ import numpy as np
 
 from guidance.arrays import Pixels
 from guidance.errors import Refusal
-from guidance.messages import MAX_SIDE_PX
+from guidance.messages import MAX_SIDE_PX, PIXEL_TYPES
 
 MAX_MESSAGE_BYTES = 4 * MAX_SIDE_PX**2 + 2**20  # the largest image at four bytes a pixel, and its metadata
 COARSE_PX = 64  # a picture's range is judged at about this size, where specks and thin lines do not show
@@ -30,19 +30,19 @@ def without_wild_pixels(pixels: Pixels) -> Pixels:
     if pixels.dtype == np.uint8:
         return pixels
     step = max(min(pixels.shape) // COARSE_PX, 1)
-    sparse = pixels[::step, ::step].astype(np.float32)
-    numbers = np.abs(sparse) < LARGEST_VALUE
-    if 2 * np.count_nonzero(numbers) < numbers.size:
-        raise Refusal("most of its pixels are NaN or infinite")
-    if not numbers.all():
+    sparse, signed = pixels[::step, ::step].copy(), pixels.dtype.kind == "f"
+    if signed and not (numbers := np.abs(sparse) < LARGEST_VALUE).all():
+        if 2 * np.count_nonzero(numbers) < numbers.size:
+            raise Refusal("most of its pixels are NaN or infinite")
         sparse[~numbers] = np.median(sparse[numbers])
     # Mirrored, so that a bad line at the edge is outvoted too.
     coarse = cv2.medianBlur(cv2.copyMakeBorder(sparse, 1, 1, 1, 1, cv2.BORDER_REFLECT_101), 3)[1:-1, 1:-1]
+    coarse = coarse.astype(np.float32)
     spared = int(WILD_SHARE * coarse.size)
     low, middle, high = np.sort(coarse, None)[[spared, coarse.size // 2, -1 - spared]].tolist()
     reach = max(-low, high)
     floor, ceiling = min(2 * low, -NOISE_BELOW_ZERO * reach), high + reach
-    if floor <= pixels.min() and pixels.max() <= ceiling:
+    if float(pixels.max()) <= ceiling and (not signed or floor <= pixels.min()):
         return pixels
     tame = (pixels >= floor) & (pixels <= ceiling)
     if np.count_nonzero(tame) < (1 - WILD_SHARE) * pixels.size:  # so many may be vessels, in a subtracted image
@@ -58,7 +58,7 @@ def _one_channel(pixels: Pixels) -> Pixels:
     """From (rows, columns) or (rows, columns, 3 or 4) to native uint8, uint16 or float32, with the same values."""
     native = pixels.dtype.newbyteorder("=")
     with np.errstate(over="ignore", invalid="ignore"):
-        usable = pixels.astype(native if native in ("uint8", "uint16") else np.float32, copy=False)
+        usable = pixels.astype(native if native in PIXEL_TYPES else np.float32, copy=False)
     return usable if usable.ndim == 2 else cv2.cvtColor(usable, cv2.COLOR_RGB2GRAY)
 
 
@@ -70,6 +70,8 @@ class Levels:
 
     def grey(self, pixels: Pixels) -> Pixels:
         """Native unsigned grey input is not copied. Zero stays zero unless much of the range is below it."""
+        if pixels.ndim == 2 and pixels.dtype in PIXEL_TYPES:
+            return pixels
         values = _one_channel(pixels)
         if values.dtype.kind == "u":
             return values

@@ -16,6 +16,7 @@ from guidance.wire.pixels import Levels, check_size
 from guidance.wire.zmtp import Part
 
 MAX_HEADER_BYTES = 2**16
+SMALL_HEADER_BYTES = 2**9  # its lists can claim under a megabyte in all
 Time = Annotated[float, AfterValidator(in_seconds)]
 
 
@@ -79,10 +80,11 @@ def _unpack(part: Part) -> dict[str, Any]:
     if len(part) > MAX_HEADER_BYTES:
         raise Refusal(f"ZeroMQ header: it has {len(part)} bytes; the limit is {MAX_HEADER_BYTES}")
     try:
-        # Unpacking makes room for each list at the length that it claims, so first see that they are all there.
-        unpacker = msgpack.Unpacker(max_buffer_size=MAX_HEADER_BYTES)
-        unpacker.feed(part)
-        unpacker.skip()
+        if len(part) > SMALL_HEADER_BYTES:
+            # Unpacking makes room for each list at the length that it claims, so first see that they are all there.
+            unpacker = msgpack.Unpacker(max_buffer_size=MAX_HEADER_BYTES)
+            unpacker.feed(part)
+            unpacker.skip()
         header = msgpack.unpackb(part)
     except (ValueError, msgpack.UnpackException):
         header = None

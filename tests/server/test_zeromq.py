@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import threading
+import time
 import tracemalloc
 from dataclasses import replace
 
@@ -358,3 +359,19 @@ async def test_a_port_in_use_is_refused_and_leaves_no_recording(tmp_path):
             async with room_with(Spy(), source=room.sources[0], record=tmp_path / "new.mcap"):
                 pass
     assert not list(tmp_path.iterdir())
+
+
+async def test_an_overlay_is_published_before_the_tracker_learns_even_with_a_trace_waiting(monkeypatch):
+    monkeypatch.setattr("guidance.server.room.LONGEST_PUBLISHING_S", 30)
+    states = []
+
+    class Learning(Spy):
+        def settle(self):
+            if self.tracked:
+                states.append(room.status()["state"])
+
+    async with room_with(Learning()) as room:
+        room.submit(next(noise_frames(1)))
+        room.submit(Signal("ecg", np.zeros(1), np.zeros(1)))
+        time.sleep(0.1)  # noqa: ASYNC251  # a busy event loop
+        assert (await eventually(lambda: states))[0] == "tracking"

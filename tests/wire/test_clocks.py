@@ -17,15 +17,15 @@ TIMES_S = 1_800_000_000.3 + np.arange(60) / 15
 )
 def test_seconds_are_never_taken_for_another_unit(times_s, arrivals_s):
     steps = Steps("frame")
-    assert [steps.check(np.array([time_s]), at_s) for time_s, at_s in zip(times_s, arrivals_s, strict=True)]
+    assert [steps.check([time_s], at_s) for time_s, at_s in zip(times_s, arrivals_s, strict=True)]
 
 
 def test_an_ecg_sent_sample_by_sample_in_whole_milliseconds_is_named():
     steps = Steps("ecg")
     for sample in range(8):
-        steps.check(np.array([sample // 2]), sample / 2000)
+        steps.check([sample // 2], sample / 2000)
     with pytest.raises(Refusal, match="ecg times look like milliseconds"):
-        steps.check(np.array([4]), 0.004)
+        steps.check([4], 0.004)
 
 
 @pytest.mark.parametrize("per_s", [0, 1e3, 1e6, 1e9, 2**32])
