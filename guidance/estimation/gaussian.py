@@ -18,6 +18,10 @@ class Gaussian:
     def information(self) -> Floats:
         return inverse(self.covariance)
 
+    @cached_property
+    def potential(self) -> Floats:
+        return self.information @ self.mean
+
     def squared_distance(self, value: Floats) -> float:
         """Mahalanobis."""
         departure = value - self.mean

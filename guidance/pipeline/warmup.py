@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from guidance.coronary.coasting.catheter import nearest_best
-from guidance.coronary.fitting.association import filled_chance
+from guidance.coronary.fitting.filling import filled_chance
 from guidance.coronary.fitting.rerouting import subtree
 from guidance.coronary.intervention import devices, wires
 from guidance.geometry.carm import Geometry

@@ -11,7 +11,9 @@ from scipy.optimize import approx_fprime
 
 from guidance.coronary.coasting.breathing import Breathing
 from guidance.coronary.factors import VesselFactor
-from guidance.coronary.fitting.association import associate, covering, filled_chance
+from guidance.coronary.fitting.association import associate
+from guidance.coronary.fitting.candidates import covering
+from guidance.coronary.fitting.filling import filled_chance
 from guidance.coronary.fitting.fit import best_fit, differ, fit_near
 from guidance.coronary.model import rhythm, state
 from guidance.coronary.model.contraction import beat_weights
@@ -75,9 +77,8 @@ def test_a_vessel_factor_adds_the_normal_equations_of_its_cost(tracked):
 
 
 def associated(view, shape, presence, by_mm=0.0):
-    shifts_mm = np.zeros_like(shape.at_mm)
     shape = shape.moved_to(shape.coefficients + by_mm * np.eye(len(shape.coefficients))[0])
-    return associate(view, shape, shifts_mm, 0.9, presence, covering(shape, shifts_mm, presence))
+    return associate(view, shape, shape.at_mm, 0.9, presence, covering(shape, shape.at_mm, presence))
 
 
 def test_association_measures_a_shift_and_scores_it_lower(tracked):

@@ -7,7 +7,7 @@ wire that leaves the vessel cannot take the tree along, by steps however small.
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.fitting.association import filled_chance
+from guidance.coronary.fitting.filling import filled_chance
 from guidance.coronary.fitting.shape import Shape
 from guidance.coronary.sensing.observation import Observation
 from guidance.estimation.gaussian import Gaussian

@@ -10,7 +10,7 @@ import numpy as np
 
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
-from guidance.coronary.fitting.association import first_from, likeness
+from guidance.coronary.fitting.candidates import count_above, likeness
 from guidance.coronary.fitting.shape import Shape
 from guidance.coronary.sensing.observation import X, Y
 
@@ -39,7 +39,9 @@ def align(
     They are whole subtrees, in order, and the other arguments have a value for each of them.
     """
     part, clear = shape.part, np.where(shape.clear > 0, shape.clear, 0.5)  # a node may come into view
-    parent = np.where(np.isin(part.parent[nodes], nodes), np.searchsorted(nodes, part.parent[nodes]), -1)
+    place = np.full(len(clear) + 1, -1)
+    place[nodes] = np.arange(len(nodes))
+    parent = place[part.parent[nodes]]
     layout = shape.at_mm[nodes], shape.normal[nodes], shape.radius_mm[nodes], clear[nodes]
     gain = GAIN * weight * ~part.inferred[nodes]
     scores = _scores(centres, *layout, gain, stiffness, parent, cell_mm, reach, BENDING_PER_MM * cell_mm)
@@ -66,26 +68,23 @@ def _scores(
     for y in range(1, side - 1):
         for x in range(1, side - 1):
             squared[y * side + x], border[y * side + x] = ((x - reach - 1) ** 2 + (y - reach - 1) ** 2) * cell_mm**2, 0
-    scores, own, passed = (
-        np.zeros((len(parent), size), np.float32),
-        np.empty(size, np.float32),
-        np.empty(size - 2, np.float32),
-    )
+    scores, near = np.zeros((len(parent), size), np.float32), np.empty(len(centres) + 1, np.int64)
+    own, passed = np.empty(size, np.float32), np.empty(size - 2, np.float32)
     for node in range(len(parent) - 1, -1, -1):
         own[:] = 0
-        scale = weight[node] * clear[node]
-        for k in range(first_from(centres, at_mm[node, 1] - reach_mm), len(centres) * (scale > 0)):
-            dx, dy = centres[k, X] - at_mm[node, 0], centres[k, Y] - at_mm[node, 1]
-            if dy > reach_mm:
-                break
-            if abs(dx) < reach_mm:
-                gain = likeness(centres[k], normal[node, 0], normal[node, 1], radius_mm[node], clear[node])
-                if gain > 0.08:
-                    u, v = dx / cell_mm + reach + 1, dy / cell_mm + reach + 1
-                    for y in range(int(v), int(v) + 2):
-                        for x in range(int(u), int(u) + 2):
-                            value = scale * gain * (1 - 0.45 * ((x - u) ** 2 + (y - v) ** 2))
-                            own[y * side + x] = max(own[y * side + x], np.float32(value))
+        scale, count, x_mm, y_mm = weight[node] * clear[node], 0, at_mm[node, 0], at_mm[node, 1]
+        for k in range(count_above(centres, y_mm - reach_mm), count_above(centres, y_mm + reach_mm) * (scale > 0)):
+            near[count] = k
+            count += abs(centres[k, X] - x_mm) < reach_mm
+        for place in range(count):
+            k = near[place]
+            gain = likeness(centres, k, normal[node, 0], normal[node, 1], radius_mm[node], clear[node])
+            if gain > 0.08:
+                u, v = (centres[k, X] - x_mm) / cell_mm + reach + 1, (centres[k, Y] - y_mm) / cell_mm + reach + 1
+                for y in range(int(v), int(v) + 2):
+                    for x in range(int(u), int(u) + 2):
+                        value = scale * gain * (1 - 0.45 * ((x - u) ** 2 + (y - v) ** 2))
+                        own[y * side + x] = max(own[y * side + x], np.float32(value))
         total, cost = scores[node], np.float32(stiffness[node])
         for k in range(size):
             total[k] += own[k] - cost * squared[k] - border[k]

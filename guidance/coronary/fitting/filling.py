@@ -1,5 +1,6 @@
 """Which stretches contrast reaches: at some time in this run, or never."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,6 +22,7 @@ LEAST_OCCLUSION_MM = 16.0
 LEAST_OCCLUDED_RADIUS_MM = 0.85  # a thinner vessel may just be too faint to see
 # The chance of contrast under an empty parent: at an ostium; in the wash-out; and where none has been, by collaterals.
 AT_OSTIUM, WASHING_OUT, COLLATERAL = 0.8, 0.01, 1e-8
+MAY_STOP = 0.02  # the chance that contrast ends between one node and the next
 
 
 class Presence(NamedTuple):
@@ -51,7 +53,7 @@ class Filling:
     @cached_property
     def starved(self) -> Floats:
         """From 0 to 1: how sure it is that contrast does not reach each node."""
-        return np.clip((self.empty_s - 2 * self.shown_s) / STARVED_S, 0, 1)
+        return np.minimum(np.maximum(self.empty_s - 2 * self.shown_s, 0) / STARVED_S, 1)
 
     def presence(self, part: Part) -> Presence:
         may_start = np.where(self.seen[part.nodes], WASHING_OUT, COLLATERAL)
@@ -59,23 +61,80 @@ class Filling:
 
     def without(self, nodes: Ints) -> "Filling":
         """As if nothing had been seen of these nodes."""
-        kept = ~np.isin(np.arange(len(self.shown_s)), nodes)
+        kept = np.ones(len(self.shown_s))
+        kept[nodes] = 0
         return Filling(self.shown_s * kept, self.empty_s * kept, self.own_s * kept, self.most)
 
     def after(self, fit: "Fit", step_s: float) -> "Filling":
-        part, found, filled = fit.shape.part, fit.association, fit.association.filled
-        visible = fit.shape.clear * (1 - found.covered)  # nothing is seen outside the image or behind another vessel
-        shown_s, empty_s, own_s = self.shown_s.copy(), self.empty_s.copy(), self.own_s.copy()
-        shown_s[part.nodes] += step_s * np.maximum(visible, 0.3 * (filled > 0.95)) * np.clip(2 * filled - 1, 0, 1)
+        part, found = fit.shape.part, fit.association
         # Time counts against an empty node only while its tree is as full as it gets.
-        full = np.bincount(part.group, filled, len(self.most))
-        steady = (full > 0.75 * self.most) & (full < 1.04 * self.most) & (full > 15)
-        empty_s[part.nodes] += step_s * visible * (1 - filled) * steady[part.group]
-        alone = np.bincount(found.owners[:, 0] + 1, minlength=len(filled) + 1)[1:] > 0
-        own_s[part.nodes] += (
-            step_s * fit.shape.clear * np.where(alone & (found.likeness > 0.2), 1, -UNOWNED * steady[part.group])
-        )
-        return Filling(shown_s, empty_s, own_s, np.maximum(self.most * np.exp(-step_s / MOST_MEMORY_S), full))
+        full = np.bincount(part.group, found.filled, len(self.most))
+        steady = (full > np.maximum(0.75 * self.most, 15)) & (full < 1.04 * self.most)
+        times_s = self.shown_s.copy(), self.empty_s.copy(), self.own_s.copy()
+        seen = fit.shape.clear, found.covered, found.filled, found.likeness, found.owners
+        _add_time(*times_s, part.nodes, *seen, steady[part.group], step_s)
+        return Filling(*times_s, np.maximum(self.most * math.exp(-step_s / MOST_MEMORY_S), full))
+
+
+@kernel
+def _add_time(
+    shown_s: Floats,
+    empty_s: Floats,
+    own_s: Floats,
+    nodes: Ints,
+    clear: Floats,
+    covered: Floats,
+    filled: Floats,
+    likeness: Floats,
+    owners: Ints,
+    steady: Mask,
+    step_s: float,
+) -> None:
+    owns = np.zeros(len(nodes) + 1)
+    for k in range(len(owners)):
+        owns[owners[k, 0]] = 1
+    for node in range(len(nodes)):
+        visible = clear[node] * (1 - covered[node])  # nothing is seen outside the image or behind another vessel
+        shown_s[nodes[node]] += step_s * max(visible, 0.3 * (filled[node] > 0.95)) * max(2 * filled[node] - 1, 0.0)
+        empty_s[nodes[node]] += step_s * visible * (1 - filled[node]) * steady[node]
+        alone = owns[node] > 0 and likeness[node] > 0.2
+        own_s[nodes[node]] += step_s * clear[node] * (1.0 if alone else -UNOWNED * steady[node])
+
+
+@kernel
+def filled_chance(odds: Floats, parent: Ints, may_start: Floats) -> tuple[Floats, float]:
+    """The chance that contrast fills each node, and the log evidence for the tree: a Markov chain down the branches.
+
+    Contrast runs on from a filled parent unless it stops; under an empty parent it can only start anew.
+    """
+    count = len(parent)
+    below, message, chance = np.ones(count), np.empty(count), np.empty(count)
+    evidence, unlogged = 0.0, 1.0
+    for node in range(count - 1, -1, -1):
+        ratio = min(below[node] * np.exp(odds[node]), 1e100)  # of all that is seen from here on, if filled and if not
+        if_empty = may_start[node] * ratio + 1 - may_start[node]
+        if_filled = (1 - MAY_STOP) * ratio + MAY_STOP
+        message[node], chance[node] = (1 - MAY_STOP) * ratio / if_filled, may_start[node] * ratio / if_empty
+        unlogged *= if_empty
+        if not 1e-100 < unlogged < 1e100:
+            evidence, unlogged = evidence + np.log(unlogged), 1.0
+        if parent[node] >= 0:
+            below[parent[node]] *= if_filled / if_empty
+    for node in range(count):
+        if parent[node] >= 0:
+            chance[node] += chance[parent[node]] * (message[node] - chance[node])
+    return chance, evidence + np.log(unlogged)
+
+
+@kernel
+def upstream_of(found: Floats, parent: Ints) -> Floats:
+    """How surely something downstream of each node is matched; it takes several nodes to be sure."""
+    beyond = np.zeros(len(found))
+    for node in range(len(found) - 1, -1, -1):
+        if parent[node] >= 0:
+            beyond[parent[node]] += beyond[node] + found[node]
+        beyond[node] = min(beyond[node] / 4, 1.0)
+    return beyond
 
 
 def past_occlusions(vessels: Vessels, seen: Mask, starved: Floats) -> Floats:

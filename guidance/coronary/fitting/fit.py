@@ -1,5 +1,6 @@
 """Fits the tree to one image: associate, solve, and associate again."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,7 +9,8 @@ import numpy as np
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
 from guidance.coronary.fitting.alignment import align
-from guidance.coronary.fitting.association import Association, associate, associate_finely, covering
+from guidance.coronary.fitting.association import Association, associate, associate_finely
+from guidance.coronary.fitting.candidates import covering
 from guidance.coronary.fitting.filling import Presence
 from guidance.coronary.fitting.shape import Pull, Shape
 from guidance.coronary.sensing.observation import WORTH, Observation
@@ -83,7 +85,7 @@ class Fit:
 
     def explained(self, view: Observation) -> float:
         """The share of the image's arteries that the tree lies on, by their worth."""
-        return float(self.association.explained @ view.centres[:, WORTH] / (view.centres[:, WORTH].sum() + 1e-9))
+        return float(self.association.explained @ view.centres[:, WORTH] / (view.worth + 1e-9))
 
     def held_to(self, prior: "Prior") -> "Fit":
         """The same shape, scored under another prior."""
@@ -97,12 +99,12 @@ class Fit:
     def detail(self) -> tuple[Floats, Floats]:
         """Each node's (nodes, 2) displacement on top of the shape, and the variance that remains across its vessel."""
         found = self.association
-        return _detail(found.offset_mm[:, None] * self.shape.normal, found.precision, self.shape.part.parent)
+        return _detail(found.offset_mm, self.shape.normal, found.precision, self.shape.part.parent)
 
 
 def strain_cost(strain: float) -> float:
     """Half the strain while it is modest, and less in the tail, as under a Student's t."""
-    return float(STRAIN_WEIGHT * TAIL * np.log1p(strain / TAIL))
+    return STRAIN_WEIGHT * TAIL * math.log1p(strain / TAIL)
 
 
 def best_fit(view: Observation, prior: Prior, start: Shape, presence: Presence, usual: float = 1.0) -> Fit:
@@ -117,8 +119,8 @@ def best_fit(view: Observation, prior: Prior, start: Shape, presence: Presence, 
 
 def fit_near(view: Observation, prior: Prior, start: Shape, presence: Presence, shifts_mm: Floats | None = None) -> Fit:
     """One step to the centrelines within about two millimetres of the nodes, or of where `shifts_mm` takes them."""
-    shifts_mm = np.zeros_like(start.at_mm) if shifts_mm is None else shifts_mm
-    found = associate(view, start, shifts_mm, NEAR_MM, presence, covering(start, shifts_mm, presence))
+    sought_mm = start.at_mm if shifts_mm is None else start.at_mm + shifts_mm
+    found = associate(view, start, sought_mm, NEAR_MM, presence, covering(start, sought_mm, presence))
     pull = start.pull(found.offset_mm, found.precision)
     return Fit(start.moved_to(pull.solve(prior.usual)), found, pull, prior.usual, False)
 
@@ -134,7 +136,7 @@ def fit_far(view: Observation, prior: Prior, start: Shape, presence: Presence) -
 def shifts_within(centres: Floats, start: Shape, nodes: Ints, covariance: Floats, presence: Presence) -> Floats:
     """Where some subtrees' nodes lie best, as far as `covariance` lets them go. The others stay."""
     variance_mm2, shifts_mm = start.across_variance(covariance)[nodes], np.zeros_like(start.at_mm)
-    reach = int(np.clip(2.5 * np.sqrt(variance_mm2.max()) / CELL_MM, 3, MOST_REACH))
+    reach = min(max(int(2.5 * variance_mm2.max() ** 0.5 / CELL_MM), 3), MOST_REACH)
     weight, stiffness = 1 - 0.9 * presence.starved[nodes], STIFFNESS / (np.minimum(variance_mm2, 25) + 0.3)
     shifts_mm[nodes] = align(centres, start, nodes, weight, stiffness, CELL_MM, reach).shifts_mm()
     return shifts_mm
@@ -142,14 +144,15 @@ def shifts_within(centres: Floats, start: Shape, nodes: Ints, covariance: Floats
 
 def fit_aligned(view: Observation, prior: Prior, start: Shape, shifts_mm: Floats, presence: Presence) -> Fit:
     """To the centrelines that lie where `shifts_mm` takes each node, under the prior's tail if that is worth it."""
-    found = associate(view, start, shifts_mm, ALIGNED_MM, presence, covering(start, shifts_mm, presence))
-    shape, still = start.moved_to(start.pull(found.offset_mm, found.precision).solve(prior.surprised)), 0 * shifts_mm
-    found = associate(view, shape, still, ALIGNED_MM, presence, found.covered)
+    sought_mm = start.at_mm + shifts_mm
+    found = associate(view, start, sought_mm, ALIGNED_MM, presence, covering(start, sought_mm, presence))
+    shape = start.moved_to(start.pull(found.offset_mm, found.precision).solve(prior.surprised))
+    found = associate(view, shape, shape.at_mm, ALIGNED_MM, presence, found.covered)
     pull = shape.pull(found.offset_mm, found.precision)
     calm, bent = pull.solve(prior.usual), pull.solve(prior.surprised)
     surprised = _cost(pull, bent, prior.surprised) + SURPRISE < _cost(pull, calm, prior.usual)
     shape = shape.moved_to(bent if surprised else calm)
-    found = associate(view, shape, still, SETTLED_MM, presence, covering(shape, still, presence))
+    found = associate(view, shape, shape.at_mm, SETTLED_MM, presence, covering(shape, shape.at_mm, presence))
     return Fit(shape, found, pull, prior.surprised if surprised else prior.usual, surprised)
 
 
@@ -160,7 +163,7 @@ def refined(view: Observation, fit: Fit, presence: Presence) -> Fit:
         found = associate_finely(view, shape, tolerance_mm, presence, found)
         pull = shape.pull(gain * found.offset_mm, found.precision)
         last, shape = shape, shape.moved_to(pull.solve(fit.prior))
-    left_mm = found.offset_mm - last.design @ (shape.coefficients - last.coefficients).astype(np.float32)
+    left_mm = found.offset_mm - np.vecdot(shape.at_mm - last.at_mm, last.normal)
     return Fit(shape, found._replace(offset_mm=left_mm), pull, fit.prior, fit.surprised)
 
 
@@ -171,13 +174,12 @@ def differ(a: Fit, b: Fit) -> bool:
 
 def apart_mm(a: Fit, b: Fit) -> Floats:
     """By node, across its vessel."""
-    return np.abs(np.einsum("ij,ij->i", a.shape.at_mm - b.shape.at_mm, a.shape.normal))
+    return np.abs(np.vecdot(a.shape.at_mm - b.shape.at_mm, a.shape.normal))
 
 
 def _roughly(view: Observation, prior: Prior, shape: Shape, presence: Presence) -> Shape:
     """Each node looks far and counts for little, so the tree moves as a whole, as by the phase or the breath."""
-    still = np.zeros_like(shape.at_mm)
-    found = associate(view, shape, still, ROUGH_MM, presence, still[:, 0].copy())
+    found = associate(view, shape, shape.at_mm, ROUGH_MM, presence, np.zeros(len(shape.at_mm)))
     return shape.moved_to(shape.pull(found.offset_mm, ROUGH_WEIGHT * found.precision).solve(prior.usual))
 
 
@@ -189,11 +191,14 @@ def _cost(pull: Pull, coefficients: Floats, prior: Gaussian) -> float:
 
 
 @kernel
-def _detail(residual_mm: Floats, precision: Floats, parent: Ints) -> tuple[Floats, Floats]:
+def _detail(residual_mm: Floats, normal: Floats, precision: Floats, parent: Ints) -> tuple[Floats, Floats]:
     """Smooths the residuals as a Gauss-Markov process down the tree: a sweep up from the tips, and one back down."""
     count, step_mm2 = len(parent), DETAIL_MM**2 * (1 - DETAIL_MEMORY**2)
-    information, detail, variance = precision.copy(), residual_mm * precision.reshape(-1, 1), np.empty(count)
+    information, detail, variance = np.zeros(count), np.zeros((count, 2)), np.empty(count)
     for node in range(count - 1, -1, -1):
+        information[node] += precision[node]
+        for axis in range(2):
+            detail[node, axis] += precision[node] * residual_mm[node] * normal[node, axis]
         if parent[node] >= 0:
             passed = DETAIL_MEMORY / (1 + step_mm2 * information[node])
             information[parent[node]] += DETAIL_MEMORY * passed * information[node]

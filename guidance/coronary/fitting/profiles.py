@@ -9,10 +9,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from guidance.arrays import Floats
+from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
 from guidance.coronary.fitting.shape import Shape
-from guidance.coronary.sensing.observation import BLUR_PX, Observation
+from guidance.coronary.sensing.observation import BLUR, BLUR_PX, Observation
 from guidance.imaging.sampling import bilinear
 
 SAMPLE_PX = 0.9
@@ -31,28 +31,31 @@ class Profiles(NamedTuple):
 def compare(view: Observation, shape: Shape, filled: Floats) -> Profiles:
     """`filled` says how strongly each node is to be drawn as a neighbour of the others."""
     part, (image, noise) = shape.part, view.smoothed
-    points = view.cells(shape.points_mm)
-    depth_mm = np.zeros_like(image)  # of blood along each ray
-    _add_discs(
-        depth_mm, points, part.to_points(shape.radius_mm) / view.cell_mm, part.length_mm * part.to_points(filled)
-    )
-    chord_mm = np.hypot(*(shape.points_mm[part.after] - shape.points_mm[part.before]).T)
-    area_mm2 = np.pi * part.radius_mm**2 * np.minimum(part.chord_mm / (chord_mm + 1e-9), 2.5)
-    depth_mm = cv2.GaussianBlur(depth_mm, (7, 7), BLUR_PX)
-    nodes = points[part.point], shape.normal, shape.radius_mm, area_mm2, filled
+    depth_mm = np.zeros(image.shape, np.float32)  # of blood along each ray
+    points_px, radius_px = view.cells(shape.points_mm), shape.radius_mm / view.cell_mm
+    _add_discs(depth_mm, points_px, part.point, radius_px, part.length_mm, filled)
+    depth_mm = cv2.sepFilter2D(depth_mm, -1, BLUR, BLUR)
+    nodes = points_px, part.point, shape.normal, shape.radius_mm, part.radius_mm, shape.shortened, filled
     return Profiles(*_compare(image, noise, BLUR_PX, view.cell_mm, depth_mm, *nodes))
 
 
 @kernel
-def _add_discs(image: Floats, centre_px: Floats, radius_px: Floats, value: Floats) -> None:
-    """A line of discs sums to a tube's projection, foreshortening included."""
-    for i in range(len(value)):
-        x, y, edge = centre_px[i, 0], centre_px[i, 1], radius_px[i] + 0.5
-        if value[i] < 0.02 or not (abs(x) < 1e5 and abs(y) < 1e5):
+def _add_discs(image: Floats, at_px: Floats, point: Ints, radius_px: Floats, length_mm: Floats, filled: Floats) -> None:
+    """A line of discs sums to a tube's projection, foreshortening included. `point` is each node's."""
+    node = 0
+    for i in range(len(at_px)):
+        node += node + 2 < len(point) and i > point[node + 1]
+        share = (i - point[node]) / (point[node + 1] - point[node])
+        value = np.float32(length_mm[i] * (filled[node] + share * (filled[node + 1] - filled[node])))
+        edge = np.float32(radius_px[node] + share * (radius_px[node + 1] - radius_px[node]) + 0.5)
+        x, y = at_px[i, 0], at_px[i, 1]
+        if value < 0.02 or not (abs(x) < 1e5 and abs(y) < 1e5):
             continue
+        left, right = max(int(x - edge) + 1, 0), min(int(x + edge) + 1, image.shape[1])
         for row in range(max(int(y - edge) + 1, 0), min(int(y + edge) + 1, image.shape[0])):
-            for column in range(max(int(x - edge) + 1, 0), min(int(x + edge) + 1, image.shape[1])):
-                image[row, column] += value[i] * min(max(edge - np.sqrt((column - x) ** 2 + (row - y) ** 2), 0.0), 1.0)
+            for column in range(left, right):
+                inside = edge - np.sqrt(np.float32((column - x) ** 2 + (row - y) ** 2))
+                image[row, column] += value * min(max(inside, np.float32(0)), np.float32(1))
 
 
 @kernel
@@ -63,9 +66,11 @@ def _compare(
     pixel_mm: float,
     depth_mm: Floats,
     at_px: Floats,
+    point: Ints,
     normal: Floats,
     radius_mm: Floats,
-    area_mm2: Floats,
+    true_radius_mm: Floats,
+    shortened: Floats,
     filled: Floats,
 ) -> Floats:
     """Across each node, fit the image as a sloping background, the picture, its shift, and more of the node's tube."""
@@ -73,13 +78,13 @@ def _compare(
     found[1] = found[3] = np.inf
     rows, drawn, moments, step_mm = np.empty((4, 32)), np.empty(34), np.empty((4, 4)), SAMPLE_PX * pixel_mm
     for node in range(len(filled)):
-        x, y, nx, ny = at_px[node, 0], at_px[node, 1], normal[node, 0], normal[node, 1]
+        x, y, nx, ny = at_px[point[node], 0], at_px[point[node], 1], normal[node, 0], normal[node, 1]
         if not (1 <= x < smooth.shape[1] - 2 and 1 <= y < smooth.shape[0] - 2):
             continue
         half = min(round((radius_mm[node] / pixel_mm + FLANK_SIGMAS * sigma_px) / SAMPLE_PX), 15)
         size, ax, ay = 2 * half + 1, -0.5 * ny / pixel_mm, 0.5 * nx / pixel_mm
         spread_mm2 = radius_mm[node] ** 2 / 3.5 + (sigma_px * pixel_mm) ** 2  # a blurred tube is nearly a Gaussian
-        peak_mm = area_mm2[node] / np.sqrt(2 * np.pi * spread_mm2)
+        peak_mm = np.pi * true_radius_mm[node] ** 2 / max(shortened[node], 0.4) / np.sqrt(2 * np.pi * spread_mm2)
         for k in range(size + 2):
             u, v = x + (k - half - 1) * SAMPLE_PX * nx, y + (k - half - 1) * SAMPLE_PX * ny
             tube = peak_mm * max(1 - ((k - half - 1) * step_mm) ** 2 / (10 * spread_mm2), 0.0) ** 4
@@ -131,15 +136,12 @@ def _regress(moments: Floats, size: int, noise: float, reach_mm: float) -> tuple
 
 
 @kernel
-def odds_of_contrast(strength: Floats, variance: Floats, usual: float) -> Floats:
-    """Log odds that a vessel holds contrast like the rest of the tree, or some of it, and not none."""
-    odds = np.zeros(len(strength))
-    for node in range(len(odds)):
-        value, noise = strength[node] / usual, variance[node] / usual**2
-        if noise < 1e3:
-            full = 0.7 * _bell(value - 1, noise + 0.4**2) + 0.3 * _bell(value - 0.45, noise + 0.15**2)
-            odds[node] = min(max(np.log((full + 0.01) / (_bell(value, noise + 0.17**2) + 0.01)), -2.0), 2.5)
-    return odds
+def odds_of_contrast(strength: float, variance: float) -> float:
+    """Log odds that a vessel holds contrast like the rest of the tree, whose strength is 1, or some, and not none."""
+    if not variance < 1e3:
+        return 0.0
+    full = 0.7 * _bell(strength - 1, variance + 0.4**2) + 0.3 * _bell(strength - 0.45, variance + 0.15**2)
+    return min(max(np.log((full + 0.01) / (_bell(strength, variance + 0.17**2) + 0.01)), -2.0), 2.5)
 
 
 @kernel

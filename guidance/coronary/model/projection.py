@@ -25,8 +25,8 @@ class Projected(NamedTuple):
     """One part's rows, gathered once."""
 
     rest_mm: Floats
-    basis: Floats
-    node_basis: Floats
+    by_mode: Floats  # (modes, points)
+    node_basis: Floats  # (nodes, modes)
     radius_mm: Floats  # by node, magnified
 
 
@@ -60,7 +60,7 @@ class Projection:
         if part not in self._parts:
             basis = self.basis[part.points].astype(np.float32)
             radius_mm = part.radius_mm * self.gain[part.points[part.point]]
-            self._parts[part] = Projected(self.rest_mm[part.points], basis, basis[part.point], radius_mm)
+            self._parts[part] = Projected(self.rest_mm[part.points], basis.T.copy(), basis[part.point], radius_mm)
         return self._parts[part]
 
     @cached_property

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from guidance.arrays import Floats
+from guidance.compiled import kernel
 from guidance.coronary.model.rhythm import Rhythm
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
@@ -18,6 +19,7 @@ HAZE = (0.18, 0.75)  # the front end's probabilities for no artery and for a sur
 # The log odds gained by explaining a millimetre of artery. A tree lacks many twigs, but hardly a wide vessel.
 WORTH_BY_RADIUS = ((0.35, 1.3), (0.2, 1.6))
 BLUR_PX = 1.1
+BLUR = cv2.getGaussianKernel(7, BLUR_PX, cv2.CV_32F)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,7 @@ class Observation:
     live: bool
     angles_assumed: bool
 
-    @property
+    @cached_property
     def cell_mm(self) -> float:
         """The size of a pixel of the features' maps."""
         return self.pixel_mm * self.features.step_px
@@ -38,15 +40,13 @@ class Observation:
     @cached_property
     def centres(self) -> Floats:
         """(n, 8): the candidates for the tree's nodes, about 1 mm apart, in order of Y. A repeated image has none."""
-        found, scale = self.features.centres, self.pixel_mm
-        points_mm, radius_mm = scale * found.points_px, scale * found.radius_px
-        along_mm = np.where(np.abs(found.tangents[:, 0]) > 0.707, points_mm[:, 0], points_mm[:, 1])
-        stride = max(round(1 / self.cell_mm), 1)
-        kept = ((along_mm / self.cell_mm + 0.25).astype(int) % stride == 0) & (found.probability > HAZE[0]) & self.live
-        probability = np.interp(found.probability, HAZE, (0, 1))
-        worth = probability * np.interp(radius_mm, *WORTH_BY_RADIUS) * stride * self.cell_mm
-        table = np.column_stack([points_mm, found.tangents, found.directed, radius_mm, probability, worth])[kept]
-        return table[np.argsort(table[:, Y], kind="stable")].astype(np.float32)
+        table = _in_mm(*self.features.centres, self.pixel_mm, self.cell_mm)[: None if self.live else 0]
+        return table.take(table[:, Y].argsort(kind="stable"), axis=0)
+
+    @cached_property
+    def worth(self) -> float:
+        """Of all its centreline points."""
+        return float(self.centres[:, WORTH].sum())
 
     @cached_property
     def artery_mm(self) -> float:
@@ -56,14 +56,20 @@ class Observation:
     def contrast(self) -> bool:
         return self.live and self.features.opacified
 
+    @cached_property
+    def cell_from_mm(self) -> Floats:
+        """The scale and the offset, each across and down, from image millimetres to pixels of the maps."""
+        cells = self.features.map_from_px(np.array([[1 / self.pixel_mm], [0.0]]))
+        cells[0] -= cells[1]
+        return cells
+
     def cells(self, points_mm: Floats) -> Floats:
-        """Image millimetres as pixels of the maps."""
-        return self.features.map_from_px(points_mm / self.pixel_mm)
+        return points_mm * self.cell_from_mm[0] + self.cell_from_mm[1]
 
     @cached_property
     def smoothed(self) -> tuple[Floats, float]:
         """The attenuation, blurred by BLUR_PX, and the noise that is left in it."""
-        image = cv2.GaussianBlur(self.features.attenuation, (7, 7), BLUR_PX)
+        image = cv2.sepFilter2D(self.features.attenuation, -1, BLUR, BLUR)
         curvature = 2 * image[::6, 1:-1:6] - image[::6, :-2:6] - image[::6, 2::6]
         return image, float(np.partition(np.abs(curvature).ravel(), half := curvature.size // 2)[half]) + 5e-4
 
@@ -79,6 +85,30 @@ class Observation:
         return (self.halved[0] - self.halved[1]) * (
             1 - cv2.dilate(self.features.maps.lumen[::2, ::2].copy(), np.ones((3, 3)))
         )
+
+
+@kernel
+def _in_mm(
+    points_px: Floats,
+    tangents: Floats,
+    directed: Floats,
+    radius_px: Floats,
+    probability: Floats,
+    pixel_mm: float,
+    cell_mm: float,
+) -> Floats:
+    table, count, stride = np.empty((len(points_px), 8), np.float32), 0, max(round(1 / cell_mm), 1)
+    (thin_mm, wide_mm), (if_thin, if_wide) = WORTH_BY_RADIUS
+    for k in range(len(table)):
+        row, radius_mm = table[count], pixel_mm * radius_px[k]
+        row[X], row[Y] = pixel_mm * points_px[k, 0], pixel_mm * points_px[k, 1]
+        row[TANGENT_X], row[TANGENT_Y], row[DIRECTED] = tangents[k, 0], tangents[k, 1], directed[k]
+        row[RADIUS], row[PROBABILITY] = radius_mm, min((probability[k] - HAZE[0]) / (HAZE[1] - HAZE[0]), 1.0)
+        worth = if_thin + (if_wide - if_thin) * min(max((radius_mm - thin_mm) / (wide_mm - thin_mm), 0.0), 1.0)
+        row[WORTH] = row[PROBABILITY] * worth * stride * cell_mm
+        along_mm = row[X] if abs(tangents[k, 0]) > 0.707 else row[Y]
+        count += (int(along_mm / cell_mm + 0.25) % stride == 0) & (probability[k] > HAZE[0])
+    return table[:count]
 
 
 @dataclass(frozen=True, eq=False)

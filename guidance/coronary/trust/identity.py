@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
-from guidance.coronary.fitting.association import upstream_of
+from guidance.coronary.fitting.filling import upstream_of
 from guidance.coronary.fitting.fit import Fit
 from guidance.coronary.sensing.observation import PROBABILITY, RADIUS, Observation
 from guidance.coronary.trust import calibration
