@@ -20,7 +20,7 @@ from sklearn.metrics import log_loss
 
 from benchmarks.common import table
 from guidance.arrays import Floats
-from guidance.coronary.overlay import contested, lay, spreads_mm
+from guidance.coronary.overlay import lay, spreads_mm
 from guidance.coronary.step import Step
 from guidance.coronary.trust import calibration
 from guidance.coronary.trust.corridor import Causes, causes, rayleigh_t
@@ -144,7 +144,12 @@ def _own(made: Scenario, tree: Tree, kept: list[int], played: list[tuple]) -> It
             yield from (
                 ("nodes", row)
                 for row in np.c_[
-                    causes(placement.fit, placement.doubts, shape, contested(track, step, placement, shape.part)),
+                    causes(
+                        placement.fit,
+                        placement.doubts,
+                        shape,
+                        track.views[step.placements.index(placement)].contested_mm2[shape.part.nodes],
+                    ),
                     errors_mm,
                 ][counted][::4]
             )

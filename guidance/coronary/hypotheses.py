@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.fitting.filling import Filling
 from guidance.coronary.fitting.fit import SAME_MM, Fit, apart_mm, best_fit, differ
 from guidance.coronary.fitting.search import search
 from guidance.coronary.fitting.shape import Shape
@@ -163,7 +162,7 @@ class Hypotheses:
     ) -> tuple[Track, Step] | None:
         """A new track from a search of each view for one and the same tree. What was learnt may be what is wrong."""
         forgetful = self.doubted_s > DIAGNOSE_AFTER_S / 2 and self._searches % 4 < 2
-        views = [ViewTrack(projection, Filling.unknown(self.vessels)) for projection in projections]
+        views = [ViewTrack.new(projection) for projection in projections]
         track = Track(self.memory.smoother(len(views), self.rhythm, forgetful), views, choices[0])
         if self.leader:
             track.start_beside(self.leader)
@@ -229,8 +228,8 @@ class Hypotheses:
         """For these views' cameras, which all tracks then use."""
         if self._anchor_mm is None:
             self._anchor_mm = -np.array(views[0].geometry.table_mm or (0.0, 0.0, 0.0))
-        cameras = [view.camera.projection for view in views]
-        if not np.array_equal(cameras, [projection.camera.projection for projection in self._projections]):
+        cameras = [view.camera.projection.tobytes() for view in views]
+        if cameras != [projection.camera.projection.tobytes() for projection in self._projections]:
             self._projections = [self._projection(view, index) for index, view in enumerate(views)]
             for track in self.tracks:
                 track.views = tuple(

@@ -1,16 +1,18 @@
 """Turns a track's reading of a frame into what is published: lines, corridors and reliabilities. It changes nothing."""
 
+import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from guidance.arrays import Floats, Mask
+from guidance.arrays import Floats, Ints, Mask
+from guidance.compiled import kernel
 from guidance.coronary.fitting.filling import HIDDEN_MM, past_occlusions
 from guidance.coronary.fitting.fit import DETAIL_MM
 from guidance.coronary.fitting.shape import Shape
 from guidance.coronary.model import state
-from guidance.coronary.model.vessels import Part
 from guidance.coronary.spatial import moving_tree
 from guidance.coronary.step import Placement, Step
 from guidance.coronary.track import REST_MEMORY_S, Track
@@ -55,11 +57,10 @@ def render(track: Track, step: Step, groups: frozenset[int], ahead_s: float, in_
 def lay(track: Track, step: Step, placement: Placement, groups: frozenset[int], ahead_s: float = 0) -> Lines:
     part, fit, size = track.model.vessels.part(groups), placement.fit, placement.state_size
     shape = fit.shape if fit and fit.shape.part is part else Shape(placement.projection, part, placement.coefficients)
-    detail_mm = np.zeros_like(shape.at_mm)
-    foreseen = placement.expected.covariance[size:, size:]
-    contested_mm2 = contested(track, step, placement, part)
+    detail_mm, foreseen = np.zeros(shape.at_mm.shape), placement.expected.covariance[size:, size:]
+    contested_mm2 = track.views[step.placements.index(placement)].contested_mm2[part.nodes]
     if fit:
-        detail_mm[np.searchsorted(part.nodes, fit.shape.part.nodes)] = fit.detail[0]
+        detail_mm[part.place_of(fit.shape.part)] = fit.detail[0]
         corridor_mm = tracking_corridor_mm(causes(fit, placement.doubts, shape, contested_mm2))
     else:
         lasting = [np.linalg.inv(each.lasting) for each in placement.landmarks if len(each.observed) == 2]
@@ -73,11 +74,6 @@ def lay(track: Track, step: Step, placement: Placement, groups: frozenset[int], 
     if track.model.vessels.source == "angiogram":
         corridor_mm = np.hypot(corridor_mm, INVENTED_MM * placement.filling.starved[part.nodes])
     return Lines(shape, detail_mm, corridor_mm * (1 + 0.5 * part.inferred))
-
-
-def contested(track: Track, step: Step, placement: Placement, part: Part) -> Floats:
-    whole = track.views[step.placements.index(placement)].contested_mm2
-    return np.broadcast_to(whole, len(track.model.vessels.nodes))[part.nodes]
 
 
 def _motion(track: Track, step: Step, placement: Placement, ahead_s: float) -> Floats:
@@ -96,33 +92,53 @@ def _motion(track: Track, step: Step, placement: Placement, ahead_s: float) -> F
 def spreads_mm(track: Track, step: Step, lines: Sequence[Lines]) -> tuple[float | None, float | None]:
     """The corridor's RMS where contrast can reach, and just past an occlusion; None where no node is in view."""
     vessels = track.model.vessels
-    seen = np.any([placement.filling.seen for placement in step.placements], axis=0)
-    starved = np.max([placement.filling.starved for placement in step.placements], axis=0)
+    seen = reduce(np.logical_or, (placement.filling.seen for placement in step.placements))
+    starved = reduce(np.maximum, (placement.filling.starved for placement in step.placements))
     past_mm = past_occlusions(vessels, seen, starved) if vessels.source == "ct" else np.full(len(seen), np.inf)
-    reachable = np.isin(vessels.group, list(track.groups))
-
-    def spread_mm(weight: Floats | Mask) -> float | None:
-        weights = np.concatenate([weight[each.shape.part.nodes] * (each.shape.clear > 0) for each in lines])
-        squares = np.concatenate([each.corridor_mm for each in lines]) ** 2
-        return float(np.sqrt(weights @ squares / weights.sum())) if weights.any() else None
-
     # A stretch that seems blocked may be filled after all, in lines that the tree has failed to find.
     doubted = np.interp(step.identity.explained, *OCCLUSION_DOUBT)
-    return spread_mm(reachable * np.where(np.isinf(past_mm), 1, doubted)), spread_mm(past_mm <= HIDDEN_MM)
+    weights, tracked = np.zeros((2, len(seen))), vessels.part(track.groups).nodes
+    weights[0, tracked], weights[1] = np.where(past_mm[tracked] < np.inf, doubted, 1), past_mm <= HIDDEN_MM
+    sums = sum(
+        weights[:, each.shape.part.nodes] * (each.shape.clear > 0) @ np.vander(each.corridor_mm, 3) for each in lines
+    )
+    reachable_mm, hidden_mm = (math.sqrt(squares / count) if count else None for squares, _, count in np.asarray(sums))
+    return reachable_mm, hidden_mm
 
 
 def _drawn(placement: Placement, lines: Lines, chance: float) -> DrawnView:
     shape, view, part = lines.shape, placement.view, lines.shape.part
-    vessels = shape.projection.model.vessels
-    detail_mm = np.column_stack([part.to_points(axis) for axis in lines.detail_mm.T])
-    points_px = ((shape.points_mm + detail_mm) / view.pixel_mm).round(2)
+    by_node = lines.detail_mm, lines.corridor_mm, placement.filling.seen[part.nodes]
     # A tree that may be on the wrong vessels can be anywhere near.
-    corridor_mm = part.to_points(lines.corridor_mm + 3 * max(0.7 - chance, 0))
-    corridor_mm = (corridor_mm / shape.projection.gain[part.points]).round(2)
-    seen, branches, start = part.to_points(placement.filling.seen[part.nodes]) > 0.5, [], 0
-    for index in np.unique(part.branch).tolist():
-        own = slice(start, start := start + vessels.spans[index].stop - vessels.spans[index].start)
-        branches.append(
-            DrawnBranch(branch=index, points_px=points_px[own], error95_mm=corridor_mm[own], seen=seen[own])
-        )
+    widening_mm, gain = 3 * max(0.7 - chance, 0.0), shape.projection.gain[part.points]
+    points_px, corridor_mm, seen = _at_points(shape.points_mm, gain, part.point, *by_node, widening_mm, view.pixel_mm)
+    points_px, corridor_mm = points_px.round(2), corridor_mm.round(2)
+    branches = [
+        DrawnBranch(branch=index, points_px=points_px[own], error95_mm=corridor_mm[own], seen=seen[own])
+        for index, own in part.spans.items()
+    ]
     return DrawnView(geometry=view.geometry.as_map(), pixel_mm=view.pixel_mm, branches=branches)
+
+
+@kernel
+def _at_points(
+    points_mm: Floats,
+    gain: Floats,
+    point: Ints,
+    detail_mm: Floats,
+    corridor_mm: Floats,
+    seen: Mask,
+    widening_mm: float,
+    pixel_mm: float,
+) -> tuple[Floats, Floats, Mask]:
+    """Pixels, corridors and what is seen, between the nodes too, of which `point` is each one's."""
+    points_px, errors_mm, shown = np.empty((len(gain), 2)), np.empty(len(gain)), np.zeros(len(gain), np.bool_)
+    for a in range(len(point) - 1):
+        for i in range(point[a], point[a + 1] + 1):
+            share = (i - point[a]) / (point[a + 1] - point[a])
+            for axis in range(2):
+                at_mm = points_mm[i, axis] + (1 - share) * detail_mm[a, axis] + share * detail_mm[a + 1, axis]
+                points_px[i, axis] = at_mm / pixel_mm
+            errors_mm[i] = ((1 - share) * corridor_mm[a] + share * corridor_mm[a + 1] + widening_mm) / gain[i]
+            shown[i] = (1 - share) * seen[a] + share * seen[a + 1] > 0.5
+    return points_px, errors_mm, shown

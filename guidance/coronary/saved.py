@@ -7,7 +7,6 @@ import numpy as np
 
 from guidance.arrays import Floats
 from guidance.coronary.coasting.catheter import Catheter
-from guidance.coronary.fitting.filling import Filling
 from guidance.coronary.hypotheses import Hypotheses
 from guidance.coronary.model import state
 from guidance.coronary.model.projection import Projection
@@ -59,10 +58,7 @@ class SavedTrack:
         projections = hypotheses.projections(instant.views)
         smoother = hypotheses.memory.smoother(len(projections), hypotheses.rhythm)
         catheters = self.catheters if same_place else [Catheter()] * len(projections)
-        views = [
-            ViewTrack(each, Filling.unknown(hypotheses.vessels), own)
-            for each, own in zip(projections, catheters, strict=True)
-        ]
+        views = [ViewTrack.new(each, catheter=own) for each, own in zip(projections, catheters, strict=True)]
         track = Track(smoother, views, self.groups)
         track.noise_scale = self.noise_scale
         track.identity = Identity(inherited=self.chance * (1 if same_place else SAME_SIDE))

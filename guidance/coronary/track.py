@@ -5,7 +5,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -51,15 +51,22 @@ class ViewTrack:
 
     projection: Projection
     filling: Filling
-    catheter: Catheter = field(default_factory=Catheter)
+    catheter: Catheter
+    contested_mm2: Floats  # by node: how far a close rival has put it from here, squared
+    unquestioned: Floats  # by node: the suspicion that has built up since another course was tried
     rest: Floats | float = 0.0  # what the window's model left of the last fit, which fades
-    contested_mm2: Floats | float = 0.0  # by node: how far a close rival has put it from here, squared
     explained: float = 1.0  # the share of that frame's arteries that the fit lay on
-    unquestioned: Floats | float = 0.0  # by node: the suspicion that has built up since another course was tried
+
+    @classmethod
+    def new(
+        cls, projection: Projection, filling: Filling | None = None, catheter: Catheter | None = None
+    ) -> "ViewTrack":
+        filling = filling or Filling.unknown(projection.model.vessels)
+        return cls(projection, filling, catheter or Catheter(), *np.zeros((2, len(filling.shown_s))))
 
     def rivalled(self, fit: Fit, rival: Fit, lead: float) -> "ViewTrack":
         """Doubts the stretches that a rival puts on other vessels, the more the smaller the fit's `lead` is."""
-        nodes, contested = fit.shape.part.nodes, self.contested_mm2 + np.zeros(len(self.filling.shown_s))
+        nodes, contested = fit.shape.part.nodes, self.contested_mm2.copy()
         weight = np.exp(-max(lead, 0) / (CLOSE + CLOSE_SHARE * max(fit.score, 0)))
         contested[nodes] = np.maximum(contested[nodes], weight * np.minimum(apart_mm(fit, rival), FARTHEST_MM) ** 2)
         return replace(self, contested_mm2=contested)
@@ -209,7 +216,7 @@ class Track:
             return replace(own, rest=0.0, explained=1.0)
         # The strain that a fit should have is the number of coefficients that the image determines.
         excess = (fit.strain + 3) / (np.vdot(fit.covariance, fit.pull.information) + 3)
-        self.noise_scale = float(np.clip(self.noise_scale * np.clip(excess, 0.5, 4) ** 0.3, 1, MOST_NOISE_SCALE))
+        self.noise_scale = min(max(self.noise_scale * min(max(float(excess), 0.5), 4) ** 0.3, 1), MOST_NOISE_SCALE)
         catheter, view = own.catheter, placement.view
         if not placement.landmarks:
             catheter = catheter.taught(view, fit.shape, self.smoother.window.newest[state.BEAT], self.clock_s)
@@ -218,11 +225,12 @@ class Track:
 
     def _left_at(self, own: ViewTrack, view: Observation, fit: Fit) -> ViewTrack:
         window, beat = self.smoother.window, self.smoother.rhythm.beat
-        usual = own.projection.predict(window.shared, np.r_[beat.mean, window.newest[state.BREATH :]], lead(beat, view))
+        frame = np.concatenate([beat.mean, window.newest[state.BREATH :]])
+        usual = own.projection.predict(window.shared, frame, lead(beat, view))
         return replace(own, rest=fit.shape.coefficients - usual[0], explained=fit.explained(view))
 
     def _rerouted(self, own: ViewTrack, placement: Placement, fit: Fit) -> tuple[ViewTrack, Fit | None]:
-        part, built_up = fit.shape.part, own.unquestioned + np.zeros(len(own.filling.shown_s))
+        part, built_up = fit.shape.part, own.unquestioned.copy()
         built_up[part.nodes] += (
             suspicion(placement.doubts) * fit.shape.clear * (may_be_freed(part.parent) & ~part.inferred)
         )

@@ -6,7 +6,6 @@ into the prior exactly once, so the cost per frame is constant, and a linear pro
 
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -43,10 +42,6 @@ class Transition:
     matrix: Floats
     offset: Floats
     noise: Floats  # covariance, positive definite
-
-    @cached_property
-    def stiffness(self) -> Floats:
-        return np.linalg.inv(self.noise)
 
 
 @dataclass(eq=False)
@@ -171,20 +166,14 @@ class Window:
         m, size = self._m, self._m * (1 + len(slots))
         cross, frames, gradient = np.zeros((size, self._n)), np.zeros((size, size)), np.zeros(size)
         cross[:m], frames[:m, :m], gradient[:m] = self._prior.cross, self._prior.frame, self._prior.frame_gradient
-        shared_gradient, previous = self._prior.shared_gradient.copy(), self._departed
-        for place, slot in enumerate(slots):
-            before, own = slice(place * m, place * m + m), slice(place * m + m, place * m + 2 * m)
-            matrix = slot.transition.matrix
-            pull = slot.transition.stiffness @ (matrix @ previous + slot.transition.offset - slot.state)
-            coupling = slot.transition.stiffness @ matrix
-            frames[before, before] += matrix.T @ coupling
-            frames[own, before], frames[own, own] = -coupling, slot.transition.stiffness
-            gradient[before] -= matrix.T @ pull
-            gradient[own] = pull
+        shared_gradient = self._prior.shared_gradient.copy()
+        if slots:
+            _add_transitions(frames, gradient, self._departed, slots)
+        for place, slot in enumerate(slots, 1):
+            own = slice(place * m, place * m + m)
             normal = Normal(shared, cross[own], frames[own, own], shared_gradient, gradient[own])
             for measurement in slot.measurements:
                 measurement.linearise(self.shared, slot.state, normal)
-            previous = slot.state
         return Normal(shared, cross, frames, shared_gradient, gradient)
 
     def _move_prior(self) -> None:
@@ -198,6 +187,20 @@ class Window:
                 frame_gradient=prior.frame_gradient - prior.cross @ shared - prior.frame @ frame,
             )
             self._prior_at = self.shared.copy(), self._departed.copy()
+
+
+def _add_transitions(frames: Floats, gradient: Floats, departed: Floats, slots: list[Slot]) -> None:
+    """To the lower block triangle of the frames' information, and to their gradient."""
+    matrices = np.array([slot.transition.matrix for slot in slots])
+    stiffness = np.linalg.inv([slot.transition.noise for slot in slots])
+    states = np.array([departed, *(slot.state for slot in slots)])[..., None]
+    misses = matrices @ states[:-1] + np.array([slot.transition.offset for slot in slots])[..., None] - states[1:]
+    coupling, pulls, before = stiffness @ matrices, stiffness @ misses, np.arange(len(slots))
+    blocks, gradients = frames.reshape(2 * (len(states), len(departed))), gradient.reshape(states.shape)
+    blocks[before + 1, :, before + 1], blocks[before + 1, :, before] = stiffness, -coupling
+    blocks[before, :, before] += matrices.mT @ coupling
+    gradients[1:] += pulls
+    gradients[:-1] -= matrices.mT @ pulls
 
 
 class _Factor(NamedTuple):

@@ -59,45 +59,37 @@ def _best_whole_shift(before: Floats, after: Floats, reach_px: int) -> Floats:
     return np.array(np.unravel_index(scores.argmax(), scores.shape)[::-1], float) - reach_px
 
 
-@kernel
 def _refine(
     before: Floats, after: Floats, clearance: Floats, usual: Floats, start_px: Floats
 ) -> tuple[Floats, float, Floats]:
     """Gauss-Newton from a shift that is right to a pixel. Also returns the correlation and each tile's residual."""
-    by_px, likeness, unrest = start_px.copy(), 0.0, np.zeros(usual.shape)
+    x, y = start_px.tolist()
     for _ in range(3):
-        sums = _tile_sums(before, after, clearance, by_px).reshape(-1, 8)
-        counted = sums[:, 7] > 0
-        if not counted.any():
+        sums = _tile_sums(before, after, clearance, x, y)
+        unrest = sums[..., 5] / np.maximum(sums[..., 7], 1)
+        spread = 0.3 * unrest + 0.7 * usual
+        if not len(counted := np.sort(spread[sums[..., 7] > 0])):
             return np.zeros(2), 0.0, unrest
-        unrest = (sums[:, 5] / np.maximum(sums[:, 7], 1)).reshape(usual.shape)
-        spread = (0.3 * unrest + 0.7 * usual).ravel()
-        xx, xy, yy, pull_x, pull_y, residual, energy, _ = (
-            1 / (spread + 0.3 * np.median(spread[counted]) + 1e-12)
-        ) @ sums
+        weights = 1 / (spread + (0.3 * counted[len(counted) // 2] + 1e-12))
+        xx, xy, yy, pull_x, pull_y, residual, energy, _ = (weights.ravel() @ sums.reshape(-1, 8)).tolist()
         xx, yy = xx + 1e-3 * (xx + yy) + 1e-9, yy + 1e-3 * (xx + yy) + 1e-9
-        step_px = np.array([yy * pull_x - xy * pull_y, xx * pull_y - xy * pull_x]) / (xx * yy - xy * xy)
-        by_px += np.clip(step_px, -1.0, 1.0)
-        likeness = 1 - residual / (energy + 1e-12)
-        if np.abs(step_px).max() < 0.1:
+        dx, dy = (yy * pull_x - xy * pull_y) / (xx * yy - xy * xy), (xx * pull_y - xy * pull_x) / (xx * yy - xy * xy)
+        x, y = x + min(max(dx, -1.0), 1.0), y + min(max(dy, -1.0), 1.0)
+        if max(abs(dx), abs(dy)) < 0.1:
             break
-    return by_px, likeness, unrest
+    return np.array([x, y]), 1 - residual / (energy + 1e-12), unrest
 
 
 @kernel
-def _tile_sums(before: Floats, after: Floats, clearance: Floats, by_px: Floats) -> Floats:
+def _tile_sums(before: Floats, after: Floats, clearance: Floats, x_px: float, y_px: float) -> Floats:
     """By tile: the gradient's products with itself and the residual, the squared residual, the energy, the count."""
     rows, columns = after.shape
     sums = np.zeros((rows // TILE_PX, columns // TILE_PX, 8))
-    right, down = int(np.floor(by_px[0])), int(np.floor(by_px[1]))
-    u, v = np.float32(by_px[0] - right), np.float32(by_px[1] - down)
+    right, down = int(np.floor(x_px)), int(np.floor(y_px))
+    u, v = np.float32(x_px - right), np.float32(y_px - down)
     moved = np.zeros((rows, columns), np.float32)
-    top, bottom, left, end = (
-        max(-down, 0),
-        min(rows - down - 1, rows),
-        max(-right, 0),
-        min(columns - right - 1, columns),
-    )
+    top, bottom = max(-down, 0), min(rows - down - 1, rows)
+    left, end = max(-right, 0), min(columns - right - 1, columns)
     for y in range(top, bottom):
         upper, lower = after[y + down], after[y + down + 1]
         for x in range(left, end):
@@ -106,10 +98,10 @@ def _tile_sums(before: Floats, after: Floats, clearance: Floats, by_px: Floats) 
     for y in range(top + 1, min(bottom - 1, len(sums) * TILE_PX)):
         for x in range(left + 1, min(end - 1, sums.shape[1] * TILE_PX)):
             if min(clearance[y, x], clearance[y + down, x + right]) > 0:
-                gx = (moved[y, x + 1] - moved[y, x - 1] + before[y, x + 1] - before[y, x - 1]) / 4
-                gy = (moved[y + 1, x] - moved[y - 1, x] + before[y + 1, x] - before[y - 1, x]) / 4
-                miss, tile = before[y, x] - moved[y, x], sums[y // TILE_PX, x // TILE_PX]
-                tile[0], tile[1], tile[2] = tile[0] + gx * gx, tile[1] + gx * gy, tile[2] + gy * gy
-                tile[3], tile[4], tile[5] = tile[3] + gx * miss, tile[4] + gy * miss, tile[5] + miss * miss
-                tile[6], tile[7] = tile[6] + before[y, x] ** 2 + moved[y, x] ** 2, tile[7] + 1
+                gx = (moved[y, x + 1] - moved[y, x - 1] + before[y, x + 1] - before[y, x - 1]) / np.float32(4)
+                gy = (moved[y + 1, x] - moved[y - 1, x] + before[y + 1, x] - before[y - 1, x]) / np.float32(4)
+                miss, energy = before[y, x] - moved[y, x], before[y, x] ** 2 + moved[y, x] ** 2
+                terms = gx * gx, gx * gy, gy * gy, gx * miss, gy * miss, miss * miss, energy, np.float32(1)
+                for k in range(8):
+                    sums[y // TILE_PX, x // TILE_PX, k] += terms[k]
     return sums

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -54,8 +55,19 @@ class Start:
 
 def advance(beat: Beat, step_s: float, pans_mm: Floats, slack_mm: Floats) -> Transition:
     """`pans_mm` (views, 2) is the table's move as the background shows it, and `slack_mm` (views,) its uncertainty."""
-    count = size(len(slack_mm))
-    matrix, offset, noise = np.eye(count), np.zeros(count), np.zeros((count, count))
+    matrix, noise = _ageing(round(step_s, 5), len(slack_mm))
+    transition = with_beat(Transition(matrix, np.zeros(len(matrix)), noise), beat)
+    for table, pan_mm, slack in zip(TABLE, pans_mm, slack_mm.tolist(), strict=False):
+        transition.offset[table][:2], slack = pan_mm, min(slack, START_SHIFT_MM)
+        for axis, spread in enumerate((slack, slack, slack / 1500), table.start):
+            transition.noise[axis, axis] += spread**2
+    return transition
+
+
+@lru_cache(16)
+def _ageing(step_s: float, views: int) -> tuple[Floats, Floats]:
+    """The matrix and the noise that time alone accounts for."""
+    matrix, noise = np.eye(size(views)), np.zeros((size(views),) * 2)
     matrix[BEAT, BEAT] = 0  # all that one frame's beat tells of the next goes through the rhythm
 
     # Breathing is a damped oscillator driven by noise, whose steady spread is BREATH_MM.
@@ -66,11 +78,9 @@ def advance(beat: Beat, step_s: float, pans_mm: Floats, slack_mm: Floats) -> Tra
     breath = slice(BREATH, BREATH_RATE + 1)
     matrix[breath, breath], noise[breath, breath] = turn, steady - turn @ steady @ turn.T + 1e-6 * np.eye(2)
 
-    for table, pan_mm, slack in zip(TABLE, pans_mm, np.minimum(slack_mm, START_SHIFT_MM), strict=False):
-        shift, zoom = DRIFT_MM**2 * step_s + slack**2, DRIFT_ZOOM**2 * step_s + (slack / 1500) ** 2
-        noise[table, table] = np.diag([shift + 1e-8, shift + 1e-8, zoom + 1e-12])
-        offset[table.start : table.start + 2] = pan_mm
-    return with_beat(Transition(matrix, offset, noise), beat)
+    for table in TABLE[:views]:
+        noise[table, table] = np.diag([DRIFT_MM**2 * step_s + 1e-8] * 2 + [DRIFT_ZOOM**2 * step_s + 1e-12])
+    return matrix, noise
 
 
 def with_beat(transition: Transition, beat: Beat) -> Transition:

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -43,6 +44,22 @@ class Part:
     along_mm: Floats  # from the ostium
     radius_mm: Floats
     inferred: Mask  # placed by the model alone: a gap on the CT, or a carried twig
+
+    @cached_property
+    def fork(self) -> Ints:
+        """By node: the one that its branch leaves from."""
+        return self.parent[np.searchsorted(self.branch, self.branch)]
+
+    @cached_property
+    def spans(self) -> dict[int, slice]:
+        """Each branch's points."""
+        branches, first = np.unique(self.branch, return_index=True)
+        starts = [*self.point[first].tolist(), len(self.points)]
+        return {branch: slice(*ends) for branch, ends in zip(branches.tolist(), pairwise(starts), strict=True)}
+
+    def place_of(self, inner: "Part") -> Ints | slice:
+        """Where the nodes of some of its groups are among its own."""
+        return slice(None) if inner is self else self.nodes.searchsorted(inner.nodes)
 
     def to_points(self, at_nodes: Floats) -> Floats:
         """Per-node values at every point. Both ends of each branch are nodes, so no value leaks across."""

@@ -33,7 +33,7 @@ def model_of(tree: Tree, drafted: Step | None) -> MotionModel:
 def started(model: MotionModel, instant: Instant, rhythm: Rhythm) -> Hypotheses:
     """For a tree that is traced from this instant's frame, with no roadmap before it."""
     hypotheses, projection = _begun(model, instant.views[0], rhythm)
-    track = Track(hypotheses.memory.smoother(1, rhythm), [ViewTrack(projection, Filling.unknown(model.vessels))], WHOLE)
+    track = Track(hypotheses.memory.smoother(1, rhythm), [ViewTrack.new(projection)], WHOLE)
     track.start, hypotheses.tracks = state.Start({0: (np.zeros(2), PLACED_MM)}), [track]
     return hypotheses
 
@@ -50,7 +50,7 @@ def handed_over(model: MotionModel, before: Track, drafted: Step, latest: Step) 
     gap_mm, nearest = KDTree(old_mm).query(shape.at_mm)
     old, same = now.filling, gap_mm < SAME_MM
     filling = Filling(same * old.shown_s[nearest], same * old.empty_s[nearest], same * old.own_s[nearest], old.most)
-    own = ViewTrack(projection, filling, before.views[0].catheter.moved(then.fit.shape, shape))
+    own = ViewTrack.new(projection, filling, before.views[0].catheter.moved(then.fit.shape, shape))
     track = Track(hypotheses.memory.smoother(1, hypotheses.rhythm), [own], WHOLE)
     moved_mm = (now.state - then.state)[state.TABLE[0]][:2]
     track.start = state.Start({0: (moved_mm, PLACED_MM)}, now.state[state.BREATH : state.BREATH_RATE + 1])

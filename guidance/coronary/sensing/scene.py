@@ -1,7 +1,9 @@
 """One view from one position of the C-arm: turns its frames into observations, and follows the table."""
 
+import math
 from collections.abc import Sequence
 from copy import copy
+from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -10,6 +12,7 @@ import numpy as np
 from guidance.arrays import Floats
 from guidance.coronary.sensing.assumed import usual_geometry
 from guidance.coronary.sensing.observation import Observation
+from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
 from guidance.imaging.drift import Drift
 from guidance.imaging.field import Field
@@ -34,12 +37,18 @@ def observe(frames: Sequence[Frame]) -> tuple[Observation, ...]:
     views = []
     for frame in frames:
         geometry = usual_geometry(frame)
-        camera = geometry.camera(*frame.pixels.shape)
-        pixel_mm = (geometry.source_isocentre_mm or 0) / camera.focal_px
+        camera, pixel_mm = _camera(geometry, *frame.pixels.shape)
         features = find_features(frame.pixels, pixel_mm, frame.vessel_probability)
         delay_s, assumed = frame.time_s - frames[0].time_s, frame.geometry.primary_deg is None
         views.append(Observation(features, geometry, camera, pixel_mm, delay_s, frame.live, assumed))
     return tuple(views)
+
+
+@lru_cache(4)
+def _camera(geometry: Geometry, rows: int, columns: int) -> tuple[Camera, float]:
+    """With a pixel's size at the isocentre."""
+    camera = geometry.camera(rows, columns)
+    return camera, (geometry.source_isocentre_mm or 0) / camera.focal_px
 
 
 def turn_deg(a: Geometry, b: Geometry) -> float:
@@ -72,15 +81,17 @@ class Scene:
         if self._field_s > FIELD_EVERY_S:
             self._field, self._field_s = Field(smooth), 0.0
         band = self._field.band_pass(behind)
-        reach_px = min(band.shape) // 3 if step_s is None else int(np.clip(FASTEST_PAN_MM_S * step_s / pixel_mm, 3, 12))
+        reach_px = min(band.shape) // 3
+        if step_s is not None:
+            reach_px = min(max(int(FASTEST_PAN_MM_S * step_s / pixel_mm), 3), 12)
         by_px, likeness = self._drift.follow(band, self._field, reach_px, told_mm / pixel_mm)
         if likeness < LEAST_LIKENESS:
             return Pan(np.zeros(2), np.inf if step_s is None else turned_mm + min(30 * step_s, 6.0), likeness)
-        moved_mm = np.hypot(*by_px) * pixel_mm
+        moved_mm = math.hypot(*by_px) * pixel_mm
         if step_s is None:
             slack_mm = 1 + 2 * PAN_ERROR * moved_mm
         else:
-            slack_mm = PAN_ERROR * moved_mm * np.sqrt(PAN_S / np.clip(step_s, 0.01, PAN_S))
+            slack_mm = PAN_ERROR * moved_mm * math.sqrt(PAN_S / min(max(step_s, 0.01), PAN_S))
         return Pan(by_px * pixel_mm - told_mm, turned_mm + slack_mm, likeness)
 
     def copy(self) -> "Scene":
@@ -90,7 +101,7 @@ class Scene:
 
     def _sized(self, view: Observation) -> list[Floats]:
         """Raising the detector a little can change the size of the maps."""
-        return [cv2.resize(image, self._size) for image in view.halved]
+        return [image if image.shape[::-1] == self._size else cv2.resize(image, self._size) for image in view.halved]
 
     def _move_to(self, view: Observation) -> tuple[Floats, float]:
         """The shift in the image that the geometry itself reports, and how far a turn may have moved the heart."""
@@ -99,4 +110,4 @@ class Scene:
             centre = self._camera.source_mm + (self.geometry.source_isocentre_mm or 0) * self._camera.beam
             told_mm = (view.camera.project(centre) - self._camera.project(centre)) * view.pixel_mm
         self.geometry, self._camera = view.geometry, view.camera
-        return told_mm, HEART_OFF_CENTRE_MM * np.radians(turned_deg)
+        return told_mm, HEART_OFF_CENTRE_MM * math.radians(turned_deg)

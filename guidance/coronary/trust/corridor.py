@@ -40,11 +40,9 @@ class Causes(NamedTuple):
 
 
 def doubts(view: Observation, fit: Fit) -> Doubts:
-    shape, found, parent = fit.shape, fit.association, fit.shape.part.parent
-    near = _rivals(view.centres, found.explained, shape.at_mm, shape.normal, shape.radius_mm)
-    rival, alongside, unmatched, bundled = (_smoothed(each, parent) for each in (*near, 1 - fit.matched, found.covered))
-    rivalled = _carried(np.maximum(bundled**2, alongside), parent) * rival
-    return Doubts(unmatched**2, bundled**2, rivalled, unmatched**2 * rival)
+    shape, found = fit.shape, fit.association
+    rival, alongside = _rivals(view.centres, found.explained, shape.at_mm, shape.normal, shape.radius_mm)
+    return Doubts(*_doubts(rival, alongside, found.matched, found.covered, shape.part.parent))
 
 
 def suspicion(doubts: Doubts) -> Floats:
@@ -54,10 +52,7 @@ def suspicion(doubts: Doubts) -> Floats:
 
 def causes(fit: Fit, doubts: Doubts, drawn: Shape, contested_mm2: Floats) -> Floats:
     """(nodes, len(Causes)) for the part that is drawn, which may hold another tree beside the fitted one."""
-    own, table = (
-        np.searchsorted(drawn.part.nodes, fit.shape.part.nodes),
-        np.zeros((len(Causes._fields), len(drawn.at_mm))),
-    )
+    own, table = drawn.part.place_of(fit.shape.part), np.zeros((len(Causes._fields), len(drawn.at_mm)))
     each = Causes(*table)
     each.constant[:], each.posterior[:], each.inferred[:], each.contested[:] = 1, DETAIL_MM**2, 1, contested_mm2
     each.posterior[own] = fit.detail[1]
@@ -87,43 +82,45 @@ def tracking_corridor_mm(causes: Floats) -> Floats:
 
 @kernel
 def _rivals(centres: Floats, explained: Floats, at_mm: Floats, normal: Floats, radius_mm: Floats) -> Floats:
-    """From 0 to 1: how much unexplained artery that could be a node's own lies near it; and right beside it."""
-    near = np.zeros((2, len(at_mm)))
+    """How much unexplained artery that could be a node's own lies near it; and right beside it."""
+    near, nodes = np.zeros((2, len(at_mm))), np.empty((5, len(at_mm)), np.float32)
+    for node in range(len(at_mm)):  # laid out so that the inner loop vectorises
+        nodes[0, node], nodes[1, node], nodes[4, node] = at_mm[node, 0], at_mm[node, 1], 1 / radius_mm[node]
+        nodes[2, node], nodes[3, node] = normal[node, 0], normal[node, 1]
     for k in range(len(centres)):
         if explained[k] < 0.3 and centres[k, PROBABILITY] > 0.4:
-            x, y, tx, ty, radius = (
-                centres[k, X],
-                centres[k, Y],
-                centres[k, TANGENT_X],
-                centres[k, TANGENT_Y],
-                centres[k, RADIUS],
-            )
+            x, y, radius = centres[k, X], centres[k, Y], centres[k, RADIUS]
+            tx, ty = centres[k, TANGENT_X], centres[k, TANGENT_Y]
             for node in range(len(at_mm)):
-                squared = (x - at_mm[node, 0]) ** 2 + (y - at_mm[node, 1]) ** 2
-                if squared < RIVAL_MM**2:
-                    suits = ((tx * normal[node, 1] - ty * normal[node, 0]) * min(radius / radius_mm[node], 1.0)) ** 4
-                    near[0, node] = min(near[0, node] + suits / RIVAL_MM, 1.0)
-                    near[1, node] = min(near[1, node] + suits / ALONGSIDE_MM * (squared < ALONGSIDE_MM**2), 1.0)
+                squared = (x - nodes[0, node]) ** 2 + (y - nodes[1, node]) ** 2
+                suits = ((tx * nodes[3, node] - ty * nodes[2, node]) * min(radius * nodes[4, node], np.float32(1))) ** 4
+                near[0, node] += suits / RIVAL_MM * (squared < RIVAL_MM**2)
+                near[1, node] += suits / ALONGSIDE_MM * (squared < ALONGSIDE_MM**2)
     return near
 
 
 @kernel
-def _carried(values: Floats, parent: Ints) -> Floats:
-    carried = values.copy()
-    for node in range(1, len(values)):
-        if parent[node] >= 0:
-            carried[node] = max(values[node], CARRIED * carried[parent[node]])
-    return carried
+def _doubts(rival: Floats, alongside: Floats, matched: Floats, covered: Floats, parent: Ints) -> Floats:
+    rival, alongside = _smoothed(rival, parent), _smoothed(alongside, parent)
+    matched, bundled = _smoothed(matched, parent), _smoothed(covered, parent)
+    found, together = np.empty((4, len(parent))), np.zeros(len(parent) + 1)
+    for node in range(len(parent)):
+        together[node] = max(bundled[node] ** 2, alongside[node], CARRIED * together[parent[node]])
+        found[0, node], found[1, node] = (1 - matched[node]) ** 2, bundled[node] ** 2
+        found[2, node], found[3, node] = together[node] * rival[node], found[0, node] * rival[node]
+    return found
 
 
 @kernel
 def _smoothed(values: Floats, parent: Ints) -> Floats:
-    """Along each branch, both ways."""
-    down, up = values.copy(), values.copy()
-    for node in range(1, len(values)):
-        if parent[node] == node - 1:
-            down[node] = ALONG * down[node - 1] + (1 - ALONG) * values[node]
-    for node in range(len(values) - 1, 0, -1):
-        if parent[node] == node - 1:
-            up[node - 1] = ALONG * up[node] + (1 - ALONG) * values[node - 1]
-    return (down + up) / 2
+    """Along each branch, both ways, of values that count for at most 1."""
+    smooth, down, up = np.zeros(len(values)), 0.0, 0.0
+    for node in range(len(values)):
+        kept = ALONG * (node > 0 and parent[node] == node - 1)
+        down = kept * down + (1 - kept) * min(values[node], 1.0)
+        smooth[node] += down / 2
+    for node in range(len(values) - 1, -1, -1):
+        kept = ALONG * (node + 1 < len(values) and parent[node + 1] == node)
+        up = kept * up + (1 - kept) * min(values[node], 1.0)
+        smooth[node] += up / 2
+    return smooth

@@ -4,6 +4,7 @@ A small residual proves little, since a wrong tree can be bent onto any vessel. 
 side branches and small bends as well, without being strained.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from guidance.arrays import Floats, Ints
+from guidance.arrays import Floats, Ints, Mask
 from guidance.compiled import kernel
 from guidance.coronary.fitting.filling import upstream_of
 from guidance.coronary.fitting.fit import Fit
@@ -42,45 +43,74 @@ class Signs(NamedTuple):
 
 def read_signs(view: Observation, fit: Fit, bent: float) -> Signs:
     """`bent` is the squared Mahalanobis distance of the learnt shape from the prior."""
-    shape, part, found, matched = fit.shape, fit.shape.part, fit.association, fit.matched
-    vessels, visible = shape.projection.model.vessels, shape.clear * (1 - 0.8 * found.covered) * ~part.inferred
-    lit = np.bincount(part.group, matched)
-    visible = visible * (lit >= 0.2 * lit.max())[part.group]  # a tree that is not being injected is no sign either way
-    weight, own = visible * np.clip(part.radius_mm, 0.5, 1.5), matched * visible + 1e-9
-    front_mm = (part.along_mm * (own > 0.5)).max()
-    reached = weight * np.clip((front_mm - part.along_mm) / 15 + 0.5, 0, 1) + 1e-9
-    beyond = 1 - upstream_of(own, part.parent)
-    mass = view.centres[:, PROBABILITY] * np.maximum(view.centres[:, RADIUS] - 0.4, 0) ** 2 + 1e-9
-    fork = part.parent[np.searchsorted(part.branch, part.branch)]
-    leaving = (fork >= 0) & (matched[fork] > 0.5) & (part.along_mm < part.along_mm[fork] + ORIGIN_MM)
-    origin = leaving * visible * (1 - found.covered) * np.clip(part.radius_mm - 0.3, 0.1, 1)
-    alone_mm = np.bincount(part.branch, own * (1 - found.covered)) * vessels.step_mm
-    branches, explained = (
-        np.log(np.minimum(alone_mm / 12, 1).sum().clip(0.5, 5)),
-        mass @ found.explained / (mass.sum() + 1e-9),
+    shape, part, found = fit.shape, fit.shape.part, fit.association
+    vessels = shape.projection.model.vessels
+    layout = part.parent, part.fork, part.branch, part.group, part.along_mm, part.radius_mm, part.inferred
+    coverage, squared_mm2, branches, origins = _tally(
+        found.matched, found.covered, found.offset_mm, shape.clear, *layout, vessels.step_mm
     )
+    mass = view.centres[:, PROBABILITY] * np.maximum(view.centres[:, RADIUS] - 0.4, 0) ** 2 + 1e-9
+    explained, branches = mass @ found.explained / (mass.sum() + 1e-9), math.log(min(max(branches, 0.5), 5))
     freedom = 14 + fit.matched_mm / 14  # about how many coefficients the image determines, and eight more
     signs = Signs(
-        coverage=matched @ reached / (reached.sum() - _largest_empty(reached * (1 - matched), beyond, part.parent)),
+        coverage=coverage,
         explained=explained,
-        closeness=-0.5 * np.log(own @ found.offset_mm**2 / own.sum() / 0.2**2 + 0.5),
-        ease=-np.log((fit.whole_strain + 8) / freedom),
-        lasting_ease=-np.log(max(bent, fit.strain) / 60 + 0.3),
+        closeness=-0.5 * math.log(squared_mm2 / 0.2**2 + 0.5),
+        ease=-math.log((fit.whole_strain + 8) / freedom),
+        lasting_ease=-math.log(max(bent, fit.strain) / 60 + 0.3),
         branches=branches,
-        origins=(origin @ matched + 1) / (origin.sum() + 1.3),
-        proven=min(branches - np.log(3), 0) * (1 - explained),
+        origins=origins,
+        proven=min(branches - math.log(3), 0) * (1 - explained),
     )
     return signs if vessels.source == "ct" else signs._replace(**dict(zip(EXCUSED, calibration.USUAL, strict=True)))
 
 
 @kernel
-def _largest_empty(missing: Floats, beyond: Floats, parent: Ints) -> float:
-    """The most that is missing from any one subtree, beyond the last matches."""
-    below = missing * beyond
-    for node in range(len(parent) - 1, -1, -1):
-        if parent[node] >= 0 and beyond[parent[node]] > 0.5:
-            below[parent[node]] += below[node]
-    return 0.9 * below.max()
+def _tally(
+    matched: Floats,
+    covered: Floats,
+    offset_mm: Floats,
+    clear: Floats,
+    parent: Ints,
+    fork: Ints,
+    branch: Ints,
+    group: Ints,
+    along_mm: Floats,
+    radius_mm: Floats,
+    inferred: Mask,
+    step_mm: float,
+) -> tuple[float, float, float, float]:
+    """The coverage, the mean squared residual, how many branches are matched, and the origins."""
+    count = len(parent)
+    lit, alone_mm = np.zeros(branch[-1] + 1), np.zeros(branch[-1] + 1)  # by group, and by branch
+    visible, own, missing = np.empty(count), np.empty(count), np.empty(count)
+    most_lit = front_mm = squared_mm2 = all_own = leaving = left = 0.0
+    for node in range(count):
+        lit[group[node]] += matched[node]
+        most_lit = max(most_lit, lit[group[node]])
+    for node in range(count):
+        injected = lit[group[node]] >= 0.2 * most_lit  # a tree that is not is no sign either way
+        visible[node] = clear[node] * (1 - 0.8 * covered[node]) * (injected and not inferred[node])
+        own[node] = matched[node] * visible[node] + 1e-9
+        front_mm = max(front_mm, along_mm[node] * (own[node] > 0.5))
+        squared_mm2, all_own = squared_mm2 + own[node] * offset_mm[node] ** 2, all_own + own[node]
+        alone_mm[branch[node]] += own[node] * (1 - covered[node]) * step_mm
+        if fork[node] >= 0 and matched[fork[node]] > 0.5 and along_mm[node] < along_mm[fork[node]] + ORIGIN_MM:
+            origin = visible[node] * (1 - covered[node]) * min(max(radius_mm[node] - 0.3, 0.1), 1.0)
+            leaving, left = leaving + origin, left + origin * matched[node]
+    upstream, reached, found, largest_empty, branches = upstream_of(own, parent), 0.0, 0.0, 0.0, 0.0
+    for node in range(count):
+        come = min(max((front_mm - along_mm[node]) / 15 + 0.5, 0.0), 1.0)
+        weight = visible[node] * min(max(radius_mm[node], 0.5), 1.5) * come + 1e-9
+        reached, found = reached + weight, found + weight * matched[node]
+        missing[node] = weight * (1 - matched[node]) * (1 - upstream[node])
+    for node in range(count - 1, -1, -1):  # the most that is missing from any one subtree, beyond the last matches
+        largest_empty = max(largest_empty, missing[node])
+        if parent[node] >= 0 and upstream[parent[node]] < 0.5:
+            missing[parent[node]] += missing[node]
+    for each in range(len(alone_mm)):
+        branches += min(alone_mm[each] / 12, 1.0)
+    return found / (reached - 0.9 * largest_empty), squared_mm2 / all_own, branches, (left + 1) / (leaving + 1.3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,14 +126,14 @@ class Identity:
     def after(self, signs: Sequence[Signs], artery_mm: float, step_s: float) -> "Identity":
         """`artery_mm` is the length on show, matched or not. Washing out is no sign against a track."""
         fullest_mm = max(self.fullest_mm * (1 - step_s / FULLEST_MEMORY_S), artery_mm)
-        weight = float(np.clip(3.5 * artery_mm / (fullest_mm + 1e-9) - 2, 0, 1))
-        now = np.mean(signs, axis=0)
+        weight = min(max(3.5 * artery_mm / (fullest_mm + 1e-9) - 2, 0), 1)
+        now = np.array(signs).sum(axis=0) / len(signs)
         # While the tree fills, each frame tells more than all before it.
         share = max(weight * min(step_s / MEMORY_S, 0.5), 1 - (self.fullest_mm / (fullest_mm + 1e-9)) ** 2)
         usual = now if self.usual is None else self.usual + share * (now - self.usual)
         return Identity(usual, weight * now + (1 - weight) * usual, fullest_mm, self.inherited, self.shown_s + step_s)
 
-    @property
+    @cached_property
     def signs(self) -> Floats:
         assert self.usual is not None and self.recent is not None
         return 0.7 * self.usual + 0.3 * self.recent
@@ -116,6 +146,6 @@ class Identity:
     def chance(self) -> float:
         if self.usual is None:
             return self.inherited
-        odds = calibration.IDENTITY @ np.r_[1, self.signs] + KNOWN_TREE * self.inherited
+        odds = calibration.IDENTITY[0] + calibration.IDENTITY[1:] @ self.signs + KNOWN_TREE * self.inherited
         # A moment of poor signs may be an artefact, or the first wisp of an injection.
         return max(float(expit(odds)), GLIMPSED * self.inherited * (1 - self.shown_s / GLIMPSE_S))
