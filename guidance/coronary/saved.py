@@ -1,12 +1,13 @@
 """What takes up guidance again without contrast, when the pedal goes down at the same angle or at another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from guidance.arrays import Floats
 from guidance.coronary.coasting.catheter import Catheter
+from guidance.coronary.fitting.filling import Filling
 from guidance.coronary.hypotheses import Hypotheses
 from guidance.coronary.model import state
 from guidance.coronary.model.projection import Projection
@@ -17,6 +18,7 @@ from guidance.coronary.trust.identity import Identity
 TRUSTED = 0.7  # the chance of being right, for a track to be taken up again
 SAME_SIDE = 0.8  # the chance that the catheter at a new angle is still in the same ostium
 DEPTH_MM = 20.0  # the spread of a tree along the beam
+BORNE_OUT_S = 0.6
 GAP_MM = 2.0  # how far the heart may have settled elsewhere in a pause, beside the background
 
 
@@ -58,7 +60,10 @@ class SavedTrack:
         projections = hypotheses.projections(instant.views)
         smoother = hypotheses.memory.smoother(len(projections), hypotheses.rhythm)
         catheters = self.catheters if same_place else [Catheter()] * len(projections)
-        views = [ViewTrack.new(each, catheter=own) for each, own in zip(projections, catheters, strict=True)]
+        # Its lines were borne out then, and a puff that does not reach them is no sign against them.
+        filling = Filling.unknown(hypotheses.vessels)
+        filling = replace(filling, own_s=filling.own_s + BORNE_OUT_S)
+        views = [ViewTrack.new(each, filling, own) for each, own in zip(projections, catheters, strict=True)]
         track = Track(smoother, views, self.groups)
         track.noise_scale = self.noise_scale
         track.identity = Identity(inherited=self.chance * (1 if same_place else SAME_SIDE))

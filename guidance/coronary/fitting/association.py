@@ -45,9 +45,11 @@ def associate(
     """By the centrelines within about `tolerance_mm` of where each node is sought."""
     near = candidates(view, shape, sought_mm, tolerance_mm)
     odds = _discounted(near.odds, covered)
-    filled, *concluded = _conclude(view.centres, *near[-2:], odds, near.usable, shape.part.parent, *presence)
+    filled, explained, evidence = _conclude(view.centres, *near[-2:], odds, near.usable, shape.part.parent, *presence)
     precision, matched = _weigh(near.likeness, near.share, near.usable, filled, covered, shape.radius_mm)
-    return Association(near.offset_mm, precision, near.likeness, covered, filled, matched, near.owners, *concluded)
+    return Association(
+        near.offset_mm, precision, near.likeness, covered, filled, matched, near.owners, explained, evidence
+    )
 
 
 def associate_finely(
@@ -57,11 +59,13 @@ def associate_finely(
     near, covered, parent = candidates(view, shape, shape.at_mm, 0.5), last.covered, shape.part.parent
     profiles = compare(view, shape, last.filled * (near.usable > 0))
     odds, alike, strength = _with_profiles(near.odds, near.usable, near.device, *profiles[2:], last.matched, covered)
-    filled, *concluded = _conclude(view.centres, *near[-2:], odds, near.usable, parent, *presence)
+    filled, explained, evidence = _conclude(view.centres, *near[-2:], odds, near.usable, parent, *presence)
     precision, matched = _weigh_profiles(
         near.likeness, near.usable, near.device, *profiles[:2], strength, alike, filled, covered, parent, tolerance_mm
     )
-    return Association(profiles.offset_mm, precision, near.likeness, covered, filled, matched, near.owners, *concluded)
+    return Association(
+        profiles.offset_mm, precision, near.likeness, covered, filled, matched, near.owners, explained, evidence
+    )
 
 
 @kernel

@@ -34,7 +34,7 @@ def compare(view: Observation, shape: Shape, filled: Floats) -> Profiles:
     depth_mm = np.zeros(image.shape, np.float32)  # of blood along each ray
     points_px, radius_px = view.cells(shape.points_mm), shape.radius_mm / view.cell_mm
     _add_discs(depth_mm, points_px, part.point, radius_px, part.length_mm, filled)
-    depth_mm = cv2.sepFilter2D(depth_mm, -1, BLUR, BLUR)
+    cv2.sepFilter2D(depth_mm, -1, BLUR, BLUR, depth_mm)
     nodes = points_px, part.point, shape.normal, shape.radius_mm, part.radius_mm, shape.shortened, filled
     return Profiles(*_compare(image, noise, BLUR_PX, view.cell_mm, depth_mm, *nodes))
 
