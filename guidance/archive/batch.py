@@ -8,6 +8,7 @@ from guidance.archive.receipts import Outcome
 from guidance.archive.study import results_path, track_study
 from guidance.archive.workers import executor
 from guidance.errors import Refusal, one_line, printable
+from guidance.formats.motion import read_trained
 from guidance.formats.reading import natural_key
 from guidance.pipeline.choices import Choices, anchored
 from guidance.pipeline.threads import usable_cores
@@ -45,9 +46,7 @@ def _check_for_all(choices: Choices) -> None:
         if prior.is_for_one_patient:
             raise Refusal(f"{prior.paths[-1]}: it is one patient's heart; use static, mean:MODEL or statistical:MODEL")
         if prior.paths:
-            from guidance.formats.hearts import read_population
-
-            read_population(prior.paths[0])
+            read_trained(prior.paths[0])
 
 
 def _share_out(left: list[Path], out: Path, choices: Choices, scheduler: str | None, workers: int) -> Iterator[Outcome]:

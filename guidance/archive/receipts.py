@@ -9,7 +9,6 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 import guidance
-from guidance.formats.output import atomic_path
 from guidance.formats.reading import visible_files
 from guidance.pipeline.choices import Choices
 
@@ -33,10 +32,6 @@ class Receipt(BaseModel):
     inputs: str
     results: str
     outcome: Outcome
-
-    def write(self, path: Path) -> None:
-        with atomic_path(path) as partial:
-            partial.write_text(self.model_dump_json(), encoding="utf-8")
 
 
 def earlier_outcome(path: Path, inputs: str, results: Path) -> Outcome | None:

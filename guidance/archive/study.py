@@ -5,15 +5,15 @@ import time
 from pathlib import Path
 
 from guidance.archive.receipts import Outcome, Receipt, digest, earlier_outcome, fingerprint
+from guidance.display.drawing import RELIABLE
 from guidance.errors import Refusal, printable
 from guidance.formats.centrelines import is_centreline_file
+from guidance.formats.output import write_whole
 from guidance.formats.reading import visible_files
 from guidance.formats.runs import find_runs
 from guidance.pipeline.choices import Choices
-from guidance.pipeline.offline import Study
 from guidance.wire.records import to_json
 
-RELIABLE = 0.9
 OWN_GEOMETRY = "geometry.json"
 
 
@@ -32,7 +32,7 @@ def track_study(folder: Path, out: Path, choices: Choices) -> Outcome:
         partial.replace(results)
     finally:
         partial.unlink(missing_ok=True)
-    receipt.write(workshop / "receipt.json")
+    write_whole(workshop / "receipt.json", receipt.model_dump_json().encode())
     return outcome
 
 
@@ -41,6 +41,8 @@ def results_path(folder: Path, out: Path) -> Path:
 
 
 def _track(folder: Path, choices: Choices, results: Path) -> Outcome:
+    from guidance.pipeline.offline import Study  # takes a second, and only a worker with work to do needs it
+
     start_s = time.perf_counter()
     runs, patient = find_runs(folder), _patient(folder)
     if not runs:

@@ -1,5 +1,7 @@
 """Where long jobs run: processes on this machine, or a Dask cluster."""
 
+import atexit
+import gc
 import multiprocessing
 import os
 import signal
@@ -51,6 +53,7 @@ def _start_worker(lifeline: Connection, first_to_compile: Lock) -> None:
 
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    atexit.register(gc.freeze)  # the pool waits for it to end
     threading.Thread(target=end_with_parent, daemon=True).start()
     from guidance.pipeline.compiling import FirstRun  # loads NumPy, so only after the limits on threads
 

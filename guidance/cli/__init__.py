@@ -1,5 +1,7 @@
 """The command line: a file for each command, which imports what is heavy only when it runs."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -67,6 +69,7 @@ def _with_plain_help(command: Any) -> Any:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python spends a third of a second taking the libraries apart
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows has only the letters of one code page
     try:

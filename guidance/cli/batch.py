@@ -11,6 +11,7 @@ import typer
 from guidance.cli.options import tracking_options
 from guidance.cli.progress import counted, note
 from guidance.errors import Refusal
+from guidance.formats.output import write_whole
 
 if TYPE_CHECKING:
     from guidance.archive.receipts import Outcome
@@ -34,7 +35,6 @@ def batch(
 ) -> None:
     """Track an archive of studies. Run it again to resume: what has not changed is kept."""
     from guidance.archive.batch import find_studies, track_studies
-    from guidance.formats.output import atomic_path
 
     if scheduler and workers:
         raise Refusal("--workers counts local processes; with --scheduler, start the workers on the cluster")
@@ -44,9 +44,8 @@ def batch(
         for remark in [outcome.cause] if outcome.cause else outcome.notes:
             note(f"{outcome.study}: {remark}")
     outcomes.sort(key=lambda outcome: outcome.study)
-    with atomic_path(out / "summary.json") as partial:
-        summary = {"version": 1, "studies": [outcome.model_dump() for outcome in outcomes]}
-        partial.write_text(json.dumps(summary, indent=1), encoding="utf-8")
+    summary = {"version": 1, "studies": [outcome.model_dump() for outcome in outcomes]}
+    write_whole(out / "summary.json", json.dumps(summary, indent=1).encode())
     _print_table(outcomes, time.perf_counter() - start_s)
     if any(outcome.result == "failed" for outcome in outcomes):
         raise typer.Exit(1)

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from guidance.cli.options import Axes, Units
+from guidance.cli.options import Axes, Centrelines, Units
 from guidance.cli.progress import note
 from guidance.errors import Refusal, about
-from guidance.formats.output import atomic_path, refuse_to_overwrite
+from guidance.formats.output import check_suffix, png, refuse_to_overwrite, write_whole
 
 app = typer.Typer()
 
@@ -17,7 +17,7 @@ ASSUMED = "The scale is assumed: it rests on the C-arm's geometry, and on the he
 
 @app.command(epilog="Example: guidance measure patient.vtp --branch LAD --plot lad.png")
 def measure(
-    patient: Annotated[Path, typer.Argument(metavar="CENTRELINES", help="The patient's centrelines, with radii.")],
+    patient: Centrelines,
     branch: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this branch. Repeatable.", show_default="all")
     ] = None,
@@ -27,12 +27,11 @@ def measure(
     units: Units = None,
     axes: Axes = None,
 ) -> None:
-    """List the stenoses and occlusions of a tree, with their diameters and lengths."""
+    """List the stenoses and occlusions of a tree that has radii, with their diameters and lengths."""
     if not 10 <= least_percent <= 100:
         raise Refusal("--least-percent must be from 10 to 100")
-    if plot and plot.suffix.lower() != ".png":
-        raise Refusal(f"{plot}: its name must end in .png")
-    refuse_to_overwrite([plot] if plot else [], [patient])
+    check_suffix(plot, ".png")
+    refuse_to_overwrite([plot], [patient])
 
     from guidance.formats.centrelines import read_centrelines
     from guidance.planning import measuring
@@ -49,14 +48,11 @@ def measure(
         note(f"{patient}: it gives no radii for {', '.join(unmeasured)}")
     caption = ASSUMED * tree.from_angiograms
     if plot:
-        import cv2
-
         from guidance.planning.plot import plot as draw
 
         lesioned = {found.branch for found in findings}
         shown = [c for c in curves if branch or c.name in lesioned | {"LM", "LAD", "LCX", "RCA"}] or curves
-        with atomic_path(plot) as partial:
-            partial.write_bytes(cv2.imencode(".png", draw(shown, findings, caption))[1].tobytes())
+        write_whole(plot, png(draw(shown, findings, caption)))
     if caption:
         note(f"{patient}: {caption}")
     if as_json:

@@ -30,9 +30,9 @@ def landmarks(
     """
     import numpy as np
 
-    from guidance.formats.folders import new_folder
     from guidance.formats.hearts import write_cycle
     from guidance.formats.meshes import write_mesh
+    from guidance.formats.output import new_folder
     from guidance.formats.scans import open_scan, read_atlases
     from guidance.geometry.mesh import Mesh
     from guidance.planning.population.cycle import HeartCycle, from_r_wave
@@ -95,8 +95,8 @@ def predict(
 
     Example: guidance model predict hearts.npz heart.ply --at 75 --out beat
     """
-    from guidance.formats.folders import new_folder
     from guidance.formats.hearts import read_landmarks, read_population, write_cycle
+    from guidance.formats.output import new_folder
     from guidance.models.regression import REGRESSIONS
     from guidance.planning.population.cycle import HeartCycle
 
@@ -116,7 +116,7 @@ def simulate(
 
     Example: guidance model simulate --out trial --hearts 30 --scans 1
     """
-    from guidance.formats.folders import new_folder
+    from guidance.formats.output import new_folder
     from simulators.hearts import BeatingHeart
     from simulators.hearts.files import write_atlas, write_heart
 

@@ -59,6 +59,7 @@ def _option(table: Table, name: str) -> Any:
 
 Units = Annotated[str | None, _option(TRACKING, "units")]
 Axes = Annotated[str | None, _option(TRACKING, "axes")]
+Centrelines = Annotated[Path, typer.Argument(metavar="CENTRELINES", help="The patient's centrelines.")]
 
 
 def tracking_options(without: Sequence[str] = ()) -> Callable[[Command], Command]:
@@ -70,6 +71,11 @@ def tracking_options(without: Sequence[str] = ()) -> Callable[[Command], Command
         return Choices.parse(given)
 
     return _gathered("choices", TRACKING, without, parse)
+
+
+def run_options() -> Callable[[Command], Command]:
+    """Of the tracking options, only those that say how runs are read."""
+    return tracking_options(without=list(TRACKING.keys() - {"geometry", "fps", "biplane", "ignore_patient_ids"}))
 
 
 def bone_options(without: Sequence[str] = ()) -> Callable[[Command], Command]:

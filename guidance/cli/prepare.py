@@ -7,8 +7,7 @@ import typer
 
 from guidance.cli.options import Axes, Units
 from guidance.cli.progress import bar, note
-from guidance.errors import Refusal
-from guidance.formats.output import atomic_path, refuse_to_overwrite
+from guidance.formats.output import atomic_path, check_suffix, png, refuse_to_overwrite
 
 if TYPE_CHECKING:
     from guidance.arrays import Pixels
@@ -38,21 +37,18 @@ def _correction(metavar: str, text: str) -> Any:
 def checked_preview(out: Path, preview: Path | None, inputs: list[Path]) -> Path:
     """Where the picture goes. Refuses names that are wrong, before any work is done."""
     preview = preview or out.with_name(f"{out.stem}-preview.png")
-    for path, suffix in ((out, ".vtp"), (preview, ".png")):
-        if path.suffix.lower() != suffix:
-            raise Refusal(f"{path}: its name must end in {suffix}")
+    check_suffix(out, ".vtp")
+    check_suffix(preview, ".png")
     refuse_to_overwrite([out, preview], inputs)
     return preview
 
 
 def write_checked(tree: "Tree", out: Path, picture: "Pixels", preview: Path) -> None:
     """The tree and the picture to check it by: both, or neither."""
-    import cv2
-
     from guidance.formats.centrelines import write_centrelines
 
     with atomic_path(preview) as partial:
-        partial.write_bytes(cv2.imencode(".png", picture)[1].tobytes())
+        partial.write_bytes(png(picture))
         write_centrelines(tree, out)
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from guidance.cli.options import TRACKING, tracking_options
+from guidance.cli.options import run_options
 from guidance.cli.prepare import Out, Preview, checked_preview, write_checked
 from guidance.cli.progress import bar, note
 
@@ -16,7 +16,7 @@ app = typer.Typer()
 
 
 @app.command(epilog="Example: guidance reconstruct view-1.dcm view-2.dcm view-3.dcm --out patient.vtp")
-@tracking_options(without=list(TRACKING.keys() - {"geometry", "fps", "biplane", "ignore_patient_ids"}))
+@run_options()
 def reconstruct(
     choices: "Choices",
     runs: Annotated[list[Path], typer.Argument(help="Injections of one or both trees, each from two or more angles.")],

@@ -26,8 +26,8 @@ def simulate(
     """Write a simulated case: a CT's mask and centrelines, a DICOM run, and where the vessels really were."""
     import numpy as np
 
-    from guidance.formats.folders import new_folder
     from guidance.formats.geometry import read_geometry
+    from guidance.formats.output import new_folder
     from guidance.library.cine import filmed, staged
     from guidance.library.tree import Tree
     from simulators.coronary.files import write_study

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from guidance.cli.progress import bar, note
+from guidance.cli.progress import counted, note
 from guidance.errors import Refusal, one_line
+from guidance.formats.output import refuse_to_overwrite, write_whole
 
 app = typer.Typer()
 
@@ -22,7 +23,6 @@ def vessels(
 ) -> None:
     """Find the coronary arteries in single frames: centrelines, radii, names and lesions."""
     from guidance.exports.vessels import save_picture
-    from guidance.formats.output import atomic_path, refuse_to_overwrite
     from guidance.pipeline.compiling import FirstRun
     from guidance.pipeline.stills import described, read_still
     from guidance.pipeline.threads import one_thread
@@ -37,8 +37,8 @@ def vessels(
             raise Refusal(f"{image}: its results would overwrite those of {other}; rename one of them")
     refuse_to_overwrite((out / f"{image.stem}-vessels.png" for image in images if picture), images)
     refused = False
-    with FirstRun(note).listening(), one_thread(), bar("Finding vessels", len(images)) as advance:
-        for image in images:
+    with FirstRun(note).listening(), one_thread():
+        for image in counted(images, "Finding vessels"):
             try:
                 pixels, pixel_mm, probability = read_still(image, probabilities)
             except (Refusal, OSError) as error:  # one bad file does not cost the others their results
@@ -48,12 +48,10 @@ def vessels(
             features = find_features(pixels, pixel_mm, probability)
             found, scale_mm = trace_vessels(features), pixel_mm or assumed_pixel_mm(pixels)
             stenoses = find_stenoses(pixels, scale_mm, features, found)
-            with atomic_path(out / f"{image.stem}.json") as partial:
-                partial.write_bytes(to_json(described(found, stenoses, scale_mm, assumed=not pixel_mm)))
+            write_whole(out / f"{image.stem}.json", to_json(described(found, stenoses, scale_mm, assumed=not pixel_mm)))
             if picture:
                 save_picture(pixels, features, found, stenoses, out / f"{image.stem}-vessels.png")
             if not found:
                 note(f"{image}: no opacified coronary artery was found")
-            advance()
     if refused:
         raise typer.Exit(2)

@@ -1,11 +1,10 @@
 """guidance views"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from guidance.cli.options import Axes, Units
+from guidance.cli.options import Axes, Centrelines, Units
 from guidance.cli.progress import note
 from guidance.errors import Refusal, about
 
@@ -14,7 +13,7 @@ app = typer.Typer()
 
 @app.command(epilog="Example: guidance views coronaries.vtp --branch LAD --from-mm 20 --to-mm 45")
 def views(
-    patient: Annotated[Path, typer.Argument(metavar="CENTRELINES", help="The patient's centrelines.")],
+    patient: Centrelines,
     branch: Annotated[
         str | None, typer.Option(metavar="NAME", help="A branch's name, or its index in the anatomy.")
     ] = None,

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from guidance.cli.progress import note
 from guidance.errors import printable
 
 app = typer.Typer()
@@ -13,7 +14,7 @@ ServerKey = Annotated[Path | None, typer.Option(metavar="FILE", help="ZeroMQ: th
 ClientKey = Annotated[Path | None, typer.Option(metavar="FILE", help="ZeroMQ: this client's secret CURVE key.")]
 
 
-@app.command()
+@app.command(epilog="Example: guidance watch zmq://127.0.0.1:5556")
 def watch(
     url: Annotated[str, typer.Argument(help="Where a room publishes: zmq://, igtl://, mqtt:// or mqtts://.")],
     json: Annotated[bool, typer.Option("--json", help="Print whole records, one a line.")] = False,
@@ -23,15 +24,11 @@ def watch(
     user: Annotated[str | None, typer.Option(help="MQTT: the user. The password is $GUIDANCE_MQTT_PASSWORD.")] = None,
     ca: Annotated[Path | None, typer.Option(metavar="FILE", help="MQTT: the broker's authority.")] = None,
 ) -> None:
-    """Print what a room publishes.
-
-    Example: guidance watch zmq://127.0.0.1:5556
-    """
+    """Print what a room publishes."""
     import asyncio
     import contextlib
     import os
 
-    from guidance.cli.progress import note
     from guidance.client import SILENT_S, Credentials, records
     from guidance.server.signals import until_signalled
     from guidance.wire.records import to_json

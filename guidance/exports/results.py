@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from guidance.errors import Refusal
+from guidance.exports.capture import capture_writer
+from guidance.exports.report import report_writer
 from guidance.exports.result import Result, Write
+from guidance.exports.tables import frames_writer, points_writer
+from guidance.exports.video import video_writer
 from guidance.formats.output import atomic_path, refuse_to_overwrite
 from guidance.pipeline.offline import Step
 from guidance.records import Anatomy
 from guidance.wire.records import to_json
 
-Writer = AbstractContextManager[Write]
+Writer = Callable[[Path], AbstractContextManager[Write]]
 
 
 class Results:
@@ -45,32 +50,16 @@ def open_results(
 ) -> Iterator[Results]:
     """`runs` are the X-ray files, whose study a capture joins. Neither they nor other `inputs` are overwritten."""
     _check_apart([path for path in (out, video, report, table, points, capture) if path], [*runs, *inputs])
-    # Writers close before any file is moved into place, and are imported only when wanted: each has a slow library.
-    with ExitStack() as files, ExitStack() as closing:
-
-        def partial(path: Path) -> Path:
-            return files.enter_context(atomic_path(path))
-
-        writers: list[Writer] = []
-        if video:
-            from guidance.exports.video import video_writer
-
-            writers.append(video_writer(partial(video)))
-        if report:
-            from guidance.exports.report import report_writer
-
-            writers.append(report_writer(partial(report), title))
-        if table or points:
-            from guidance.exports.tables import frames_writer, points_writer
-
-            writers += [
-                opened(partial(path)) for opened, path in ((frames_writer, table), (points_writer, points)) if path
-            ]
-        if capture:
-            from guidance.exports.capture import capture_writer
-
-            writers.append(capture_writer(partial(capture), runs))
-        write_line = closing.enter_context(partial(out).open("wb")).write if out else None
+    wanted: list[tuple[Path | None, Writer]] = [
+        (video, video_writer),
+        (report, partial(report_writer, title=title)),
+        (table, frames_writer),
+        (points, points_writer),
+        (capture, partial(capture_writer, runs=runs)),
+    ]
+    with ExitStack() as files, ExitStack() as closing:  # so every writer closes before any file is moved into place
+        writers = [writer(files.enter_context(atomic_path(path))) for path, writer in wanted if path]
+        write_line = closing.enter_context(files.enter_context(atomic_path(out)).open("wb")).write if out else None
         yield Results(write_line, [closing.enter_context(writer) for writer in writers])
 
 

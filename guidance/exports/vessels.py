@@ -5,11 +5,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from guidance.arrays import Pixels
 from guidance.display.greys import greys
-from guidance.formats.output import atomic_path
+from guidance.formats.output import png, write_whole
 from guidance.vessels.channels import ARTERIES
 from guidance.vessels.features import Features
 from guidance.vessels.stenoses import Stenosis
@@ -24,7 +23,7 @@ COLOURS = (
     (255, 140, 255),
     (170, 255, 120),
 )
-DEVICE = np.array([255, 150, 40])
+DEVICE = (255, 150, 40)
 LESION = (255, 255, 255)
 LEAST_SIDE_PX, SUBPIXEL_BITS = 1024, 4
 
@@ -34,8 +33,8 @@ def save_picture(
 ) -> None:
     scale = max(LEAST_SIDE_PX / max(pixels.shape), 1)
     grey = cv2.resize(greys(pixels), None, fx=scale, fy=scale)
-    tint = 0.6 * cv2.resize(features.probability("device"), grey.shape[::-1])[..., None]
-    picture = (grey[..., None] * (1 - tint) + DEVICE * tint).astype(np.uint8)
+    tint = 0.6 * cv2.resize(features.probability("device").astype(np.float32), grey.shape[::-1])
+    picture = cv2.merge([cv2.blendLinear(grey, np.full_like(grey, level), 1 - tint, tint) for level in DEVICE])
     for vessel in vessels:
         line = (vessel.points_px + 0.5) * scale - 0.5
         across = np.gradient(line, axis=0)[:, ::-1] * [1, -1]
@@ -53,5 +52,4 @@ def save_picture(
     for row, artery in enumerate(sorted({int(index) for vessel in vessels for index in vessel.artery})):
         name, at = ARTERIES[artery] or "unnamed", (12, len(picture) - 14 - 26 * row)
         cv2.putText(picture, name, at, cv2.FONT_HERSHEY_SIMPLEX, 0.7, COLOURS[artery], 1, cv2.LINE_AA)
-    with atomic_path(path) as partial:
-        Image.fromarray(picture).save(partial)
+    write_whole(path, png(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)))

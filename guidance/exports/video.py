@@ -20,6 +20,8 @@ from guidance.exports.sheet import Sheet
 
 TICKS_PER_S = 90_000
 GROUP = 30  # frames encoded together, of which the first is a key frame
+ENCODING = {"quality": 70, "speed": 10, "range": "limited", "max_threads": 1}
+FASTER = {"cpu-used": "11", "tune": "psnr"}  # libaom has one speed more than Pillow offers, and it halves the time
 UPRIGHT = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 
 
@@ -55,8 +57,7 @@ def video_writer(path: Path) -> Iterator[Write]:
 def _encoded(pictures: Sequence[Image.Image]) -> tuple[bytes, list[bytes]]:
     """The boxes that describe the stream, and each picture's bytes."""
     more = pictures[1:] or pictures  # one alone would be saved as a still
-    options = {"quality": 70, "speed": 10, "range": "limited", "max_threads": 1}
-    pictures[0].save(file := io.BytesIO(), "AVIF", save_all=True, append_images=more, **options)
+    pictures[0].save(file := io.BytesIO(), "AVIF", save_all=True, append_images=more, advanced=FASTER, **ENCODING)
     avif = file.getvalue()
 
     def box(name: bytes) -> bytes:

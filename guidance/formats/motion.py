@@ -2,13 +2,17 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, model_validator
 
 from guidance.errors import Refusal
 from guidance.formats.reading import refusing
 from guidance.geometry.tree import Tree, TreeMotion
+
+if TYPE_CHECKING:  # scikit-learn and trimesh take a second to import, which the built-in prior should not cost
+    from guidance.planning.population.centrelines import Beat
+    from guidance.planning.population.hearts import Population
 
 FORMS = {
     "built-in": ("",),
@@ -59,11 +63,18 @@ def read_motion_prior(choice: PriorChoice | str | None, tree: Tree | None) -> Tr
     return _build(choice.kind, choice.paths, tree, choice.ct_time)
 
 
+def read_trained(path: Path) -> "Population | list[Beat]":
+    """A MODEL, which was trained on hearts' surfaces or on moving centrelines."""
+    from guidance.formats import beats, hearts, models
+
+    if (stored := models.read_model(path)).kind != beats.KIND:
+        return hearts.read_population(path, stored)
+    with refusing(path, "a model of moving centrelines"):
+        return beats.stored_beats(stored)
+
+
 def _build(kind: str, paths: tuple[Path, ...], tree: Tree, ct_time: float) -> TreeMotion:
-    # scikit-learn and trimesh take a second to import, which the built-in prior should not cost.
-    from guidance.formats import beats
-    from guidance.formats.hearts import read_cycle, read_landmarks, read_population
-    from guidance.formats.models import read_model
+    from guidance.formats.hearts import read_cycle, read_landmarks
     from guidance.planning.population.centrelines import centreline_prior
     from guidance.planning.population.priors import OffTheHeart, own_prior, population_prior, static_prior
 
@@ -72,13 +83,12 @@ def _build(kind: str, paths: tuple[Path, ...], tree: Tree, ct_time: float) -> Tr
             return static_prior(tree)
         if kind == "own":
             return own_prior(tree, read_cycle(paths[0]), ct_time)
-        if (stored := read_model(paths[0])).kind == beats.KIND:
+        if isinstance(trained := read_trained(paths[0]), list):
             with refusing(paths[0], "a model of moving centrelines"):
                 if len(paths) > 1:
                     raise Refusal("it holds centrelines and no heart surfaces; write mean:MODEL or statistical:MODEL")
-                return centreline_prior(kind, tree, beats.stored_beats(stored), ct_time)
-        population = read_population(paths[0], stored)
-        heart_mm = read_landmarks(paths[1], population) if len(paths) > 1 else None
-        return population_prior(kind, tree, population, heart_mm, ct_time)
+                return centreline_prior(kind, tree, trained, ct_time)
+        heart_mm = read_landmarks(paths[1], trained) if len(paths) > 1 else None
+        return population_prior(kind, tree, trained, heart_mm, ct_time)
     except OffTheHeart as refusal:
         raise Refusal(f"{paths[-1]}: {refusal}") from None

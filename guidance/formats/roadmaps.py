@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from guidance.coronary.roadmap.storing import OWNER, restored
 from guidance.errors import Refusal
 from guidance.formats.packed import pack, unpack
 from guidance.formats.reading import read_bytes, refusing
@@ -15,6 +14,8 @@ SIGNATURE = b"guidance roadmaps\n"
 
 
 def roadmaps_file(learnt: Mapping[str, Any], patient_hash: str | None = None) -> bytes:
+    from guidance.coronary.roadmap.storing import OWNER  # loads Numba, which reading a command's options should not
+
     if "roadmaps" not in learnt:
         raise Refusal("there is no roadmap to save: none has been learnt from an injection")
     content = pack({**learnt, OWNER: patient_hash})
@@ -22,6 +23,8 @@ def roadmaps_file(learnt: Mapping[str, Any], patient_hash: str | None = None) ->
 
 
 def read_roadmaps(path: Path) -> Restore:
+    from guidance.coronary.roadmap.storing import restored
+
     with refusing(path, "roadmaps"):
         data, start = read_bytes(path), len(SIGNATURE) + 4
         if not data.startswith(SIGNATURE):

@@ -30,7 +30,7 @@ def register(
     vessel_probability: ArrayLike | None = None,
     times_s: ArrayLike | None = None,
     r_waves: Sequence[int] = (),
-    side: Literal["left", "right", "both"] | None = None,
+    side: Literal["left", "right", "graft", "both"] | None = None,
     start_at: tuple[float, float] | None = None,
     motion_prior: str | None = None,
 ) -> Registration:
@@ -58,8 +58,8 @@ def register(
         The frames' times, in place of `fps`.
     r_waves : list of int, optional
         The frames nearest to R waves. Without them, the beat is read from the images.
-    side : {"left", "right", "both"}, optional
-        The injected tree, which is otherwise found.
+    side : {"left", "right", "graft", "both"}, optional
+        The injected tree, which is otherwise found. A graft is a line with a name such as SVG or LIMA.
     start_at : (column, row), optional
         Search with the ostium near this pixel of the first view.
     motion_prior : str, optional
@@ -102,8 +102,8 @@ def register(
             raise Refusal("the two views have the same angles")
     with naming("vessel_probability"):
         maps = None if vessel_probability is None else _probabilities(vessel_probability, images, views)
-    if not (side is None or (isinstance(side, str) and side in ("left", "right", "both"))):
-        raise Refusal(f'side: it must be "left", "right", "both" or None, not {side!r}')
+    if not (side is None or (isinstance(side, str) and side in ("left", "right", "graft", "both"))):
+        raise Refusal(f'side: it must be "left", "right", "graft", "both" or None, not {side!r}')
     try:
         choices = Choices(fps=fps, smooth=smooth, start_at=start_at, motion_prior=motion_prior, moving_tree=True)  # type: ignore[arg-type]
     except ValidationError as error:

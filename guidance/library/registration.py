@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 
 from guidance.arrays import Floats, Mask, Pixels
 from guidance.display.drawing import fuse
+from guidance.formats.output import png
 from guidance.geometry.camera import Camera
 from guidance.geometry.pose import best_fit
 from guidance.library.arguments import grey_levels
@@ -75,7 +75,7 @@ class Registration:
         return np.hstack(pictures)
 
     def _repr_png_(self) -> bytes:
-        return cv2.imencode(".png", self.picture()[..., ::-1])[1].tobytes()
+        return png(self.picture()[..., ::-1])
 
     def __repr__(self) -> str:
         frames, count, _ = self.points_mm.shape

@@ -6,8 +6,10 @@ from typer.testing import CliRunner
 
 import guidance
 from guidance import Refusal, Tree, score
+from guidance.archive.batch import track_studies
 from guidance.cli import build
 from guidance.formats.motion import read_motion_prior
+from guidance.pipeline.choices import Choices
 from guidance.planning.population.motion import best_fit_error
 from guidance.wire.records import to_json
 from simulators.hearts import BeatingHeart
@@ -106,3 +108,8 @@ def test_too_few_people_and_a_beat_that_starts_late_are_refused(tmp_path):
         read_motion_prior(f"statistical:{path}", heart.coronaries())
     with pytest.raises(Refusal, match=r"beats\[0\]: .*the R wave\?"):
         guidance.train_motion_prior([[np.roll(line, -3, axis=0) for line in lines]], path)
+
+
+def test_batch_takes_a_prior_that_was_trained_on_centrelines(tmp_path):
+    guidance.train_motion_prior([moving_lines(BeatingHeart.random(0))], path := tmp_path / "beats.npz")
+    assert not list(track_studies([], tmp_path / "out", Choices(motion_prior=f"mean:{path}")))

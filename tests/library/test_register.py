@@ -117,6 +117,13 @@ def test_the_callers_probabilities_take_the_networks_place(run, result):
     assert error_mm(register(empty, run.tree, run.geometry, vessel_probability=drawn > 0), run) < 2
 
 
+def test_a_graft_can_be_chosen_as_the_injected_tree():
+    run = guidance.simulate(seed=2, seconds=1.6, size_px=256, side="right")
+    names = [branch.name for branch in run.tree.branches]
+    tree = Tree.of(run.tree.with_names(["SVG" if name == "RCA" else name for name in names]))
+    assert error_mm(register(run.frames[LAST], tree, run.geometry, side="graft"), run) < 2
+
+
 def test_it_draws_itself(result):
     picture = cv2.imdecode(np.frombuffer(result._repr_png_(), np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
     assert_array_equal(picture, result.picture())
@@ -149,6 +156,7 @@ def test_it_draws_itself(result):
         ("r_waves", [[0], [1, 2]], "differ in shape"),
         ("side", "LAD", '"left"'),
         ("side", np.zeros(2), '"left"'),
+        ("side", "graft", "this patient has no graft"),
         ("start_at", (1, 2, 3), "2 items"),
         ("motion_prior", "best", "built-in"),
         ("vessel_probability", np.zeros((3, 128, 128)), "(3, 256, 256)"),
