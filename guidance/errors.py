@@ -21,6 +21,11 @@ def about(source: object) -> Iterator[None]:
         raise Refusal(f"{source}: {refusal}") from None
 
 
+def check_limit(count: int, most: int, things: str) -> None:
+    if count > most:
+        raise Refusal(f"it has {count:,} {things}; the limit is {most:,}")
+
+
 def one_line(error: Exception) -> str:
     named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
     return printable(" ".join((named or str(error)).split()))

@@ -10,9 +10,10 @@ import numpy as np
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
 from guidance.formats.dicom import is_dicom
-from guidance.formats.reading import MM_IN, length_unit, read_json, read_text, refusing, text_numbers
+from guidance.formats.reading import check_file_size, read_json, read_text, refusing, text_numbers
 from guidance.formats.runs import open_run
 from guidance.formats.runs.run import DEFAULT_FPS
+from guidance.formats.space import MM_IN, length_unit
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
 from guidance.geometry.pose import compose, invert
@@ -135,8 +136,7 @@ def normalised_camera(projection: Floats, size: Floats, unit_mm: float) -> Camer
 def _read_table(path: Path, camera: Camera) -> Floats:
     """XMALab's look-up table: the distorted column of every pixel, a line for each row, and then the distorted row."""
     with refusing(path, "an undistortion table"):
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise Refusal(f"it is larger than {MAX_TABLE_BYTES >> 20} MB")
+        check_file_size(path, MAX_TABLE_BYTES)
         values = np.loadtxt(path, np.float32, delimiter=",", encoding="utf-8-sig", ndmin=2)
     if values.shape != (2 * camera.rows, camera.columns):
         raise Refusal(

@@ -69,11 +69,8 @@ class DicomFile:
             read_preamble(file, force=True)
             meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
             source: BinaryIO = file
-            if (
-                deflated_at := file.tell()
-                if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian
-                else None
-            ):
+            deflated_at = file.tell() if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian else None
+            if deflated_at:
                 # pydicom would inflate the whole file, whatever it came to.
                 most_bytes = int(np.clip(MAX_RATIO * path.stat().st_size, *DEFLATED_HEADER_BYTES))
                 source = io.BytesIO(start := inflating(file, headerless=True).read(most_bytes))
@@ -85,10 +82,8 @@ class DicomFile:
                 file.seek(0)
                 header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
             if "TransferSyntaxUID" not in header.file_meta:
-                implicit = header.original_encoding[0]
-                header.file_meta.TransferSyntaxUID = (
-                    uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
-                )
+                syntax = uid.ImplicitVRLittleEndian if header.original_encoding[0] else uid.ExplicitVRLittleEndian
+                header.file_meta.TransferSyntaxUID = syntax
             # Some files declare one kind of header and use the other.
             element = source.read(8)
             explicit = element[4:6] in (b"OB", b"OW", b"UN")
@@ -102,7 +97,16 @@ class DicomFile:
 
     @property
     def count(self) -> int:
-        return int(number(self.value("NumberOfFrames")) or 1)
+        return int(self.number("NumberOfFrames") or 1)
+
+    @property
+    def modality(self) -> str | None:
+        return self.header.get("Modality")
+
+    @property
+    def is_directory(self) -> bool:
+        """Whether it is a DICOMDIR."""
+        return "DirectoryRecordSequence" in self.header
 
     def value(self, keyword: str, group: str = "", frame: int = 0) -> Any:
         """From a frame's own functional `group`, else the shared one, else the top level; None if absent or empty."""
@@ -117,6 +121,15 @@ class DicomFile:
             except (ValueError, pydicom.errors.BytesLengthException):
                 continue  # a value that breaks its type's rules says nothing
         return None
+
+    def numbers(self, keyword: str, group: str = "", frame: int = 0) -> Floats:
+        return numbers(self.value(keyword, group, frame))
+
+    def number(self, keyword: str, group: str = "", frame: int = 0) -> float | None:
+        return number(self.value(keyword, group, frame))
+
+    def words(self, keyword: str, group: str = "", frame: int = 0) -> list[str]:
+        return words(self.value(keyword, group, frame))
 
     def has_own(self, group: str, frame: int) -> bool:
         """Whether a frame has this functional group to itself."""

@@ -1,23 +1,22 @@
 """What a file is, what will be used from it, and what it lacks."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from guidance.errors import Refusal
 from guidance.formats.centrelines import READERS, is_centreline_file, read_centrelines
+from guidance.formats.geometry import read_geometry
 from guidance.formats.rasters import is_sequence
 from guidance.formats.reading import read_json, refusing, visible_files
 from guidance.formats.volumes import VOLUME_SUFFIXES, read_volume
 from guidance.formats.volumes.labels import labels_in
+from guidance.geometry.carm import REQUIRED, Geometry
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Tree
 from guidance.geometry.volume import Volume
 from guidance.planning.naming import sides
-
-if TYPE_CHECKING:
-    from guidance.geometry.carm import Geometry
 
 Kind = Literal["run", "centrelines", "volume", "geometry", "recording"]
 Facts = dict[str, Any]
@@ -41,8 +40,6 @@ def kind_of(path: Path) -> Kind:
 
 
 def _is_geometry(path: Path) -> bool:
-    from guidance.geometry.carm import Geometry
-
     values = read_json(path)
     return isinstance(values, dict) and bool(values.keys() & {*Geometry.model_fields, "geometry"})
 
@@ -78,8 +75,6 @@ def describe(path: Path, *, units: str | None = None, axes: str | None = None) -
         case "volume":
             facts = _volume_facts(read_volume(path), notes)
         case "geometry":
-            from guidance.formats.geometry import read_geometry
-
             facts = {"kind": "geometry", **_geometry_facts(read_geometry(path))}
         case "recording":
             from guidance.formats.recording import Recording
@@ -89,9 +84,7 @@ def describe(path: Path, *, units: str | None = None, axes: str | None = None) -
     return facts | {"notes": notes}
 
 
-def _geometry_facts(geometry: "Geometry") -> Facts:
-    from guidance.geometry.carm import REQUIRED
-
+def _geometry_facts(geometry: Geometry) -> Facts:
     return {"geometry": dict.fromkeys(REQUIRED) | geometry.as_map(), "missing": geometry.missing}
 
 

@@ -12,7 +12,8 @@ import trimesh
 from guidance.arrays import Floats, Ints
 from guidance.errors import Refusal
 from guidance.formats.output import atomic_path
-from guidance.formats.reading import Report, log_note, refusing
+from guidance.formats.reading import Report, log_note, read_bytes, refusing
+from guidance.formats.space import AXES, lps_signs, marked_axes
 from guidance.formats.vtk import read_polydata
 from guidance.geometry.mesh import Mesh
 
@@ -29,12 +30,10 @@ def read_mesh(path: Path, axes: str | None = None, report: Report = log_note, sa
 def read_surface(path: Path, axes: str | None, report: Report, say_default: bool) -> tuple[Mesh, Floats]:
     """The mesh, and the turn that took the file's coordinates to LPS."""
     suffix, axes = path.suffix.lower(), axes and axes.lower()
-    if axes not in (None, "lps", "ras"):
+    if axes not in (None, *AXES):
         raise Refusal(f"{path}: its axes must be LPS or RAS, not {axes}")
     if suffix not in MESH_SUFFIXES:
         raise Refusal(f"{path}: a mesh must be one of {', '.join(MESH_SUFFIXES)}")
-    if path.stat().st_size > MAX_BYTES:
-        raise Refusal(f"{path}: it is larger than {MAX_BYTES >> 30} GiB")
     vertices, faces, marked = _read_vtk(path) if suffix in (".vtk", ".vtp") else _read_common(path, suffix)
     if len(faces) < 4:
         raise Refusal(f"{path}: it holds no surface")
@@ -48,7 +47,7 @@ def read_surface(path: Path, axes: str | None, report: Report, say_default: bool
         vertices = 1000 * vertices
     if say_default and not (axes or marked):
         report(f"{path}: it does not name its axes, so they are taken as LPS; --mesh-axes overrides that")
-    signs = [-1, -1, 1] if (axes or marked) == "ras" else [1, 1, 1]
+    signs = lps_signs(axes or marked)
     return _outward(vertices * signs, faces), np.diag([*signs, 1.0])
 
 
@@ -61,7 +60,7 @@ def write_mesh(path: Path, mesh: Mesh, per_vertex: Mapping[str, Floats] | None =
 
 
 def _read_common(path: Path, suffix: str) -> tuple[Floats, Ints, str | None]:
-    content = path.read_bytes()
+    content = read_bytes(path, MAX_BYTES)
     with refusing(path, f"a mesh ({suffix})"):
         loaded = trimesh.load_mesh(io.BytesIO(content), file_type=suffix[1:], process=False, skip_materials=True)
         vertices, faces = np.array(loaded.vertices, float), np.array(loaded.faces, np.int64)
@@ -69,8 +68,7 @@ def _read_common(path: Path, suffix: str) -> tuple[Floats, Ints, str | None]:
             declared = re.search(rb"^element face (\d+)", content[:4096], re.MULTILINE)
             if declared and len(faces) < int(declared[1]):
                 raise Refusal(f"it declares {int(declared[1])} faces but holds {len(faces)}; it may be cut short")
-    marker = re.search(rb"SPACE ?= ?(RAS|LPS)", content[:1024].upper())
-    return vertices, faces, marker[1].decode().lower() if marker else None
+    return vertices, faces, marked_axes(content[:1024].decode("latin-1"))
 
 
 def _read_vtk(path: Path) -> tuple[Floats, Ints, str | None]:

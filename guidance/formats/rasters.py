@@ -27,14 +27,8 @@ NRRD_TYPES |= {sign + name: "u" + code[1] for name, code in NRRD_TYPES.items() f
 NRRD_TYPES |= {"float": "f4", "double": "f8"}
 
 Encoding = Literal["raw", "deflate", "bzip2", "text"]
-NRRD_ENCODINGS: dict[str, Encoding] = {
-    "raw": "raw",
-    "gzip": "deflate",
-    "gz": "deflate",
-    "bzip2": "bzip2",
-    "bz2": "bzip2",
-}
-NRRD_ENCODINGS |= dict.fromkeys(("ascii", "text", "txt"), "text")
+NRRD_ENCODINGS: dict[str, Encoding] = {"raw": "raw", "ascii": "text", "text": "text", "txt": "text"}
+NRRD_ENCODINGS |= {"gzip": "deflate", "gz": "deflate", "bzip2": "bzip2", "bz2": "bzip2"}
 
 
 def check_size(shape: tuple[int, ...]) -> None:

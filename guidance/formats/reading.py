@@ -20,7 +20,6 @@ log_note: Report = logging.getLogger("guidance").warning
 
 MAX_TEXT_BYTES, MAX_XML_DEPTH = 64 << 20, 32
 NOT_UTF8 = "it is not UTF-8 text; save it as UTF-8"
-MM_IN = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 0.001}
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -40,12 +39,15 @@ def refusing(path: Path, kind: str) -> Iterator[None]:
         raise Refusal(f"{path}: cannot be read as {kind}; it may be damaged or cut short ({cause})") from error
 
 
-def read_bytes(path: Path) -> bytes:
+def check_file_size(path: Path, most_bytes: int) -> None:
+    if path.stat().st_size > most_bytes:
+        raise Refusal(f"{path}: it is larger than the limit of {most_bytes >> 20} MB for this kind of file")
+
+
+def read_bytes(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> bytes:
     """A file that is parsed whole, so must be of modest size."""
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise Refusal(f"{path}: it is larger than the limit of {MAX_TEXT_BYTES >> 20} MB for this kind of file")
-    data = path.read_bytes()
-    if not data.strip():
+    check_file_size(path, most_bytes)
+    if not (data := path.read_bytes()) or data.isspace():
         raise Refusal(f"{path}: the file is empty")
     return data
 
@@ -95,22 +97,6 @@ class _ModestTree(ElementTree.TreeBuilder):
 
     def doctype(self, *_: object) -> None:
         raise Refusal("its XML has a DOCTYPE, whose entities could expand without limit")
-
-
-def length_unit(name: str) -> str:
-    """Its key in MM_IN, however it is spelt."""
-    short = name.strip().casefold()
-    for spelt, brief in (
-        ("microns?$", "um"),
-        ("met(er|re)s?$", "m"),
-        ("^milli", "m"),
-        ("^centi", "c"),
-        ("^(micro|μ)", "u"),
-    ):
-        short = re.sub(spelt, brief, short)
-    if short not in MM_IN:
-        raise Refusal(f"its unit of length is {name[:20]!r}; it must be one of {', '.join(MM_IN)}")
-    return short
 
 
 def is_number(cell: str) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
 from guidance.formats.cameras import normalised_camera
+from guidance.formats.geometry import typed_geometry
 from guidance.geometry.camera import Camera
 from guidance.geometry.carm import Geometry
 from guidance.messages import MAX_SIDE_PX, MIN_SIDE_PX
@@ -122,7 +123,7 @@ def grey_levels(stack: Pixels) -> Callable[[Pixels], Pixels]:
 def placed_view(given: Any, size: Sequence[int], tree_mm: Floats) -> tuple[Geometry, Camera]:
     """A map or a matrix as the tracker's geometry, and as the camera of the world that results are given in."""
     if _is_map(given):
-        geometry = given if isinstance(given, Geometry) else Geometry.parse(_plain(given), "")
+        geometry = given if isinstance(given, Geometry) else typed_geometry(_plain(given))
         geometry.check()
         return geometry, geometry.model_copy(update={"table_mm": None}).camera(*size)
     if dimensions(given) != 2:
@@ -150,7 +151,4 @@ def _is_map(value: Any) -> bool:
 
 
 def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
-    plain = {
-        key: value.tolist() if isinstance(value, np.ndarray | np.generic) else value for key, value in values.items()
-    }
-    return plain | {"pixel_mm": [pitch] * 2} if isinstance(pitch := plain.get("pixel_mm"), int | float) else plain
+    return {key: each.tolist() if isinstance(each, np.ndarray | np.generic) else each for key, each in values.items()}

@@ -146,7 +146,7 @@ IMAGES = {
     "jpeg.dcm": (jpeg, "60000 by 60000"),
     "jpeg2000.dcm": (jpeg_2000, "60000 by 60000"),
     "jpeg.tif": (jpeg, "60000 by 60000"),
-    "huge.gif": (gif, "limit of 8192"),
+    "huge.gif": (gif, "limit is 8,192"),
     "huge.jpg": (jpeg, "limit is 8192"),
     "huge.png": (lambda path: Image.new("1", (10_000, 10_000)).save(path), "limit is 8192"),
     "tiles.tif": (tiles, "limit"),

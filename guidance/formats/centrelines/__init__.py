@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from guidance.errors import Refusal
+from guidance.errors import Refusal, check_limit
 from guidance.formats.centrelines.checks import in_lps_mm, without_jumps
 from guidance.formats.centrelines.lines import MAX_LINES, Lines
 from guidance.formats.centrelines.markups import read_simvascular, read_slicer, splined
@@ -73,8 +73,7 @@ def assemble(
         for found in sources
         for line in in_lps_mm(found, units, axes, notes.append)
     ]
-    if len(lines) > MAX_LINES:
-        raise Refusal(f"it has {len(lines):,} lines; the limit is {MAX_LINES:,}")
+    check_limit(len(lines), MAX_LINES, "lines")
     tree = Tree(tuple(lines))
     if len(sources) > 1 or not sources[0].is_tree:
         from guidance.geometry.merging import merge_lines  # SciPy takes longer to import than a file to read

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from guidance.errors import Refusal
+from guidance.errors import Refusal, check_limit
 from guidance.formats.centrelines.lines import MAX_POINTS, Lines
-from guidance.formats.reading import MM_IN, NOT_UTF8, Report
+from guidance.formats.reading import NOT_UTF8, Report
+from guidance.formats.space import AXES, MM_IN, lps_signs
 from guidance.geometry.curves import arc_length
 from guidance.geometry.nodes import line_part
 from guidance.geometry.tree import Branch
@@ -22,14 +23,13 @@ JUMP_MM, JUMP_STEPS = 5.0, 6.0  # a jump is longer than this, and than this many
 def in_lps_mm(found: Lines, units: str | None, axes: str | None, report: Report) -> list[Branch]:
     """`units` and `axes` are the user's, and outrank the file's."""
     units, axes = units and units.lower(), axes and axes.lower()
-    if units not in (None, *MM_IN) or axes not in (None, "lps", "ras"):
+    if units not in (None, *MM_IN) or axes not in (None, *AXES):
         raise Refusal(f"--units is one of {', '.join(MM_IN)}, and --axes is lps or ras")
     lines = [line for line in found.lines if len(line.points_mm)]
     if not lines:
         raise Refusal("it holds no points")
     points = np.vstack([line.points_mm for line in lines])
-    if len(points) > MAX_POINTS:
-        raise Refusal(f"it has more than the limit of {MAX_POINTS:,} points")
+    check_limit(len(points), MAX_POINTS, "points")
     if not np.isfinite(points).all():
         raise Refusal("some of its coordinates are not finite numbers")
     if not found.is_tree and any("\N{REPLACEMENT CHARACTER}" in line.name for line in lines):
@@ -44,11 +44,9 @@ def in_lps_mm(found: Lines, units: str | None, axes: str | None, report: Report)
         raise Refusal(f"its lines are longer than the limit of {MAX_LENGTH_MM / 1000:.0f} m; are its points in order?")
     if not (units or found.is_tree):
         _question_size(lines, span, found.units or "mm")
-    signs = np.array([-1, -1, 1] if (axes or found.axes) == "ras" else [1, 1, 1])
+    to_lps_mm = scale * lps_signs(axes or found.axes)
     return [
-        replace(
-            line, name=_printable(line.name), points_mm=line.points_mm * signs * scale, radius_mm=_radius(line, scale)
-        )
+        replace(line, name=_printable(line.name), points_mm=line.points_mm * to_lps_mm, radius_mm=_radius(line, scale))
         for line in lines
     ]
 

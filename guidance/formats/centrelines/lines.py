@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.formats.reading import MM_IN, length_unit
+from guidance.formats.space import MM_IN, length_unit
 from guidance.geometry.tree import Branch
 
 MAX_POINTS, MAX_LINES = 500_000, 20_000

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.errors import Refusal
+from guidance.errors import Refusal, check_limit
 from guidance.formats.centrelines.lines import MAX_LINES, MAX_POINTS, Lines, radius_among
-from guidance.formats.reading import MM_IN, length_unit, read_json, read_text, xml_tree
+from guidance.formats.reading import read_json, read_text, xml_tree
+from guidance.formats.space import AXES, MM_IN, length_unit, lps_signs
 from guidance.geometry.curves import arc_length
 from guidance.geometry.tree import Branch
 
@@ -32,12 +33,12 @@ def read_slicer(path: Path) -> Lines:
             if point.get("positionStatus") not in ("undefined", "preview", "missing")
         ]
         units, axes = _unit(markup.get("coordinateUnits", "mm")), markup.get("coordinateSystem", "LPS").lower()
-        if axes not in ("lps", "ras"):
+        if axes not in AXES:
             raise Refusal(f"its coordinateSystem is {axes.upper()}; it must be LPS or RAS")
         found.units, found.axes = found.units or units, found.axes or axes
         scale = MM_IN[units] / MM_IN[found.units]
         points = np.array([point["position"] for _, point in placed], float).reshape(len(placed), 3) * scale
-        points[:, :2] *= 1 if axes == found.axes else -1
+        points *= lps_signs(axes) * lps_signs(found.axes)
         stems = [label_stem(str(point.get("label") or "")) for _, point in placed]
         if markup.get("type") == "Fiducial":
             stems = stems if len(set(stems)) < len(stems) else [""] * len(stems)  # labels such as "ostium" and "tip"
@@ -87,8 +88,7 @@ def splined(line: Branch) -> Branch:
 def read_simvascular(path: Path) -> Lines:
     """In centimetres, by SimVascular's convention. The file has two root elements, so is wrapped in one."""
     root = xml_tree(f"<file>{re.sub(r'<[?]xml[^<>]*>', '', read_text(path))}</file>", MAX_POINTS)
-    if len(elements := list(root.iter("path"))) > MAX_LINES:
-        raise Refusal(f"it has {len(elements):,} lines; the limit is {MAX_LINES:,}")
+    check_limit(len(elements := list(root.iter("path"))), MAX_LINES, "lines")
     lines = []
     for element in elements:
         first = element.find(".//path_element")  # later ones are other time steps

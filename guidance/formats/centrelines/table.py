@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.errors import Refusal
+from guidance.errors import Refusal, check_limit
 from guidance.formats.centrelines.lines import MAX_POINTS, UNIT, Lines, plain_name, radius_among, stated_unit
 from guidance.formats.centrelines.markups import label_stem
-from guidance.formats.reading import is_number, length_unit, read_bytes, read_text
+from guidance.formats.reading import is_number, read_bytes, read_text
+from guidance.formats.space import AXES, length_unit
 from guidance.geometry.tree import Branch
 
 AXIS_NAMES: list[tuple[str | None, Sequence[str]]] = [(None, "xyz"), ("lps", "lps"), ("ras", "ras")]
@@ -43,8 +44,7 @@ def holds_points(path: Path) -> bool:
 
 def _table(text: str) -> Lines:
     lines = text.replace("\N{MINUS SIGN}", "-").splitlines()
-    if len(lines) > MAX_POINTS:
-        raise Refusal(f"it has more than the limit of {MAX_POINTS:,} rows")
+    check_limit(len(lines), MAX_POINTS, "rows")
     rows = _rows(lines)
     header = next((row for row in rows if _axes_columns(row[1])), None)
     units = _remark(lines, "(?:coordinate ?)?units?")
@@ -52,7 +52,7 @@ def _table(text: str) -> Lines:
     found = _with_header(header, rows, units) if header else replace(_without_header(rows), units=units)
     if stated := _remark(lines, "coordinate ?system|space"):
         axes = {"0": "ras", "1": "lps"}.get(stated, stated.lower())
-        if axes not in ("lps", "ras") or found.axes not in (None, axes):
+        if axes not in AXES or found.axes not in (None, axes):
             raise Refusal(f"its coordinate system is {stated}; it must be LPS or RAS, and agree with its columns")
         found.axes = axes
     return found

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from guidance.errors import Refusal
+from guidance.errors import Refusal, check_limit
 from guidance.formats.centrelines.lines import MAX_LINES, MAX_POINTS, Lines, plain_name, radius_among
 from guidance.formats.vtk import read_polydata
 from guidance.formats.vtk.polydata import LINE, PolyData
@@ -23,8 +23,8 @@ def read_vmtk(path: Path) -> Lines:
     cells = np.flatnonzero((data.types == LINE) & (data.sizes > 1))
     if not len(cells):
         raise Refusal("it holds no lines; a surface or a cloud of points is not a centreline")
-    if len(cells) > MAX_LINES or data.sizes[cells].sum() > MAX_POINTS:
-        raise Refusal(f"it has more than the limit of {MAX_POINTS:,} points in {MAX_LINES:,} lines")
+    check_limit(len(cells), MAX_LINES, "lines")
+    check_limit(data.sizes[cells].sum(), MAX_POINTS, "points")
     stated = {name: values[0] for name, values in data.field_data.items() if len(values)}
     own = "GuidanceVersion" in stated
     if own and stated["GuidanceVersion"] > VERSION:

@@ -1,19 +1,20 @@
 """Finds runs among files and folders, and opens each with the reader for its kind."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from guidance.errors import Refusal
-from guidance.formats.dicom import DicomFile, is_dicom, listed_files, number
+from guidance.formats.dicom import DicomFile, is_dicom, listed_files
 from guidance.formats.rasters import RASTER_SUFFIXES, is_sequence
 from guidance.formats.reading import natural_key, refusing, visible_files
+from guidance.formats.runs.containers import VIDEO_SUFFIXES
 from guidance.formats.runs.images import IMAGE_SUFFIXES, open_images
 from guidance.formats.runs.run import DEFAULT_FPS, Run
 from guidance.formats.runs.sequences import open_sequence
 from guidance.formats.runs.tiff import TIFF_SUFFIXES, open_tiff
-from guidance.formats.runs.video import VIDEO_SUFFIXES, open_video
 from guidance.formats.runs.xa import clock_s, open_dicom, open_dicom_frames
 from guidance.messages import MAX_FPS
 
@@ -47,7 +48,7 @@ def open_runs(path: Path, fps: float | None = None) -> list[Run]:
 def _retime(run: Run, fps: float) -> None:
     if isinstance(run.stated_times_s, np.ndarray) and np.ptp(run.stated_times_s) > 0:  # the ECG stays with its frames
         stretch = run.paced(fps)[-1] / np.ptp(run.stated_times_s)
-        run.signals = [type(signal)(signal.kind, signal.times_s * stretch, signal.values) for signal in run.signals]
+        run.signals = [replace(signal, times_s=signal.times_s * stretch) for signal in run.signals]
     run.stated_times_s = run.paced(fps)
 
 
@@ -56,12 +57,14 @@ def _open_file(path: Path) -> list[Run]:
     if not path.stat().st_size:
         raise Refusal("the file is empty")
     if suffix in VIDEO_SUFFIXES:
+        from guidance.formats.runs.video import open_video  # no other kind needs OpenCV, which is slow to load
+
         return [open_video(path)]
     if suffix in RASTER_SUFFIXES:
         return [open_sequence(path)]
     if is_dicom(path):
         file = DicomFile.open(path)
-        if "DirectoryRecordSequence" in file.header:
+        if file.is_directory:
             return _open_study(path, listed_files(file))
         return [open_dicom(file)]
     if suffix in TIFF_SUFFIXES:
@@ -87,7 +90,7 @@ def _open_study(path: Path, paths: list[Path]) -> list[Run]:
     """Each cine is a run. Where there is none, so is each series of single frames."""
     files = [DicomFile.open(path) for path in paths]
     for file in files:
-        if "Modality" not in file.header or file.header.Modality in ("XA", "RF"):
+        if file.modality in ("XA", "RF", None):
             file.check_whole()  # a damaged frame must not pass as some other kind of file
     files = [file for file in files if _is_x_ray(file)]
     if not files:
@@ -106,7 +109,7 @@ def _open_study(path: Path, paths: list[Path]) -> list[Run]:
 
 
 def _is_x_ray(file: DicomFile) -> bool:
-    return "Rows" in file.header and file.header.get("Modality") in X_RAY_MODALITIES
+    return "Rows" in file.header and file.modality in X_RAY_MODALITIES
 
 
 def _in_order_taken(files: list[DicomFile]) -> list[DicomFile]:
@@ -114,7 +117,7 @@ def _in_order_taken(files: list[DicomFile]) -> list[DicomFile]:
     timed = all(clock_s(file) is not None for file in files)
 
     def order(file: DicomFile) -> tuple[object, ...]:
-        numbering = (number(file.value(keyword)) or 0 for keyword in ("SeriesNumber", "InstanceNumber"))
+        numbering = (file.number(keyword) or 0 for keyword in ("SeriesNumber", "InstanceNumber"))
         return clock_s(file) if timed else 0, *numbering, natural_key(file.path)
 
     return sorted(files, key=order)
@@ -134,7 +137,7 @@ def find_runs(folder: Path) -> list[Path]:
                 continue
             if _is_x_ray(file):
                 cines.append(file) if file.count > 1 else frames[path.parent].append(path)
-            elif file.header.get("Modality") in ("XA", "RF", None) and "DirectoryRecordSequence" not in file.header:
+            elif file.modality in ("XA", "RF", None) and not file.is_directory:
                 others.append(path)
         elif path.suffix.lower() in TIFF_SUFFIXES and _is_stack(path):
             others.append(path)

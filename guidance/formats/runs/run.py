@@ -16,7 +16,7 @@ from guidance.messages import Frame, Signal
 
 DEFAULT_FPS = 15.0
 MAX_FRAMES = 500_000
-MAX_SIDE_PX = 8192
+MAX_READ_SIDE_PX = 8192  # larger than can be tracked, so that `inspect` can say what it is
 
 
 @dataclass(frozen=True)
@@ -111,5 +111,5 @@ class Run:
 
 
 def check_sides(rows: int, columns: int) -> None:
-    if not 0 < min(rows, columns) <= max(rows, columns) <= MAX_SIDE_PX:
-        raise Refusal(f"its frames are {columns} by {rows}; the limit is {MAX_SIDE_PX}")
+    if not 0 < min(rows, columns) <= max(rows, columns) <= MAX_READ_SIDE_PX:
+        raise Refusal(f"its frames are {columns} by {rows}; the limit is {MAX_READ_SIDE_PX}")

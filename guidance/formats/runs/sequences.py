@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from guidance.arrays import Floats, Mask, Pixels
-from guidance.errors import Refusal
+from guidance.errors import Refusal, check_limit
 from guidance.formats.rasters import Raster
 from guidance.formats.runs.greys import Greys
 from guidance.formats.runs.run import MAX_FRAMES, Run, check_sides
@@ -22,8 +22,7 @@ def open_sequence(path: Path) -> Run:
     time_axis, sides = _axes(raster)
     count = 1 if time_axis is None else raster.shape[time_axis]
     check_sides(sides[-1], sides[-2])
-    if count > MAX_FRAMES:
-        raise Refusal(f"it holds {count} frames; the limit is {MAX_FRAMES:,}")
+    check_limit(count, MAX_FRAMES, "frames")
     raster.check_whole()
     stamps, valid = _frame_fields(raster, count)
     times_s = stamps if np.isfinite(stamps).any() else None if time_axis is None else _index_s(raster, time_axis)

@@ -15,7 +15,7 @@ from guidance.formats.expansion import check_unpacked
 from guidance.formats.reading import xml_tree
 from guidance.formats.runs.greys import Greys
 from guidance.formats.runs.orientation import ORIENTATION_TAG, is_on_its_side, upright
-from guidance.formats.runs.run import MAX_FRAMES, MAX_SIDE_PX, Run, check_sides
+from guidance.formats.runs.run import MAX_FRAMES, MAX_READ_SIDE_PX, Run, check_sides
 from guidance.formats.runs.timing import in_seconds
 
 TIFF_SUFFIXES = (".tif", ".tiff")
@@ -75,7 +75,7 @@ def _check_page(page: Any, file_bytes: int) -> None:
     if samples not in SAMPLES.get(colours, ()) or page.imagedepth > 1:
         raise Refusal(f"its PhotometricInterpretation is {colours}, with {samples} values a pixel; save it as grey")
     # A tile may be larger than the picture.
-    check_unpacked(max(page.nbytes, prod(page.chunks) * page.dtype.itemsize), file_bytes, 2 * MAX_SIDE_PX**2)
+    check_unpacked(max(page.nbytes, prod(page.chunks) * page.dtype.itemsize), file_bytes, 2 * MAX_READ_SIDE_PX**2)
 
 
 def _check_codec(page: Any, file: Any) -> None:

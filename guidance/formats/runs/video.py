@@ -16,7 +16,6 @@ from guidance.formats.runs.orientation import STEPS, is_on_its_side, upright
 from guidance.formats.runs.run import MAX_FRAMES, Run, check_sides
 from guidance.formats.runs.timing import is_increasing
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".gif")
 GREY_16 = b"Y1\0\x10"  # the one deep layout that OpenCV hands over whole
 UNDECODED = (cv2.CAP_PROP_FORMAT, -1)
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from pydicom import Dataset
+from pydicom.pixels import apply_color_lut
 from pydicom.valuerep import DT
 
 from guidance.arrays import Floats, Mask, Pixels
 from guidance.errors import Refusal
-from guidance.formats.dicom import VOLUME_MODALITIES, DicomFile, number, numbers, words
+from guidance.formats.dicom import VOLUME_MODALITIES, DicomFile
 from guidance.formats.patient_id import normal_id
 from guidance.formats.runs.greys import Greys
 from guidance.formats.runs.run import DEFAULT_FPS, Run, UnsureLayout
@@ -18,27 +20,29 @@ from guidance.formats.runs.timing import is_increasing, places_by_number
 from guidance.formats.runs.xa_geometry import PIXELS, geometry_hints, read_geometries
 from guidance.formats.runs.xa_signals import read_signals
 
+SHUTTER = "FrameDisplayShutterSequence"
+
 
 def open_dicom(file: DicomFile) -> Run:
     header = file.header
-    if header.get("Modality") in VOLUME_MODALITIES:
-        raise Refusal(f"{file.path}: it is {header.Modality}, not an X-ray run; `guidance prepare` takes volumes")
+    if file.modality in VOLUME_MODALITIES:
+        raise Refusal(f"{file.path}: it is {file.modality}, not an X-ray run; `guidance prepare` takes volumes")
     file.check_whole()
     notes: list[str] = []
     geometries, unsure_layout = read_geometries(file, notes)
     times_s = _times_s(file)
-    kind = words(header.get("ImageType")) + words(header.get("PlaneIdentification"))
+    kind = file.words("ImageType") + file.words("PlaneIdentification")
     planes = [plane for plane in "AB" if f"BIPLANE {plane}" in kind or f"PLANE {plane}" in kind]
     run = Run(
         file.path,
-        f"DICOM {header.get('Modality') or 'image'}, {file.syntax.name.split(',')[0]}",
+        f"DICOM {file.modality or 'image'}, {file.syntax.name.split(',')[0]}",
         file.count,
         header.Rows,
         header.Columns,
         lambda: _pictures([file]),
         times_s,
         geometries,
-        r_waves=frozenset(int(frame) - 1 for frame in numbers(file.value("RWavePointer"))),
+        r_waves=frozenset(int(frame) - 1 for frame in file.numbers("RWavePointer")),
         notes=notes,
         geometry_hints=geometry_hints(file, geometries[0]),
         plane=planes[0] if planes else None,
@@ -52,12 +56,12 @@ def open_dicom(file: DicomFile) -> Run:
 
 def open_dicom_frames(folder: Path, files: list[DicomFile]) -> Run:
     """Single frames of one series, in the order of their instance numbers."""
-    files = sorted(files, key=lambda file: number(file.value("InstanceNumber")) or 0)
+    files = sorted(files, key=lambda file: file.number("InstanceNumber") or 0)
     parts = [open_dicom(file) for file in files]
     if len({part.patient_id for part in parts}) > 1:
         raise Refusal(f"{folder}: its frames have different patient IDs")
     first = parts[0]
-    places = places_by_number(np.array([number(file.value("InstanceNumber")) for file in files], float))
+    places = places_by_number(np.array([file.number("InstanceNumber") for file in files], float))
     clocks = np.array([[_clock_s(file, "Content") for file in files], [part.clock_s for part in parts]], float)
     # Times a second or more apart are those of an export, not of exposures.
     times_s = next((times for times in clocks if is_increasing(times) and np.ptp(times) < 0.9 * (len(parts) - 1)), None)
@@ -90,7 +94,7 @@ def clock_s(file: DicomFile) -> float | None:
         if (seconds := _seconds(stamp)) is not None:
             return seconds
     start_s = _clock_s(file, "Acquisition") or _clock_s(file, "Content")
-    return start_s and start_s + (number(file.value("FrameDelay")) or 0) / 1000
+    return start_s and start_s + (file.number("FrameDelay") or 0) / 1000
 
 
 def _clock_s(file: DicomFile, event: str) -> float | None:
@@ -107,9 +111,9 @@ def _seconds(stamp: object) -> float | None:
 
 
 def _step_s(file: DicomFile) -> float | None:
-    if (step_ms := number(file.value("FrameTime")) or 0) > 0:
+    if (step_ms := file.number("FrameTime") or 0) > 0:
         return step_ms / 1000
-    rate = number(file.value("CineRate")) or number(file.value("RecommendedDisplayFrameRate")) or 0
+    rate = file.number("CineRate") or file.number("RecommendedDisplayFrameRate") or 0
     return 1 / rate if rate > 0 else None
 
 
@@ -123,8 +127,8 @@ def _times_s(file: DicomFile) -> Floats | str | None:
             # Stamps that repeat are too coarse to use. Those that go back show frames that are out of order.
             if (steps_s := np.diff(np.array(stamps, float))).all() and np.isfinite(steps_s).all():
                 return np.r_[0, np.cumsum(steps_s)]
-    steps_ms, step_s = numbers(file.value("FrameTimeVector")), _step_s(file)
-    constant = file.value("FrameIncrementPointer") == 0x00181063 and number(file.value("FrameTime"))
+    steps_ms, step_s = file.numbers("FrameTimeVector"), _step_s(file)
+    constant = file.value("FrameIncrementPointer") == 0x00181063 and file.number("FrameTime")
     if constant or not steps_ms.any():
         return step_s * np.arange(file.count) if step_s else None
     steps_ms = steps_ms if len(steps_ms) == file.count - 1 and steps_ms[0] else steps_ms[1:]  # the first is 0
@@ -142,11 +146,9 @@ def _pictures(files: list[DicomFile]) -> Iterator[Pixels]:
         header, visible = file.header, _shutter(file)
         for frame, pixels in enumerate(file.frames()):
             bits, inverted = min(header.BitsStored, 8 * pixels.itemsize), _is_inverted(file, frame)
-            if frame and file.has_own("FrameDisplayShutterSequence", frame):
+            if frame and file.has_own(SHUTTER, frame):
                 visible = _shutter(file, frame)
             if header.get("PhotometricInterpretation") == "PALETTE COLOR":
-                from pydicom.pixels import apply_color_lut
-
                 pixels, inverted = apply_color_lut(pixels, header), False
             elif pixels.dtype.kind == "i" and pixels.itemsize <= 2:
                 # Many signed files use no negative value, and half the range added to those would lift black to grey.
@@ -168,12 +170,12 @@ def _is_negative(pixels: Pixels) -> bool:
 
 def _is_inverted(file: DicomFile, frame: int) -> bool:
     """Whether higher stored values mean less X-ray: as the file says, or else as a viewer would show them."""
-    if sign := number(file.value("PixelIntensityRelationshipSign", PIXELS, frame)):
+    if sign := file.number("PixelIntensityRelationshipSign", PIXELS, frame):
         return sign < 0
     shown_inverted = (
         file.header.get("PhotometricInterpretation") == "MONOCHROME1" or file.value("PresentationLUTShape") == "INVERSE"
     )
-    slope = number(file.value("RescaleSlope", "PixelValueTransformationSequence", frame)) or 1
+    slope = file.number("RescaleSlope", "PixelValueTransformationSequence", frame) or 1
     tables = (file.value("ModalityLUTSequence"), file.value("VOILUTSequence", "FrameVOILUTSequence", frame))
     return (shown_inverted + (slope < 0) + sum(_falls(file, items[0]) for items in tables if items)) % 2 == 1
 
@@ -189,10 +191,8 @@ def _falls(file: DicomFile, table: Dataset) -> bool:
 def _shutter(file: DicomFile, frame: int = 0) -> Mask | None:
     """What all the shutters leave in view. Their coordinates are (row, column), from 1."""
 
-    def stated(keyword: str) -> Floats:
-        return numbers(file.value(keyword, "FrameDisplayShutterSequence", frame))
-
-    shapes = words(file.value("ShutterShape", "FrameDisplayShutterSequence", frame))
+    stated = partial(file.numbers, group=SHUTTER, frame=frame)
+    shapes = file.words("ShutterShape", SHUTTER, frame)
     if not shapes:
         return None
     rows, columns = np.ogrid[1 : file.header.Rows + 1, 1 : file.header.Columns + 1]

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from guidance.errors import first_fault
-from guidance.formats.dicom import DicomFile, number, numbers, words
+from guidance.formats.dicom import DicomFile, numbers
 from guidance.formats.runs.run import UnsureLayout
 from guidance.formats.runs.xa_layout import FIELD, Layouts, patient_position
 from guidance.geometry.carm import Geometry
@@ -25,9 +25,9 @@ def read_geometries(file: DicomFile, notes: list[str]) -> tuple[list[Geometry], 
     layouts = Layouts(file, notes)
     geometries = [_believable(values | layouts.of(frame, values), notes) for frame, values in enumerate(frames)]
 
-    if words(file.value("TableMotion")) == ["DYNAMIC"]:
+    if file.words("TableMotion") == ["DYNAMIC"]:
         notes.append("the table moves during the run; that is followed from the images, not taken from the header")
-    spacing = numbers(file.value("PixelSpacing", "PixelMeasuresSequence"))
+    spacing = file.numbers("PixelSpacing", "PixelMeasuresSequence")
     if (used := geometries[0].pixel_mm) and len(spacing) and not np.allclose(spacing[::-1], used):
         notes.append(
             f"using ImagerPixelSpacing ({used[0]:g} mm, at the detector), not the calibrated PixelSpacing "
@@ -44,15 +44,15 @@ def geometry_hints(file: DicomFile, geometry: Geometry) -> list[str]:
     """Estimates of missing values. They are too often wrong to use unasked, but help a user who has nothing else."""
     hints = []
     if geometry.pixel_mm is None:
-        if spacing := number(file.value("PixelSpacing", "PixelMeasuresSequence")):
+        if spacing := file.number("PixelSpacing", "PixelMeasuresSequence"):
             hints.append(f"its PixelSpacing of {spacing:g} mm may be calibrated to the patient, not the detector")
         for keyword in ("FieldOfViewDimensions", "IntensifierSize"):
-            if size_mm := number(file.value(keyword)):
+            if size_mm := file.number(keyword):
                 hints.append(f"its {keyword} of {size_mm:g} mm suggests pixel_mm near {size_mm / file.header.Rows:.3f}")
                 break
-        if len(aspect := numbers(file.value("PixelAspectRatio"))) == 2 and aspect[0] != aspect[1]:
+        if len(aspect := file.numbers("PixelAspectRatio")) == 2 and aspect[0] != aspect[1]:
             hints.append(f"its PixelAspectRatio makes pixels {aspect[0]:g} high to {aspect[1]:g} wide")
-    factor = number(file.value("EstimatedRadiographicMagnificationFactor"))
+    factor = file.number("EstimatedRadiographicMagnificationFactor")
     if geometry.source_isocentre_mm is None and geometry.source_detector_mm and factor:
         hints.append(f"its magnification suggests source_isocentre_mm near {geometry.source_detector_mm / factor:.0f}")
     return hints
@@ -60,10 +60,10 @@ def geometry_hints(file: DicomFile, geometry: Geometry) -> list[str]:
 
 def _stated(file: DicomFile, frame: int, notes: list[str]) -> dict[str, Any]:
     values: dict[str, Any] = {
-        key: number(file.value(keyword, "PositionerPositionSequence", frame)) for key, keyword in ANGLES.items()
+        key: file.number(keyword, "PositionerPositionSequence", frame) for key, keyword in ANGLES.items()
     }
     for keyword in ("DetectorPrimaryAngle", "DetectorSecondaryAngle"):
-        if abs(tilt_deg := number(file.value(keyword)) or 0) > MOST_TILT_DEG:
+        if abs(tilt_deg := file.number(keyword) or 0) > MOST_TILT_DEG:
             _note(notes, f"ignoring its angles: its {keyword} of {tilt_deg:g}° means a tilted detector")
             values = dict.fromkeys(ANGLES)
     for key, keyword in (
@@ -71,8 +71,8 @@ def _stated(file: DicomFile, frame: int, notes: list[str]) -> dict[str, Any]:
         ("source_isocentre_mm", "DistanceSourceToPatient"),
         ("source_isocentre_mm", "DistanceSourceToIsocenter"),
     ):
-        values[key] = number(file.value(keyword, "XRayGeometrySequence", frame)) or values.get(key)  # 0 is "unknown"
-    spacing = numbers(file.value("ImagerPixelSpacing", PIXELS, frame)).tolist()
+        values[key] = file.number(keyword, "XRayGeometrySequence", frame) or values.get(key)  # 0 is "unknown"
+    spacing = file.numbers("ImagerPixelSpacing", PIXELS, frame).tolist()
     if spacing and all(spacing) and (factor := _resampling(file, frame, spacing)):
         _note(notes, f"ignoring its ImagerPixelSpacing, since its FieldOfViewDimensions need {factor:g} times that")
     elif spacing and all(spacing):
@@ -92,8 +92,8 @@ def _resampling(file: DicomFile, frame: int, spacing_mm: list[float]) -> float |
 
 def _rotating(file: DicomFile, first: dict[str, Any], notes: list[str]) -> list[dict[str, Any]]:
     """An increment is the mean change a frame, or each frame's offset from the stated angle (PS3.3 C.8.7.5.1.3)."""
-    increments = {key: numbers(file.value(f"{keyword}Increment")) for key, keyword in ANGLES.items()}
-    motion = words(file.value("PositionerMotion"))
+    increments = {key: file.numbers(f"{keyword}Increment") for key, keyword in ANGLES.items()}
+    motion = file.words("PositionerMotion")
     if motion != ["DYNAMIC"] and not any(offsets.any() for offsets in increments.values()):
         return [first]
     if motion == ["STATIC"] and any(map(first.get, ANGLES)) and all(len(set(own)) < 2 for own in increments.values()):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.formats.dicom import DicomFile, number, numbers, words
+from guidance.formats.dicom import DicomFile, words
 from guidance.geometry.carm import Geometry
 
 LETTERS = {"L": (1, 0, 0), "R": (-1, 0, 0), "P": (0, 1, 0), "A": (0, -1, 0), "H": (0, 0, 1), "F": (0, 0, -1)}
@@ -22,7 +22,7 @@ USUAL: Layout = (0.0, False)
 
 def patient_position(file: DicomFile) -> str | None:
     """Such as HFS. An enhanced file gives it as codes."""
-    if stated := words(file.value("PatientPosition")):
+    if stated := file.words("PatientPosition"):
         return stated[0]
     lying = file.value("PatientOrientationCodeSequence") or [{}]
     halves = file.value("PatientGantryRelationshipCodeSequence"), lying[0].get("PatientOrientationModifierCodeSequence")
@@ -42,16 +42,14 @@ class Layouts:
     def of(self, frame: int, values: dict[str, Any]) -> dict[str, Any]:
         """`values` are the frame's other keys, with its own angles."""
         file = self._file
-        letters = words(file.value("PatientOrientation", "PatientOrientationInFrameSequence", frame))
-        turn_deg = number(file.value("FieldOfViewRotation", FIELD, frame))
-        flip = words(file.value("FieldOfViewHorizontalFlip", FIELD, frame))
+        letters = file.words("PatientOrientation", "PatientOrientationInFrameSequence", frame)
+        turn_deg = file.number("FieldOfViewRotation", FIELD, frame)
+        flip = file.words("FieldOfViewHorizontalFlip", FIELD, frame)
         field = None if turn_deg is None and not flip else ((turn_deg or 0) % 360, flip == ["YES"])
         # Letters that stay the same while the C-arm turns describe the frame at which they were first given.
         if (letters, field) != self._said:
             self._said, self._layout = (letters, field), self._judged(letters, field, values)
-        spin_deg = number(
-            file.value("PositionerIsocenterDetectorRotationAngle", "IsocenterReferenceSystemSequence", frame)
-        )
+        spin_deg = file.number("PositionerIsocenterDetectorRotationAngle", "IsocenterReferenceSystemSequence", frame)
         if spin_deg and 2 < spin_deg % (step_deg := 90 if _are_directions(letters) else 360) < step_deg - 2:
             self.doubt = f"its PositionerIsocenterDetectorRotationAngle is {spin_deg:g}°"
         found = {} if self._layout == USUAL else {"rotation_deg": self._layout[0], "flip_columns": self._layout[1]}
@@ -118,7 +116,7 @@ def _centre_px(
 ) -> tuple[float, float] | None:
     """Where the central ray lands, if the file places both it and the field of view on the detector."""
     ray, corner, pitch_mm = (
-        numbers(file.value(keyword, FIELD, frame))[::-1]  # each is given with the row first, in detector elements
+        file.numbers(keyword, FIELD, frame)[::-1]  # each is given with the row first, in detector elements
         for keyword in ("PositionOfIsocenterProjection", "FieldOfViewOrigin", "DetectorElementSpacing")
     )
     if not pixel_mm or not len(ray) == len(corner) == len(pitch_mm) == 2:

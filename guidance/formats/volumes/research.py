@@ -11,10 +11,9 @@ from guidance.arrays import Floats
 from guidance.errors import Refusal
 from guidance.formats.expansion import inflating
 from guidance.formats.rasters import NRRD_SUFFIXES, Raster, check_size
-from guidance.formats.reading import MM_IN, length_unit
+from guidance.formats.space import MM_IN, length_unit, lps_signs, voxel_placement
 from guidance.geometry.volume import Volume
 
-LPS_FROM_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 SAME_PLACE_MM = 1.0  # a qform's rotation is rounded, which moves a corner by some tenths
 # MetaImage names the side from which each axis starts.
 STARTS = {"R": (1, 0, 0), "L": (-1, 0, 0), "A": (0, 1, 0), "P": (0, -1, 0), "I": (0, 0, 1), "S": (0, 0, -1)}
@@ -37,12 +36,11 @@ def read_nifti(path: Path) -> Volume:
     if (dtype := header.get_data_dtype()).kind not in "iuf":
         raise Refusal(f"its values are {header.get_value_label('datatype')}, not plain numbers")
     scale = MM_IN[length_unit(header.get_xyzt_units()[0].replace("unknown", "mm"))]
-    placement = np.diag([scale] * 3 + [1]) @ LPS_FROM_RAS @ _nifti_affine(header, SAME_PLACE_MM / scale)
-    raster = (
-        Raster({}, shape, dtype, path, 0, "deflate", offset)
-        if packed
-        else Raster({}, shape, dtype, path, offset, "raw")
-    )
+    placement = np.diag([*scale * lps_signs("ras"), 1]) @ _nifti_affine(header, SAME_PLACE_MM / scale)
+    if packed:
+        raster = Raster({}, shape, dtype, path, 0, "deflate", unpacked_offset=offset)
+    else:
+        raster = Raster({}, shape, dtype, path, offset, "raw")
     return Volume(_scaled(raster, *header.get_slope_inter()), placement)
 
 
@@ -93,13 +91,6 @@ def read_raster(path: Path, labels: tuple[int, ...]) -> Volume:
     return Volume(values, placement, label_names=names)
 
 
-def _placement(directions: Floats, origin: Floats) -> Floats:
-    """From a row for each axis."""
-    if directions.shape != (3, 3):
-        raise Refusal(f"it has {len(directions)} axes in space, so is not one 3D volume")
-    return np.r_[np.c_[directions.T, origin], [[0, 0, 0, 1]]]
-
-
 def _meta_placement(raster: Raster) -> Floats:
     """MetaImage is LPS."""
 
@@ -124,7 +115,7 @@ def _meta_placement(raster: Raster) -> Floats:
     units = raster.fields.get("DistanceUnits", "?")
     scale = 1.0 if units == "?" else MM_IN[length_unit(units)]
     origin = stated("Offset", "Position", "Origin", default="0 0 0")
-    return _placement(scale * directions * spacing[:, None], scale * origin)
+    return voxel_placement(scale * directions * spacing[:, None], scale * origin)
 
 
 def _nrrd_placement(raster: Raster) -> Floats:
@@ -141,4 +132,4 @@ def _nrrd_placement(raster: Raster) -> Floats:
         )
     scales = [MM_IN[length_unit(units or "mm")] for units in fields.get("space units", ["mm"] * 3)]
     signs = [-scale if letter in "ra" else scale for letter, scale in zip(letters, scales, strict=False)]
-    return np.diag([*signs, 1]) @ _placement(np.array(rows, float), fields.get("space origin", np.zeros(3)))
+    return np.diag([*signs, 1]) @ voxel_placement(np.array(rows, float), fields.get("space origin", np.zeros(3)))

@@ -9,11 +9,12 @@ from pydicom.pixels import apply_modality_lut
 
 from guidance.arrays import Floats, Ints, Pixels
 from guidance.errors import Refusal
-from guidance.formats.dicom import VOLUME_MODALITIES, DicomFile, is_dicom, listed_files, number, numbers, words
+from guidance.formats.dicom import VOLUME_MODALITIES, DicomFile, is_dicom, listed_files, number, words
 from guidance.formats.expansion import check_unpacked
 from guidance.formats.patient_id import hash_id, normal_id
 from guidance.formats.rasters import check_size
 from guidance.formats.reading import refusing, visible_files
+from guidance.formats.space import voxel_placement
 from guidance.geometry.volume import Volume
 
 MIN_SLICES = 4
@@ -25,7 +26,7 @@ def read_dicom_volume(path: Path, labels: tuple[int, ...]) -> Volume:
     first = files[0]
     if len(ids := {normal_id(file.value("PatientID")) for file in files}) > 1:
         raise Refusal("its slices have different patient IDs")
-    segmentation = first.header.get("Modality") == "SEG"
+    segmentation = first.modality == "SEG"
     check_size((first.header.Columns, first.header.Rows, 1 if segmentation else sum(file.count for file in files)))
     for file in files:
         file.check_whole()
@@ -48,18 +49,18 @@ def _series(path: Path) -> list[DicomFile]:
         paths = visible_files(path, "**/*")
     elif not is_dicom(path):
         raise Refusal("it is not NIfTI, NRRD, MetaImage or DICOM")
-    elif "DirectoryRecordSequence" in (chosen := DicomFile.open(path)).header:
+    elif (chosen := DicomFile.open(path)).is_directory:
         paths, chosen = listed_files(chosen), None
-    elif chosen.header.get("Modality") not in VOLUME_MODALITIES:
-        raise Refusal(f"it is DICOM {chosen.header.get('Modality') or 'with no modality'}, not a CT or a segmentation")
-    elif chosen.count > 1 or chosen.header.Modality == "SEG":
+    elif chosen.modality not in VOLUME_MODALITIES:
+        raise Refusal(f"it is DICOM {chosen.modality or 'with no modality'}, not a CT or a segmentation")
+    elif chosen.count > 1 or chosen.modality == "SEG":
         return [chosen]
     else:
         paths = visible_files(path.parent)
 
     series: dict[object, dict[object, DicomFile]] = defaultdict(dict)
     for file in map(DicomFile.open, filter(is_dicom, paths)):
-        if file.header.get("Modality") in VOLUME_MODALITIES and "LOCALIZER" not in words(file.value("ImageType")):
+        if file.modality in VOLUME_MODALITIES and "LOCALIZER" not in file.words("ImageType"):
             series[_series_key(file)][file.value("SOPInstanceUID") or file.path] = file  # a copied file counts once
     found = [
         list(files.values())
@@ -77,7 +78,7 @@ def _series(path: Path) -> list[DicomFile]:
 
 
 def _series_key(file: DicomFile) -> object:
-    return file.value("SeriesInstanceUID"), number(file.value("NominalPercentageOfCardiacPhase"))
+    return file.value("SeriesInstanceUID"), file.number("NominalPercentageOfCardiacPhase")
 
 
 def _stacked(files: list[DicomFile], sparse: bool) -> tuple[Floats, Ints]:
@@ -85,7 +86,7 @@ def _stacked(files: list[DicomFile], sparse: bool) -> tuple[Floats, Ints]:
     frames = [(file, frame) for file in files for frame in range(file.count)]
 
     def stated(keyword: str, group: str, size: int) -> Floats:
-        values = [numbers(file.value(keyword, group, frame)) for file, frame in frames]
+        values = [file.numbers(keyword, group, frame) for file, frame in frames]
         if any(len(value) != size for value in values):
             raise Refusal(f"a slice has no {keyword}, so cannot be placed in the patient")
         return np.array(values)
@@ -108,7 +109,7 @@ def _stacked(files: list[DicomFile], sparse: bool) -> tuple[Floats, Ints]:
     usual_mm = float(np.median(steps[steps >= 0.01]))
     if sparse:
         usual_mm = steps[steps >= 0.01].min()
-        between_mm = abs(number(files[0].value("SpacingBetweenSlices", "PixelMeasuresSequence")) or usual_mm)
+        between_mm = abs(files[0].number("SpacingBetweenSlices", "PixelMeasuresSequence") or usual_mm)
         usual_mm = between_mm if between_mm < 0.6 * usual_mm else usual_mm
     counts = np.rint(steps / usual_mm).astype(int)  # step by step, because positions are rounded
     slices = np.r_[0, np.cumsum(counts)][np.argsort(np.argsort(heights))]
@@ -118,7 +119,7 @@ def _stacked(files: list[DicomFile], sparse: bool) -> tuple[Floats, Ints]:
         raise Refusal(
             f"its slices are {usual_mm:.3g} mm apart but have a gap of {steps.max():.3g} mm; some are missing"
         )
-    return np.r_[np.c_[across * pitches[0, 1], down * pitches[0, 0], step, low], [[0, 0, 0, 1]]], slices
+    return voxel_placement(np.array([across * pitches[0, 1], down * pitches[0, 0], step]), low), slices
 
 
 def _intensities(files: list[DicomFile], shape: tuple[int, int, int], slices: Ints) -> np.ndarray:
@@ -135,16 +136,16 @@ def _hounsfield(file: DicomFile, frame: int, pixels: Pixels) -> Floats:
         file.value(f"Rescale{name}", "PixelValueTransformationSequence", frame)
         for name in ("Slope", "Intercept", "Type")
     )
-    if file.header.Modality == "CT" and words(units)[:1] not in ([], ["HU"], ["US"]):  # US is "unspecified"
+    if file.modality == "CT" and words(units)[:1] not in ([], ["HU"], ["US"]):  # US is "unspecified"
         raise Refusal(f"its RescaleType is {units}; its values must be Hounsfield units")
     if file.value("ModalityLUTSequence"):
         values = apply_modality_lut(pixels, file.header).astype(np.float32)
-    elif intercept is None and file.header.Modality == "CT" and pixels.dtype.kind == "u":
+    elif intercept is None and file.modality == "CT" and pixels.dtype.kind == "u":
         raise Refusal("it has no RescaleIntercept, so its values are not Hounsfield units")
     else:
         values = pixels * np.float32(number(slope) or 1) + np.float32(number(intercept) or 0)
     # What lies outside the scanner's circle may be filled with any value, even a bright one.
-    if len(padding := np.r_[numbers(file.value("PixelPaddingValue")), numbers(file.value("PixelPaddingRangeLimit"))]):
+    if len(padding := np.r_[file.numbers("PixelPaddingValue"), file.numbers("PixelPaddingRangeLimit")]):
         values[(padding.min() <= pixels) & (pixels <= padding.max())] = AIR_HU
     return np.rint(values).clip(-32768, 32767)
 

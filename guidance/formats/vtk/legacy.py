@@ -1,6 +1,5 @@
 """Legacy .vtk files, ASCII or binary, up to version 5.1."""
 
-import re
 from typing import Any
 from urllib.parse import unquote
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from guidance.arrays import Ints
 from guidance.errors import Refusal
+from guidance.formats.space import marked_axes
 from guidance.formats.vtk.polydata import LINE, POLYGON, STRIP, VERTEX, Allowance, PolyData
 
 SECTIONS = {"VERTICES": VERTEX, "LINES": LINE, "POLYGONS": POLYGON, "TRIANGLE_STRIPS": STRIP}
@@ -24,8 +24,8 @@ def parse_legacy(data: bytes, allowance: Allowance) -> PolyData:
     if (dataset := stream.words()[-1].upper()) not in ("POLYDATA", "UNSTRUCTURED_GRID"):
         raise Refusal(f"it holds VTK {dataset}, not lines or a surface")
     found = PolyData(np.empty((0, 3)))
-    if marked := re.search(r"SPACE=(LPS|RAS)", title.upper()):
-        found.field_data["SPACE"] = [marked[1]]
+    if marked := marked_axes(title):
+        found.field_data["SPACE"] = [marked]
     arrays, count, cells = found.field_data, 0, {}
     while words := stream.words():
         match [words[0].upper(), *words[1:]]:

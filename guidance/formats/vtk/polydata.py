@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from guidance.arrays import Floats, Ints
-from guidance.errors import Refusal
+from guidance.errors import Refusal, check_limit
+from guidance.formats.space import AXES
 
 VERTEX, LINE, POLYGON, STRIP = 2, 4, 7, 6  # VTK's cell types, in the order that poly data stores them
 KINDS = {1: VERTEX, 3: LINE, 5: POLYGON, 9: POLYGON}  # the fixed-size types that are special cases of them
@@ -43,7 +44,7 @@ class PolyData:
     def axes(self) -> str | None:
         """Either "lps" or "ras", where the file carries 3D Slicer's mark."""
         stated = str(next(iter(self.field_data.get("SPACE", [])), "")).lower()
-        return stated if stated in ("lps", "ras") else None
+        return stated if stated in AXES else None
 
     @property
     def sizes(self) -> Ints:
@@ -71,8 +72,7 @@ class PolyData:
         sizes = self.sizes
         cells = np.flatnonzero(((self.types == POLYGON) | (self.types == STRIP)) & (sizes > 2))
         counts = sizes[cells] - 2
-        if counts.sum() > MAX_TRIANGLES:
-            raise Refusal(f"it has more than the limit of {MAX_TRIANGLES:,} triangles")
+        check_limit(counts.sum(), MAX_TRIANGLES, "triangles")
         start, strip = (np.repeat(values[cells], counts) for values in (self.ends - sizes, self.types == STRIP))
         nth = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         turned = strip * (nth % 2)  # every other triangle of a strip winds the other way

@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from guidance.errors import Refusal
+from guidance.errors import Refusal, check_limit
 from guidance.formats.reading import xml_tree
 from guidance.formats.vtk.polydata import LINE, MAX_ARRAYS, POLYGON, STRIP, VERTEX, Allowance, PolyData
 
@@ -26,8 +26,7 @@ def parse_xml(data: bytes, allowance: Allowance) -> PolyData:
     if dataset is None or dataset.tag not in ("PolyData", "UnstructuredGrid"):
         raise Refusal(f"it holds {document.root.get('type', 'XML')}, not VTK lines or a surface")
     found = PolyData(np.empty((0, 3)), field_data=document.arrays(dataset.find("FieldData")))
-    if len(pieces := dataset.findall("Piece")) > MAX_PIECES:
-        raise Refusal(f"it has {len(pieces)} pieces; the limit is {MAX_PIECES}")
+    check_limit(len(pieces := dataset.findall("Piece")), MAX_PIECES, "pieces")
     for piece in pieces:
         document.add_piece(piece, found)
     return found
@@ -107,8 +106,7 @@ class _Document:
                 return np.frombuffer(take(stored_size(width), count), dtype)
             return np.frombuffer(take(0, width + count)[width:], dtype)
         self._blocks += count
-        if self._blocks > MAX_BLOCKS:
-            raise Refusal(f"it holds more than the limit of {MAX_BLOCKS:,} compressed blocks")
+        check_limit(self._blocks, MAX_BLOCKS, "compressed blocks or more")
         _, block, last, *sizes = np.frombuffer(take(0, (3 + count) * width), self.size_type).tolist()
         unpacked = [*[block] * (count - 1), last or block][:count]
         self._allowance.take(max(sum(unpacked), sum(sizes)) // dtype.itemsize)
