@@ -15,7 +15,7 @@ from guidance.geometry.carm import Geometry
 from guidance.library.arguments import grey_levels, is_pair, naming, numbers, placed_view, stacks
 from guidance.library.registration import Registration, gathered
 from guidance.library.tree import Tree
-from guidance.messages import RUN_GAP_S, ChooseTree, Frame, LoadPatient, Message
+from guidance.messages import RUN_GAP_S, Frame, LoadPatient, Message
 from guidance.pipeline.choices import Choices
 from guidance.pipeline.offline import Playback
 
@@ -104,8 +104,9 @@ def register(
         maps = None if vessel_probability is None else _probabilities(vessel_probability, images, views)
     if not (side is None or (isinstance(side, str) and side in ("left", "right", "graft", "both"))):
         raise Refusal(f'side: it must be "left", "right", "graft", "both" or None, not {side!r}')
+    chosen = {"fps": fps, "smooth": smooth, "tree": side, "start_at": start_at, "motion_prior": motion_prior}
     try:
-        choices = Choices(fps=fps, smooth=smooth, start_at=start_at, motion_prior=motion_prior, moving_tree=True)  # type: ignore[arg-type]
+        choices = Choices.model_validate(chosen | {"moving_tree": True})
     except ValidationError as error:
         raise bad_value(error) from None
     count = len(images[0])
@@ -123,7 +124,7 @@ def register(
     def refused(refusal: Refusal) -> None:
         raise Refusal(f"{'frames' if str(refusal).startswith('frame') else 'side'}: {refusal}") from None
 
-    commands = [patient, *([ChooseTree(side)] if side else []), *choices.hints()]
+    commands = [patient, *choices.hints()]
     steps = Playback(choices.settings, choices.smooth).play(
         _messages(commands, images, geometries, maps, times, marked), refused
     )

@@ -134,6 +134,9 @@ def test_a_bad_image_in_a_folder_is_named(tmp_path):
     bad.write_bytes(bad.read_bytes()[:-200])
     with pytest.raises(Refusal, match=r"Frame 10\.jpg: the file is cut short"):
         list(open_run(folder).frames())
+    bad.write_text("<html>Not found</html>")
+    with pytest.raises(Refusal, match=r"Frame 10\.jpg: it is not a picture inside"):
+        list(open_run(folder).frames())
     Image.new("L", (70, 70)).save(bad)
     with pytest.raises(Refusal, match="frame 10 is 70 by 70 pixels, not 80 by 64"):
         list(open_run(folder).frames())

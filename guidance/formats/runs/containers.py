@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.errors import Refusal
+from guidance.errors import Refusal, check_limit
 from guidance.formats.runs.run import MAX_READ_SIDE_PX
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".gif")
@@ -42,10 +42,8 @@ def video_tracks(path: Path) -> list[Track]:
             chunks = _find(data, _chunk, b"AVI /movi/00dc") + _find(data, _chunk, b"AVIX/movi/00dc")
             frames = sum(end > start for _, start, end in chunks)  # an empty one is a tick with no new picture
             return [Track(frames) for _, start, _ in streams if data[start : start + 4] in (b"vids", b"iavs")]
-        if (
-            data[:4] == b"GIF8" and max(struct.unpack_from("<2H", data, 6)) > MAX_READ_SIDE_PX
-        ):  # opening fills its canvas
-            raise Refusal(f"its frames are past the limit of {MAX_READ_SIDE_PX} pixels a side")
+        if data[:4] == b"GIF8":  # opening it fills its canvas
+            check_limit(max(struct.unpack_from("<2H", data, 6)), MAX_READ_SIDE_PX, "pixels a side")
         if data[:4] in (b"\x30\x26\xb2\x75", b"\0\0\1\xba", b"GIF8"):  # WMV, MPEG and GIF
             return [Track()]
     raise Refusal("it is not MP4, QuickTime, AVI, Matroska, WMV, MPEG or GIF inside")

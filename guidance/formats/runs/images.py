@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
+from PIL import Image, UnidentifiedImageError
 
 from guidance.arrays import Floats, Pixels
 from guidance.errors import Refusal
@@ -62,9 +64,6 @@ def _picture(path: Path, greys: Greys) -> Pixels:
 
 
 def _jpeg(data: bytes) -> tuple[Pixels, int]:
-    import imagecodecs
-    from PIL import Image
-
     if jpeg.END_OF_IMAGE not in data[data.rfind(jpeg.START_OF_SCAN) :]:
         raise Refusal("the file is cut short")  # the decoder would fill the rest with grey
     rows, columns, colours = jpeg.stated_shape(data)
@@ -79,10 +78,11 @@ def _jpeg(data: bytes) -> tuple[Pixels, int]:
 
 
 def _other(data: bytes) -> tuple[Pixels, int]:
-    import imagecodecs
-    from PIL import Image
-
-    with Image.open(io.BytesIO(data)) as image:
+    try:
+        image = Image.open(io.BytesIO(data))
+    except UnidentifiedImageError:
+        raise Refusal("it is not a picture inside, or its start is damaged") from None
+    with image:
         check_sides(image.height, image.width)
         if (count := getattr(image, "n_frames", 1)) > 1:
             raise Refusal(f"it is an animation of {count} frames; save it as a TIFF stack or a video")

@@ -1,6 +1,7 @@
 """X-ray runs in DICOM: one multi-frame file, or a file for each frame."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -67,24 +68,20 @@ def open_dicom_frames(folder: Path, files: list[DicomFile]) -> Run:
     times_s = next((times for times in clocks if is_increasing(times) and np.ptp(times) < 0.9 * (len(parts) - 1)), None)
     if times_s is None and (step_s := _step_s(files[0])):
         times_s = step_s * (np.arange(len(parts)) if places is None else places)
-    unsure = next((part.unsure_layout for part in parts if part.unsure_layout), None)
-    return Run(
-        folder,
-        f"a folder of {first.format}",
-        len(parts),
-        first.rows,
-        first.columns,
-        lambda: _pictures(files),
-        times_s,
-        [part.geometry for part in parts],
-        notes=first.notes,
-        geometry_hints=first.geometry_hints,
-        plane=first.plane,
-        clock_s=first.clock_s,
-        patient_id=first.patient_id,
+    if unsure := next((part.unsure_layout for part in parts if part.unsure_layout), None):
+        unsure = UnsureLayout(unsure.cause, [(part.unsure_layout or part).geometries[0] for part in parts])
+    return replace(
+        first,
+        path=folder,
+        format=f"a folder of {first.format}",
+        count=len(parts),
+        decode=lambda: _pictures(files),
+        stated_times_s=times_s,
+        geometries=[part.geometry for part in parts],
+        r_waves=frozenset(),
+        signals=(),
         places=places,
-        unsure_layout=unsure
-        and UnsureLayout(unsure.cause, [(part.unsure_layout or part).geometries[0] for part in parts]),
+        unsure_layout=unsure,
     )
 
 
