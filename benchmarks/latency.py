@@ -12,11 +12,11 @@ import numpy as np
 from skimage.filters import frangi
 
 from benchmarks.common import main, table
+from benchmarks.gate import messages
 from benchmarks.scoring import overgrown
 from benchmarks.service.peers import display_of, time_run
 from benchmarks.service.processes import IGTL, ZMQ, Mosquitto, cpu_s, resident_mb, serving, standing_in
 from guidance.formats.centrelines import write_centrelines
-from guidance.formats.runs import open_run
 from guidance.messages import Frame
 from simulators.coronary import scenario
 
@@ -29,11 +29,11 @@ SIZES = ((512, 8, 7.0), (1024, 16, 3.0), (256, 8, 3.0), (2048, 16, 2.0))  # pixe
 class Case:
     name: str
     patient: Path | None
-    frames: list[Frame]
+    runs: list[list[Frame]]
 
     def __post_init__(self) -> None:
-        times_ms = []
-        for frame in self.frames[-3:] if self.frames[0].pixels.size <= 512**2 else self.frames[-1:]:
+        times_ms, frames = [], self.runs[0]
+        for frame in frames[-5:] if frames[0].pixels.size <= 512**2 else frames[-1:]:
             start_s = time.perf_counter()
             frangi(frame.pixels, sigmas=(2, 4, 8))
             times_ms.append(1000 * (time.perf_counter() - start_s))
@@ -45,18 +45,21 @@ def cases(folder: Path, shared: Path | None) -> list[Case]:
     for size_px, bits, seconds in SIZES:
         made = scenario(SEED, size_px=size_px, bits=bits, seconds=seconds)
         write_centrelines(made.ct, folder / "ct.vtp")
-        found.append(Case(f"{size_px}², {bits} bits", folder / "ct.vtp", list(made.frames())))
-    plain = found[0].frames
+        found.append(Case(f"{size_px}², {bits} bits", folder / "ct.vtp", [list(made.frames())]))
+    plain = found[0].runs
     write_centrelines(overgrown(made.ct), folder / "large.vtp")
     found.append(Case("512², 8 bits, a tree ten times the size", folder / "large.vtp", plain))
     found.append(Case("512², 8 bits, no CT", None, plain))
     for kind, name in (("fade", "fading to fluoroscopy"), ("biplane", "biplane")):
         made = scenario(SEED, kind)
         write_centrelines(made.ct, folder / f"{kind}.vtp")
-        found.append(Case(f"512², 8 bits, {name}", folder / f"{kind}.vtp", list(made.frames())))
+        found.append(Case(f"512², 8 bits, {name}", folder / f"{kind}.vtp", [list(made.frames())]))
     if shared:
-        real = shared / "data/coronary/two-view"
-        found.append(Case("512², 8 bits, real", real / "coronaries.vtp", list(open_run(real / "run-0.dcm").frames())))
+        study = shared / "data/coronary/study"
+        views = [path.with_suffix("") for path in sorted(study.glob("*.mp4")) if "RCA" not in path.name]
+        played = (messages(view.with_suffix(".mp4"), geometry=view.with_suffix(".json")) for view in views)
+        runs = [[message for message in run if isinstance(message, Frame)] for run in played]
+        found += [Case("512², real", study / "left.vtp", runs), Case("512², real, no CT", None, runs)]
     return found
 
 
@@ -71,7 +74,7 @@ def run(shared: Path | None) -> None:
         }
         every_case = cases(Path(folder), shared)
         for protocol, (source, publish, pause_s) in protocols.items():
-            able = [case for case in every_case if source == ZMQ or case.frames[0].views == 1]
+            able = [case for case in every_case if source == ZMQ or case.runs[0][0].views == 1]
             alone = _transport_alone(able, source, publish)
             for case, times_ms, states, cpu_ms, peak_mb in _timed(able, source, publish, pause_s):
                 if protocol == "ZeroMQ":
@@ -99,7 +102,8 @@ def _timed(
         ):
             for case in own:
                 before_s = cpu_s(room.process.pid)
-                times_ms, states = time_run(case.frames, room.sources[0], display, pause_s)
+                timed = [time_run(frames, room.sources[0], display, pause_s) for frames in case.runs]
+                times_ms, states = ([each for run in column for each in run] for column in zip(*timed, strict=True))
                 cpu_ms = 1000 * (cpu_s(room.process.pid) - before_s) / len(times_ms)
                 yield case, times_ms, states, cpu_ms, resident_mb(room.process.pid, "VmHWM")
 
@@ -109,7 +113,7 @@ def _transport_alone(every_case: list[Case], source: str, publish: str) -> dict[
     with contextlib.ExitStack() as stack:
         room = stack.enter_context(standing_in({"source": source, "publish": publish}))
         display = stack.enter_context(display_of(room.published[0]))
-        timed = {case.name: time_run(case.frames[:20], room.sources[0], display, PAUSE_S)[0] for case in every_case}
+        timed = {case.name: time_run(case.runs[0][:20], room.sources[0], display, PAUSE_S)[0] for case in every_case}
     return {name: float(np.median(times_ms)) for name, times_ms in timed.items()}
 
 

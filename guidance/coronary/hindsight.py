@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 
 from guidance.coronary.hypotheses import Hypotheses
+from guidance.coronary.intervention.corrections import leave_out
 from guidance.coronary.intervention.devices import Devices
 from guidance.coronary.model.rhythm import Rhythm, smoothed
 from guidance.coronary.sensing.observation import Instant
@@ -68,6 +69,7 @@ class Hindsight:
                 Instant(views, later.step_s, -later.pans_mm, later.slack_mm, None, instant.breath, rhythm)
             )
             result = hypotheses.drawing(step, in_space=self._in_space)
+            leave_out(result, hypotheses.vessels.disowned)
             drawn = result["reliability"] >= WITHDRAWN
             result = result if drawn else nothing_to_draw("searching", "no contrast yet")
             result["devices"] = devices.seen(views, later.step_s, result, hypotheses.vessels.anatomy)

@@ -7,7 +7,8 @@ from guidance.arrays import Floats
 from guidance.coronary.hindsight import Hindsight
 from guidance.coronary.intervention.corrections import Shown
 from guidance.coronary.intervention.marks import Marks
-from guidance.coronary.tracker import CoronaryTracker
+from guidance.coronary.roadmap.tracker import RoadmapTracker
+from guidance.coronary.with_tree import TreeTracker
 from guidance.geometry.carm import Geometry
 from guidance.messages import (
     RUN_GAP_S,
@@ -113,9 +114,8 @@ class Session:
         self._tracker.settle()
 
     def _coronary(self, patient: LoadPatient) -> Tracker:
-        return CoronaryTracker(
-            patient.tree, patient.motion, self.settings.ahead_ms, self.settings.moving_tree, self._hindsight
-        )
+        options = self.settings.ahead_ms, self.settings.moving_tree, self._hindsight
+        return TreeTracker(patient.tree, patient.motion, *options) if patient.tree else RoadmapTracker(*options)
 
     def _notice(self, message: Notice) -> None:
         self._screening.notice(message)

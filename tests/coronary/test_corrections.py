@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
+from guidance.coronary.hindsight import Hindsight
 from guidance.errors import Refusal
 from guidance.formats.packed import pack, unpack
 from guidance.geometry.curves import even_positions, sample
@@ -119,3 +120,14 @@ def test_starting_again_traces_a_roadmap_from_an_earlier_frame_and_undo_brings_t
     assert shown(session, played[68:71])[-1][0]["anatomy"] == anatomy["id"] != old
     session.handle(Undo())
     assert shown(session, played[71:75])[-1][0]["anatomy"] == old
+
+
+def test_smoothing_does_not_bring_a_deleted_branch_back(filmed):
+    (ct, played), runs = filmed, [Hindsight(False)]
+    session = Session(hindsight=runs)
+    overlay = shown(session, [(LoadPatient(ct), None), *played[:FILLED]])[-1][0]
+    session.handle(session.correcting.deletion(overlay["anatomy"], BRANCH))
+    shown(session, played[FILLED : FILLED + 2])
+    session.settle()
+    drawn = [lines(estimate) for _, estimate in runs[-1].estimates() if estimate["views"]]
+    assert len(drawn) > 20 and all(each and BRANCH not in each for each in drawn)

@@ -95,19 +95,22 @@ class Corrections:
     def prune(self, estimate: Estimate, hypotheses: Hypotheses) -> None:
         """Deleted branches, and all that hangs from them, are not drawn and claim no vessel from the next frame on."""
         vessels, deletions = hypotheses.vessels, [each for each in self.made if each.followed]
-        if (
-            vessels.source == "angiogram"
-        ):  # the next roadmap is traced from the mended one, and then there is no undoing
+        # The next roadmap is traced from the mended one, and then there is no undoing.
+        if vessels.source == "angiogram":
             present = vessels.anatomy["id"]
             self.made[:] = [each for each in self.made if getattr(each.correction, "anatomy", present) == present]
         view = estimate["views"][0].copy() if estimate["views"] else None
         self._seen.see(vessels.anatomy, view, [each.followed for each in deletions if each.followed])
         gone = frozenset(branch for each in deletions for branch in _branches(each, self._seen[-1].routes))
         vessels.disown(gone)
-        for drawn in estimate["views"] if gone else ():
-            drawn["branches"] = [branch for branch in drawn["branches"] if branch["branch"] not in gone]
-        if "tree" in estimate:
-            estimate["tree"] = [branch for branch in estimate["tree"] if branch["branch"] not in gone]
+        leave_out(estimate, gone)
+
+
+def leave_out(estimate: Estimate, gone: frozenset[int]) -> None:
+    for drawn in estimate["views"] if gone else ():
+        drawn["branches"] = [branch for branch in drawn["branches"] if branch["branch"] not in gone]
+    if "tree" in estimate:
+        estimate["tree"] = [branch for branch in estimate["tree"] if branch["branch"] not in gone]
 
 
 def _branches(deleted: Made, routes: Routes) -> list[int]:

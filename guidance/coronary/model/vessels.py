@@ -98,7 +98,7 @@ class Vessels:
         self.group = self.branch_group[self.node_branch]
         self.step_mm = stride * step_mm
         self._parts: dict[frozenset[int], Part] = {}
-        self._disowned: frozenset[int] = frozenset()
+        self.disowned: frozenset[int] = frozenset()
         self.bent_mm = np.zeros_like(self.points_mm)  # what points that were dragged by hand say of the true shape
         self._link_nodes()
 
@@ -162,14 +162,14 @@ class Vessels:
 
     def disown(self, branches: frozenset[int]) -> None:
         """These, and no others, are false: they are carried along, and look for no evidence."""
-        if branches != self._disowned:
-            self._disowned = branches
+        if branches != self.disowned:
+            self.disowned = branches
             for part in self._parts.values():
                 part.inferred[:] = self._unmatched(self.nodes[part.nodes])
 
     def _unmatched(self, point: Ints) -> Mask:
         branch = self.branch[point]
-        return self.inferred[point] | self._carried[branch] | np.isin(branch, list(self._disowned))
+        return self.inferred[point] | self._carried[branch] | np.isin(branch, list(self.disowned))
 
     def to_points(self, at_nodes: Floats) -> Floats:
         """Per-node values interpolated to every point. Both ends of each branch are nodes, so none leak across."""
