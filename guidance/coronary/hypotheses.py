@@ -209,8 +209,9 @@ class Hypotheses:
         leader, steps = self.leader, self._steps
         lead = LEAD + LEAD_SHARE * max(leader.score, 0) if leader else 0.0
         scores = {track: track.score_after(steps[track]) for track in self.tracks if track in steps}
-        # A tree can be bent onto any artefact, and that must not cost a leader that is believed its place.
-        rivals = [track for track in scores if track is not leader] if leader and leader.identity.chance > 0.5 else []
+        # A tree can be bent onto any artefact, which must not unseat a leader that is believed, or once was.
+        believed = leader and leader.identity.chance > (DOUBTFUL if leader.identity.inherited else 0.5)
+        rivals = [track for track in scores if track is not leader and believed]
         ranking = ranked(scores, leader, lead, [track for track in rivals if steps[track].identity.chance < DOUBTFUL])
         for track in list(ranking)[1:]:
             on_probation = self._clock_s - self._born_s.get(track, 0) < PROBATION_S or track is leader

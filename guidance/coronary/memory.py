@@ -14,6 +14,7 @@ from guidance.estimation.window import Transition, Window
 FORMAT = 2
 MODES_BY_FORMAT = {1: (46, 22, 7, 7, 4, 4, 4), FORMAT: FIELD_MODES}
 TRUST_AFTER_S = 0.5
+RESTORED_S = 1.5  # of vessels, that a stored model is taken to have seen: about one injection
 FORGETTING = 0.05  # the share of the prior's variance that returns between runs: patients shift, and hearts change
 
 
@@ -74,9 +75,8 @@ class Memory:
         except np.linalg.LinAlgError as error:
             raise Refusal(f"what was learnt is damaged: {error}") from None
         # Modes that an older format lacks keep their prior, given those that it has.
-        self.assume(
-            self._prior.with_marginal(np.eye(len(model.mean))[own], Gaussian(arrays["mean"], covariance)), TRUST_AFTER_S
-        )
+        stored_modes = np.eye(len(model.mean))[own]
+        self.assume(self._prior.with_marginal(stored_modes, Gaussian(arrays["mean"], covariance)), RESTORED_S)
 
     def revise(self, change: Transition) -> None:
         """Passes what earlier runs have taught through a transition."""

@@ -8,7 +8,7 @@ pieces of the catheter's picture. The idea is that of Ma et al., Med Image Anal 
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -29,6 +29,7 @@ HALF_PX = 8  # of a piece, in pixels of about 1 mm
 LEAST_CATHETER, LEAST_CORRELATION = 10.0, 0.5  # in a piece: pixels' worth, and its likeness when found again
 SEATED_MM, UNKNOWN_MM, TIP_MM, FLOOR_MM = 2.5, 30.0, 0.6, 0.25
 RESPONSE_MM = np.array([2.5, 0.9, 0.9, 0.5, 0.5])  # the spread of a landmark's response to each of the beat's weights
+LOOSENESS = 0.3  # of that, between a tip and its ostium
 REPEATED = 2.0  # a landmark errs alike in neighbouring frames
 SLIP_MM2_S = 0.02  # a catheter shifts in its ostium
 ANYWHERE_MM, AGREED_MM = 20.0, 4.0
@@ -67,10 +68,12 @@ class Landmark:
     @cached_property
     def law(self) -> tuple[Gaussian, float]:
         """Offset and response along x, then along y; and how much larger the errors are than the readings claim."""
-        spread = np.tile(np.r_[SEATED_MM if self.picture is None else UNKNOWN_MM, RESPONSE_MM], 2)
-        mean = np.kron(self.seat_mm, np.eye(len(spread) // 2)[0])
         if not self.samples:
-            return Gaussian(mean, np.diag(spread**2)), 2.0
+            spread = np.tile([SEATED_MM, *LOOSENESS * RESPONSE_MM], 2)
+            return Gaussian(0 * spread, np.diag(spread**2)), 2.0
+        spread = np.tile([SEATED_MM if self.picture is None else UNKNOWN_MM, *RESPONSE_MM], 2)
+        mean = np.zeros(len(spread))
+        mean[:: len(spread) // 2] = self.seat_mm
         _, weights, offsets_mm, covariances = map(np.array, zip(*self.samples, strict=True))
         design = np.einsum("ab,tf->tabf", EYE, weights).reshape(len(weights), 2, -1)
         precisions, trust, scatter = np.linalg.inv(covariances), np.ones(len(weights)), 1.5
@@ -117,21 +120,25 @@ class Catheter:
     def measurements(self, view: Observation, shape: Shape, expected: Gaussian, time_s: float) -> list[Measurement]:
         """`expected` is over the state and the coefficients, and `shape` is at its mean."""
         found, misses_mm, size = [], [], len(expected.mean) - len(shape.coefficients)
-        weights = np.kron(EYE, np.r_[1, expected.mean[state.BEAT]])
-        place_mm = _place(shape)
-        by_coefficients = np.kron(_weights(shape.part) @ shape.projection.of(shape.part).node_basis, EYE)
+        weights = _for_both_axes(np.concatenate([[1], expected.mean[state.BEAT]]))
+        basis = shape.projection.of(shape.part).node_basis
         for landmark in self.landmarks or (_tip(shape),):
             if landmark.picture is not None and len(landmark.samples) < LEAST_SAMPLES:
                 continue
-            law, scatter = landmark.law
-            rows = np.c_[np.zeros((2, size)), by_coefficients]
+            # Until a tip has been watched beside vessels, all that is known is that it goes with the ostium.
+            anchor = _weights(shape.part) if landmark.samples else np.eye(1, len(basis))[0]
+            (law, scatter), place_mm = landmark.law, anchor @ shape.at_mm
+            rows = np.zeros((2, len(expected.mean)))
+            rows[0, size::2] = rows[1, size + 1 :: 2] = anchor @ basis
             rows[:, state.BEAT] = law.mean.reshape(2, -1)[:, 1:]
             age_s = time_s - landmark.samples[-1].time_s if landmark.samples else 0.0
             lasting = weights @ law.covariance @ weights.T + SLIP_MM2_S * age_s * EYE
             foreseen = Gaussian(place_mm + weights @ law.mean, rows @ expected.covariance @ rows.T + lasting)
             if reading := _read(landmark, view, shape, foreseen):
                 observed = rows @ expected.mean + reading.at_mm - foreseen.mean
-                found.append(Measurement(rows, observed, scatter * reading.covariance + lasting, lasting))
+                # With nothing else to go by, the tree hangs on the tip, and shares the error of its seat.
+                noise = scatter * reading.covariance + lasting * bool(self.landmarks or view.contrast)
+                found.append(Measurement(rows, observed, noise, lasting))
                 distinctive = landmark.picture is None or foreseen.covariance.trace() < ANYWHERE_MM**2
                 misses_mm.append((reading.at_mm - foreseen.mean, distinctive))
         # A piece that might be anywhere will match something, so another landmark has to bear it out.
@@ -144,19 +151,28 @@ class Catheter:
     def taught(self, view: Observation, shape: Shape, beat_weights: Floats, time_s: float) -> "Catheter":
         """By a frame in which the vessels place the proximal tree at `shape`."""
         place_mm, landmarks = _place(shape), list(self.landmarks or (_tip(shape),))
+        weights = np.concatenate([[1], beat_weights])
         for index, landmark in enumerate(landmarks):
-            last_mm = np.mean([sample.offset_mm for sample in landmark.samples[-8:]] or [landmark.seat_mm], axis=0)
+            lately_mm = [sample.offset_mm for sample in landmark.samples[-8:]] or [landmark.seat_mm]
+            last_mm = np.add.reduce(lately_mm) / len(lately_mm)
             if reading := _read(landmark, view, shape, Gaussian(place_mm + last_mm, 2.2**2 * EYE)):
-                sample = Sample(time_s, np.r_[1, beat_weights], reading.at_mm - place_mm, reading.covariance)
+                sample = Sample(time_s, weights, reading.at_mm - place_mm, reading.covariance)
                 landmarks[index] = replace(landmark, samples=(*landmark.samples[1 - MOST_SAMPLES :], sample))
         # A piece that has not been found for a second is of a catheter that has since been moved or changed.
         landmarks = landmarks[:1] + [each for each in landmarks[1:] if time_s - each.samples[-1].time_s < 1]
         for at_mm, picture in _pieces(view, shape.at_mm[0], [place_mm + each.seat_mm for each in landmarks[1:]]):
-            first = Sample(time_s, np.r_[1, beat_weights], at_mm - place_mm, EYE)
+            first = Sample(time_s, weights, at_mm - place_mm, EYE)
             landmarks.append(Landmark(picture, at_mm - place_mm, (first,)))
         return Catheter(tuple(landmarks))
 
 
+def _for_both_axes(row: Floats) -> Floats:
+    rows = np.zeros((2, 2, len(row)))
+    rows[0, 0] = rows[1, 1] = row
+    return rows.reshape(2, -1)
+
+
+@lru_cache(8)
 def _weights(part: Part) -> Floats:
     """Of each node, in the proximal tree's place."""
     weights = np.exp(-part.along_mm / PROXIMAL_MM) * part.radius_mm**2 * (part.group == part.group[0])
@@ -180,16 +196,16 @@ def _read(landmark: Landmark, view: Observation, shape: Shape, foreseen: Gaussia
         Gaussian(foreseen.mean, foreseen.covariance + reading.covariance).squared_distance(reading.at_mm)
         for reading in readings
     ]
-    if not (misses and min(misses) < GATE and view.live):
+    if not (misses and (least := min(misses)) < GATE and view.live):
         return None
     # As under a Student's t, a reading that surprises counts for less: it may be of a second catheter, or a rib.
-    at_mm, covariance = readings[int(np.argmin(misses))]
-    return Reading(at_mm, covariance * max((DEGREES + min(misses)) / (DEGREES + 2), 1))
+    at_mm, covariance = readings[misses.index(least)]
+    return Reading(at_mm, covariance * max((DEGREES + least) / (DEGREES + 2), 1))
 
 
 def _matched(picture: Floats, view: Observation, foreseen: Gaussian) -> list[Reading]:
     image, step_mm = view.lines, 2 * view.cell_mm
-    reach = int(np.clip(3 * np.sqrt(foreseen.covariance.trace()) / step_mm, 4, 40))
+    reach = min(max(int(3 * foreseen.covariance.trace() ** 0.5 / step_mm), 4), 40)
     centre = (foreseen.mean / step_mm).round().astype(int)
     scores = correlations(cv2.getRectSubPix(image, (2 * (reach + HALF_PX) + 1,) * 2, centre.tolist()), picture)
     corner_mm = (centre - reach) * step_mm - foreseen.mean
