@@ -7,7 +7,7 @@ from hashlib import sha256
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.bone.outlines import Outlines, View
+from guidance.bone.fitting import Fit
 from guidance.bone.reliability import Verdict, error_sd_mm
 from guidance.bone.shape import Bone
 from guidance.estimation.loss import withheld
@@ -31,13 +31,13 @@ class Placed:
     drawings: Sequence[Drawing]  # for each view; none when it is withdrawn
 
 
-def draw(outlines: Outlines, state: Floats, covariance: Floats, views: Sequence[View]) -> list[Drawing]:
+def draw(fit: Fit) -> list[Drawing]:
     drawings = []
-    for outline, view in zip(outlines.seen, views, strict=True):
+    for outline, view in zip(fit.outlines.seen, fit.views, strict=True):
         silhouette, matches = outline.silhouette, outline.matches
         zoom = np.divide(view.frame_shape[::-1], (view.camera.columns, view.camera.rows))
         points_px, seen = (silhouette.points_px + 0.5) * zoom - 0.5, matches.beliefs > 0.3
-        error95_mm = 1.96 * np.repeat(error_sd_mm(outlines, state, covariance, silhouette.ends[::2, 0]), 2)
+        error95_mm = 1.96 * np.repeat(error_sd_mm(fit, silhouette.ends[::2, 0]), 2)
         shown = np.flatnonzero(matches.inside & (outline.visible > 0.3))
         pieces = np.split(shown, 1 + np.flatnonzero((np.diff(shown) > 1) | (np.diff(silhouette.line[shown]) != 0)))
         lines = [

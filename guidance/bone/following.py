@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.bone.fitting import Fit, doubt, fit, fresh_start
+from guidance.bone.fitting import Fit, best, fit
 from guidance.bone.locating import Locator
-from guidance.bone.outlines import STATE_SIZE, Outlines, View, shared_prior
-from guidance.bone.reliability import Verdict, judge
+from guidance.bone.outlines import Outlines, View
+from guidance.bone.reliability import Verdict, doubt, judge
 from guidance.bone.search import Guesses, Scene
 from guidance.bone.shape import Bone
-from guidance.estimation.window import Transition, Window
+from guidance.bone.state import STATE_SIZE, constant_velocity, new_window
+from guidance.estimation.window import Window
 from guidance.geometry.curves import lengths
 from guidance.geometry.pose import rotation_vector, transform
 from guidance.work import Work
@@ -27,7 +28,6 @@ SEARCH_AFTER = 10  # frames in a row whose outlines agree poorly with the edges
 LONGEST_PAUSE = 20  # frames between searches for a bone that stays away
 LEARNT_AFTER = 3  # reliable frames, after which the shape outlives the loss of the bone
 KEY_MM = 8.0  # about as good as a pose that is set by hand
-UNPLACED = Verdict()
 
 
 class Follower:
@@ -36,10 +36,9 @@ class Follower:
     def __init__(self, locator: Locator, start: Floats | None, shakes: int) -> None:
         self.locator, self.bone = locator, locator.bone
         self.world_from_bone = start  # the best guess, placed or not
-        self.verdict = UNPLACED
-        self.outlines: Outlines | None = None  # of this instant, unless it was skipped
-        self.window = Window(*shared_prior(self.bone), STATE_SIZE, WINDOW_FRAMES)
-        self.covariance: Floats = np.zeros((0, 0))
+        self.verdict = Verdict()
+        self.fit: Fit | None = None  # of this instant, unless it was skipped
+        self.window = new_window(self.bone.mode_count, WINDOW_FRAMES)
         self.reliable_frames = 0
         self._shakes, self._hint = shakes, start
         self._misses, self._doubt, self._support, self._surprise_mm = 0, 0.0, 0.0, np.inf
@@ -67,7 +66,7 @@ class Follower:
 
     def interrupt(self) -> None:
         """The next instant does not follow from the last."""
-        self.verdict, self._misses, self._searches, self._search_at = UNPLACED, 0, 0, 0
+        self.verdict, self._misses, self._searches, self._search_at = Verdict(), 0, 0, 0
 
     def heed(self, keys: Mapping[int, Floats], frame: int) -> None:
         """Rough poses by frame. The bone waits for the first, and is sought anew at one that it is far from."""
@@ -84,69 +83,64 @@ class Follower:
         if self.placed and self._unconvincing < SEARCH_AFTER:
             yield from self._follow(views, frames_on)
         else:
-            self.outlines, self.verdict, self._unconvincing = None, Verdict(reason=self.verdict.reason), 0
+            self.fit, self.verdict, self._unconvincing = None, Verdict(reason=self.verdict.reason), 0
             if self._misses >= self._search_at:
                 self._search_at = self._misses + min(self._misses // 2 + 1, LONGEST_PAUSE)
                 yield from self._find(views, near_mm)
                 self._searches += 1
 
-    def settle(self, views: Sequence[View], rivals: Sequence[Outlines] = ()) -> None:
+    def settle(self, together: Sequence["Follower"] = ()) -> None:
         """Match once more, leaving to other bones the edges that suit them better, and judge the result."""
-        window, outlines = self.window, self.outlines
-        if outlines is None:
+        if not (found := self.fit):
             self._misses += 1
             return
-        outlines.match(views, window.shared, window.newest, 0.7, rivals)
-        window.solve(2, tolerance=1.0)
-        pose, self.covariance = outlines.pose(window.newest), window.covariance()
-        self.verdict = judge(outlines, window, self.covariance, views, self.doubt, self.proven)
+        found.match(0.7, [other.fit for other in together if other.fit])
+        self.window.solve(2, tolerance=1.0)
+        pose, self.verdict = found.world_from_bone, judge(found, self.doubt, self.proven)
         self._unconvincing = 0 if self.verdict.agreeing else self._unconvincing + 1
         if self.placed or not self.proven:
             self.world_from_bone = pose
         if self.placed:
             self._hint, self._misses, self._search_at = pose, 0, 0
             self._searches *= not self.verdict.agreeing
-            self._support += 0.3 * (outlines.support.mean() - self._support)
+            self._support += 0.3 * (found.support - self._support)
             self._aspects[self._aspect(pose)] += 1
             self.reliable_frames += self.verdict.agreeing
         else:
-            window.slots[-1].measurements.clear()
-            window.solve()
+            found.slot.measurements.clear()
+            self.window.solve()
             self._misses += 1
 
     def _follow(self, views: Sequence[View], frames_on: int) -> Work[None]:
-        window, last = self.window, self.outlines
+        last = self.fit
         assert last
-        last_pose = last.pose(window.newest)
-        if np.linalg.norm(window.newest[3:6]) > 2:  # the rotation vector needs a nearer anchor
-            outlines = self._open(last_pose)
+        last_pose = last.world_from_bone
+        if np.linalg.norm(last.slot.state[3:6]) > 2:  # the rotation vector needs a nearer anchor
+            found = Fit.at(last_pose, self.bone, views, self.window)
         else:
-            outlines = self.outlines = Outlines(self.bone, last.anchor)
-            outlines.shadows = last.shadows
-            window.push(constant_velocity(frames_on, ACCELERATION_SD)).measurements.append(outlines)
-        predicted = window.newest.copy()
-        outlines.shape_weight = (1.0 + self._aspects[self._aspect(outlines.pose(predicted))]) ** -1.3
+            outlines = Outlines(self.bone, last.outlines.chart)
+            outlines.shadows = last.outlines.shadows
+            found = Fit(self.window, outlines, views, constant_velocity(frames_on, ACCELERATION_SD))
+        self.fit, slot = found, found.slot
+        predicted, predicted_pose = slot.state.copy(), found.world_from_bone
+        found.outlines.shape_weight = (1.0 + self._aspects[self._aspect(predicted_pose)]) ** -1.3
         for spread_mm in (2.0, 1.0) if self._surprise_mm * frames_on < 1.2 else (4.0, 2.0, 1.0):
-            before = window.newest
-            outlines.match(views, window.shared, before, spread_mm)
-            window.solve()
-            yield outlines.cost
-            if spread_mm <= 2 and self._apart_mm(window.newest, before) < 0.6:
+            before = slot.state
+            yield from found.refine(spread_mm)
+            if spread_mm <= 2 and self._apart_mm(slot.state, before) < 0.6:
                 break
-        if outlines.support.mean() < (held := min(SLIPPED_SHARE * self._support, SURELY_HELD)):
+        if found.support < (held := min(SLIPPED_SHARE * self._support, SURELY_HELD)):
             # A bone that lands is nearer its last pose than its predicted one. A search takes several frames' time.
-            rigid, fits = self.bone.fixed(window.shared), []
-            for pose in (last_pose, outlines.pose(window.newest)):
-                fits.append((yield from fit(rigid, views, pose, np.zeros(0), (4, 2, 1))))
-                if fits[-1].outlines.support.mean() >= held:
+            rigid, fits = self.bone.fixed(self.window.shared), []
+            for pose in (last_pose, found.world_from_bone):
+                fits.append((yield from fit(rigid, views, pose, (4, 2, 1))))
+                if fits[-1].support >= held:
                     break
             else:
-                fits.append((yield from self._place(views, predicted[:3], outlines.pose(predicted))))
-            found = max(fits, key=lambda found: found.score)
-            window.newest[:6] = outlines.state(found.world_from_bone)[:6]
-            outlines.match(views, window.shared, window.newest, 1.0)
-            window.solve()
-        self._surprise_mm = self._apart_mm(window.newest, predicted)
+                fits.append((yield from self._place(views, predicted[:3], predicted_pose)))
+            slot.state[:6] = found.outlines.chart.state(best(fits).world_from_bone)[:6]
+            yield from found.refine(1.0)
+        self._surprise_mm = self._apart_mm(slot.state, predicted)
 
     def _apart_mm(self, state: Floats, other: Floats) -> float:
         change = state - other
@@ -165,19 +159,19 @@ class Follower:
                 either_side = hint is not None or not hints
                 fits = yield from self.locator.locate(views, near_mm, hint, shakes, either_side)
             # A fit far from the hint may be another bone, so it has to be convincing.
-            if fits[0].judged(views).agreeing:
+            if judge(fits[0]).agreeing:
                 found = fits
                 break
             found = found or fits
         if not found:
             return
         if not self.proven:
-            self.bone, self._doubt = found[0].outlines.bone, doubt(found)
-            self.window = Window(*shared_prior(self.bone), STATE_SIZE, WINDOW_FRAMES)
+            self.bone, self._doubt = found[0].bone, doubt(found)
+            self.window = new_window(self.bone.mode_count, WINDOW_FRAMES)
             self.window.shared = found[0].window.shared
             self._aspects.clear()
-        self._open(found[0].world_from_bone)
-        self._support, self._surprise_mm = found[0].outlines.support.mean(), np.inf
+        self.fit = Fit.at(found[0].world_from_bone, self.bone, views, self.window)
+        self._support, self._surprise_mm = found[0].support, np.inf
 
     def _place(self, views: Sequence[View], near_mm: Floats, hint: Floats | None) -> Work[Fit]:
         """The best rigid fit of the shape as it now stands: near a hint, or with none, anywhere."""
@@ -189,26 +183,8 @@ class Follower:
             guesses = yield from scene.around(outlook, Guesses.at(hint, centre), 0.5 * self.bone.size_sd, 4)
         fits = []
         for pose in guesses.poses(centre):
-            fits.append((yield from fit(rigid, views, pose, np.zeros(0), (3, 2, 1))))
-        return max(fits, key=lambda found: found.score)
-
-    def _open(self, world_from_bone: Floats) -> Outlines:
-        outlines = self.outlines = Outlines(self.bone, world_from_bone[:3, :3])
-        self.window.push(fresh_start(outlines.state(world_from_bone))).measurements.append(outlines)
-        return outlines
+            fits.append((yield from fit(rigid, views, pose, (3, 2, 1))))
+        return best(fits)
 
     def _aspect(self, world_from_bone: Floats) -> tuple[int, ...]:
         return tuple(np.rint(rotation_vector(world_from_bone[:3, :3]) / ASPECT_RAD).astype(int).tolist())
-
-
-def constant_velocity(frames_on: int, acceleration_sd: Floats) -> Transition:
-    """Over some frames, with a white acceleration whose size for one frame is given for each of the six freedoms."""
-    t = float(frames_on)
-    noise = np.kron([[t**3 / 3, t**2 / 2], [t**2 / 2, t]], np.diag(acceleration_sd**2))
-    return Transition(np.eye(STATE_SIZE) + t * np.eye(STATE_SIZE, k=6), np.zeros(STATE_SIZE), noise)
-
-
-def settle_together(followers: Sequence[Follower], views: Sequence[View]) -> None:
-    for follower in followers:
-        rivals = [other.outlines for other in followers if other is not follower and other.outlines]
-        follower.settle(views, rivals)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.bone.fitting import Fit, fit
+from guidance.bone.fitting import Fit, best, fit
 from guidance.bone.measures import Measures, measure
 from guidance.bone.outlines import View
 from guidance.bone.particles import find_femurs
+from guidance.bone.reliability import judge
 from guidance.bone.search import Guesses, Outlook, Scene
 from guidance.bone.shape import Bone
 from guidance.estimation.rivals import pruned, ranked
@@ -55,10 +56,10 @@ class Locator:
         for side in self.sides[: len(views) if either_side else 1]:
             guesses = yield from _guesses(side, scene, start)
             fits = yield from _refine(side, views, guesses, 6 if start is None else 3)
-            by_side[max(fits, key=lambda found: found.score)] = fits
+            by_side[best(fits)] = fits
         given = next(iter(by_side))
         # Metal hides its own inner outlines, which the score holds against the right fit too.
-        barred = [best for best in by_side if not self.bone.mode_count and not best.judged(views).agreeing]
+        barred = [found for found in by_side if not self.bone.mode_count and not judge(found).agreeing]
         winner, *_ = ranked(_scores(by_side), given, OTHER_SIDE_MARGIN * max(given.score, 60), barred)
         fits = by_side[winner]
 
@@ -66,7 +67,7 @@ class Locator:
         for turn in range(shakes if self.bone.mode_count else 0):
             leaders = _distinct(fits, 3)
             parent = leaders[(0, 0, 1, 0, 2)[turn % 5] % len(leaders)]
-            fits.append((yield from (_shaken if turn % 2 else _released)(parent, views, random)))
+            fits.append((yield from (_shaken if turn % 2 else _released)(parent, random)))
         return list(ranked(_scores(fits)))
 
 
@@ -85,26 +86,26 @@ def _guesses(side: Side, scene: Scene, start: Floats | None) -> Work[Guesses]:
 def _refine(side: Side, views: Sequence[View], guesses: Guesses, count: int) -> Work[list[Fit]]:
     bone, first, fits = side.bone, [], []
     for pose, size in zip(guesses.poses(bone.mesh.centre_mm), guesses.sizes, strict=True):
-        first.append((yield from fit(side.rough, views, pose, np.array([(size - 1) / (bone.size_sd or 1)]), ROUGH_MM)))
+        first.append((yield from fit(side.rough, views, pose, ROUGH_MM, np.array([(size - 1) / (bone.size_sd or 1)]))))
     for found in _distinct(first, count):
-        fits.append((yield from fit(bone, views, found.world_from_bone, found.coefficients, FINE_MM)))
+        fits.append((yield from fit(bone, views, found.world_from_bone, FINE_MM, found.coefficients)))
     return fits
 
 
-def _released(parent: Fit, views: Sequence[View], random: np.random.Generator) -> Work[Fit]:
-    bone = parent.outlines.bone
+def _released(parent: Fit, random: np.random.Generator) -> Work[Fit]:
+    bone = parent.bone
     vertices = np.concatenate([outline.silhouette.ends[:, 0] for outline in parent.outlines.seen] + [[0]])
     unusual = bone.modes[vertices, :, 1:] @ parent.coefficients[1:]  # all but size
     strain = (unusual * bone.mesh.normals[vertices]).sum(axis=1) ** 2 + 1e-9
     place_mm = bone.mesh.vertices_mm[random.choice(vertices, p=strain / strain.sum())]
-    return fit(bone, views, parent.world_from_bone, parent.coefficients, (0.7, 1.5, 1, 1, 0.7), place_mm)
+    return fit(bone, parent.views, parent.world_from_bone, (0.7, 1.5, 1, 1, 0.7), parent.coefficients, place_mm)
 
 
-def _shaken(parent: Fit, views: Sequence[View], random: np.random.Generator) -> Work[Fit]:
+def _shaken(parent: Fit, random: np.random.Generator) -> Work[Fit]:
     shape = 0.6 * parent.coefficients
     shape[:SHAKEN_MODES] += 0.7 * random.normal(size=len(shape[:SHAKEN_MODES]))
-    nudge = rigid(random.normal(0, 0.04, 3), random.normal(0, 1.0, 3), parent.window.newest[:3])
-    return fit(parent.outlines.bone, views, nudge @ parent.world_from_bone, shape, FINE_MM[random.integers(2) :])
+    nudge = rigid(random.normal(0, 0.04, 3), random.normal(0, 1.0, 3), parent.slot.state[:3])
+    return fit(parent.bone, parent.views, nudge @ parent.world_from_bone, FINE_MM[random.integers(2) :], shape)
 
 
 def _scores(fits: Iterable[Fit]) -> dict[Fit, float]:

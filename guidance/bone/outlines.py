@@ -1,8 +1,4 @@
-"""One bone's outlines in the views of one instant, as a measurement for the window solver.
-
-The shared block is [shape coefficients, edge shift, a calibration shift in x and y for each view]. A frame's state is
-[the centre's position, a rotation vector away from an anchor, and how both change from one frame to the next].
-"""
+"""One bone's outlines in the views of one instant, as a measurement for the window solver."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,22 +9,17 @@ from guidance.arrays import Floats, Ints, Pixels
 from guidance.bone.matching import Matches, match, outbid
 from guidance.bone.shape import Bone
 from guidance.bone.silhouette import Silhouette, trace
+from guidance.bone.state import Chart, by_state
 from guidance.bone.visibility import OUTER, Shadow
 from guidance.compiled import kernel
 from guidance.estimation.window import Normal
 from guidance.geometry.camera import Camera
-from guidance.geometry.pose import compose, cross_matrix, rotation_matrix, rotation_vector, transform
+from guidance.geometry.pose import transform
 from guidance.imaging.edges import Edges, find_edges
 
-STATE_SIZE, MOST_VIEWS = 12, 4
 STEP_MM, RELEASED_MM = 2.0, 24.0
 CLEAR_EDGE = 1.2  # in units of the noise
 LEAST_POINTS = 25  # a shorter outline than this proves little
-# Thickness grows as a square root from a grazing ray, so a blurred edge is steepest a little inside the bone.
-# Only a known shape can measure by how much.
-EDGE_SHIFT_MM, EDGE_SHIFT_SD_MM, KNOWN_EDGE_SHIFT_SD_MM = -0.1, 0.04, 0.12
-# Stiff, so that these shifts take up only the views' disagreement, and leave the depth to triangulation.
-VIEW_SHIFT_SD_MM = 0.02
 EDGE_SD_MM, FAINT_EDGE_MM = 0.2, 0.6  # the second is divided by the edge's strength
 
 
@@ -55,35 +46,15 @@ class Outline:
     claims: tuple[Floats, Floats, Floats, Floats]  # as `outbid` takes them
 
 
-def shared_prior(bone: Bone) -> tuple[Floats, Floats]:
-    """The mean and information of the shared block before any frame."""
-    edge_sd_mm = EDGE_SHIFT_SD_MM if bone.mode_count else KNOWN_EDGE_SHIFT_SD_MM
-    spreads = np.r_[np.ones(bone.mode_count), edge_sd_mm, np.full(2 * MOST_VIEWS, VIEW_SHIFT_SD_MM)]
-    return np.r_[np.zeros(bone.mode_count), EDGE_SHIFT_MM, np.zeros(2 * MOST_VIEWS)], np.diag(spreads**-2.0)
-
-
 class Outlines:
-    def __init__(self, bone: Bone, anchor: Floats) -> None:
-        self.bone, self.anchor = bone, anchor
+    def __init__(self, bone: Bone, chart: Chart) -> None:
+        self.bone, self.chart = bone, chart
         self.seen: list[Outline] = []
         self.released_mm: Floats | None = None  # the bone near this point takes no edges, and is left to the prior
         self.shadows: dict[int, Shadow] = {}  # by view
         self._sums: tuple[Floats, Floats] | None = None  # of the last linearisation, and where it was
         # Frames from one direction repeat each other's errors, so each may count for less in the shape alone.
         self.shape_weight = 1.0
-
-    def pose(self, state: Floats) -> Floats:
-        rotation = rotation_matrix(state[3:6]) @ self.anchor
-        return compose(rotation, state[:3] - rotation @ self.bone.mesh.centre_mm)
-
-    def state(self, world_from_bone: Floats) -> Floats:
-        turn = rotation_vector(world_from_bone[:3, :3] @ self.anchor.T)
-        return np.r_[transform(world_from_bone, self.bone.mesh.centre_mm), turn, np.zeros(6)]
-
-    @property
-    def cost(self) -> float:
-        """Of matching and solving once, in the units of `Work`."""
-        return 0.6 + self.bone.mode_count / 300
 
     @property
     def evidence(self) -> float:
@@ -101,7 +72,7 @@ class Outlines:
         self, views: Sequence[View], shared: Floats, state: Floats, spread_mm: float, rivals: Sequence["Outlines"] = ()
     ) -> None:
         """Find the silhouettes at this estimate, and their edges within about `spread_mm`."""
-        bone, pose, modes = self.bone, self.pose(state), self.bone.mode_count
+        bone, pose, modes = self.bone, self.chart.pose(state), self.bone.mode_count
         vertices, normals = bone.surface(shared)
         self.seen, self._sums, parts, solid = [], None, [], bone.solid(vertices)
         for number, view in enumerate(views):
@@ -168,7 +139,7 @@ class Outlines:
     def _sum(self, shared: Floats, frame: Floats) -> Floats:
         """The Gram matrix of the whitened [slopes by pose, slopes by the shared block, residuals]."""
         rows, points, facing, levels, variances, beliefs = self._terms
-        arms = points @ self.pose(frame)[:3, :3].T
+        arms = points @ self.chart.pose(frame)[:3, :3].T
         gaps = levels - (facing * (arms + frame[:3])).sum(axis=1) - rows @ shared.astype(np.float32)
         whitened = np.concatenate([by_state(arms, facing, frame), rows, gaps[:, None]], axis=1)
         whitened *= np.sqrt(beliefs / (variances + gaps**2 / 6))[:, None]  # Cauchy weights
@@ -177,19 +148,6 @@ class Outlines:
             explained = sums[6:, :6] @ np.linalg.inv(sums[:6, :6] + 1e-6 * np.eye(6)) @ sums[:6, 6:]
             sums[6:, 6:] = explained + self.shape_weight * (sums[6:, 6:] - explained)
         return sums
-
-
-def turn_from_vector(turn_rad: Floats) -> Floats:
-    """(3, 3): the small turn about the world's axes that a small change of a rotation vector makes."""
-    angle = float(np.linalg.norm(turn_rad)) + 1e-6
-    cross = cross_matrix(turn_rad / angle)
-    return np.eye(3) + (1 - np.cos(angle)) / angle * cross + (1 - np.sin(angle) / angle) * cross @ cross
-
-
-def by_state(arms_mm: Floats, directions: Floats, state: Floats) -> Floats:
-    """(n, 6): how far points, at these offsets from the centre, move along these directions as the state changes."""
-    moments = arms_mm[:, [1, 2, 0]] * directions[:, [2, 0, 1]] - arms_mm[:, [2, 0, 1]] * directions[:, [1, 2, 0]]
-    return np.concatenate([directions, moments @ turn_from_vector(state[3:6])], axis=1)
 
 
 @kernel

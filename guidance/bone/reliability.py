@@ -7,10 +7,9 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 from guidance.arrays import Floats, Ints
-from guidance.bone.outlines import Outlines, View, by_state
-from guidance.bone.shape import Bone
+from guidance.bone.fitting import Fit
+from guidance.bone.state import by_state
 from guidance.estimation.loss import BELIEVED, WITHDRAWN
-from guidance.estimation.window import Window
 from guidance.geometry.pose import transform
 
 TOLERANCE_MM = 2.0
@@ -22,6 +21,7 @@ SCATTER = 0.36  # the standard deviation of the logarithm of the real RMS error 
 AGREEMENT_IF_FLEXIBLE, AGREEMENT_IF_RIGID = 0.73, 0.69  # at which right and wrong are equally likely
 AGREEMENT_WIDTH, STRAIN_COST = 0.022, 0.002
 LOST_BELOW = 0.55
+RIVAL_SCORE = 3.5  # a fit that scores this much less is e times less likely
 
 
 @dataclass(frozen=True)
@@ -43,52 +43,45 @@ class Verdict:
         return self.on_edges >= WITHDRAWN
 
 
-def error_sd_mm(outlines: Outlines, state: Floats, covariance: Floats, vertices: Ints) -> Floats:
-    """Of these vertices along their normals, from the covariance of [shared, state]."""
-    bone, rotation = outlines.bone, outlines.pose(state)[:3, :3]
+def error_sd_mm(fit: Fit, vertices: Ints) -> Floats:
+    """Of these vertices, along their normals."""
+    bone, state, covariance, rotation = fit.bone, fit.slot.state, fit.covariance, fit.world_from_bone[:3, :3]
     normals, arms = bone.mesh.normals[vertices], (bone.mesh.vertices_mm[vertices] - bone.mesh.centre_mm) @ rotation.T
     by_shape = np.einsum("vi,vik->vk", normals.astype(np.float32), bone.modes[vertices])
     rows = np.concatenate([by_shape, by_state(arms, normals @ rotation.T, state)], axis=1, dtype=np.float32)
     unused = np.r_[bone.mode_count : len(covariance) - len(state), -6:0]
     kept = np.delete(np.delete(covariance.astype(np.float32), unused, axis=0), unused, axis=1)
-    systematic_mm = EDGE_BIAS_MM * rows[:, -6:] @ outlines.state_by_edge_shift
-    return np.sqrt(
-        systematic_mm**2
-        + np.einsum("vk,vk->v", rows @ kept, rows)
-        + bone.residual_mm[vertices] ** 2
-        + CALIBRATION_MM**2
-    )
+    systematic_mm = EDGE_BIAS_MM * rows[:, -6:] @ fit.outlines.state_by_edge_shift
+    random_mm2 = np.einsum("vk,vk->v", rows @ kept, rows)
+    return np.sqrt(systematic_mm**2 + random_mm2 + bone.residual_mm[vertices] ** 2 + CALIBRATION_MM**2)
 
 
-def _in_sight(bone: Bone, world_from_bone: Floats, views: Sequence[View]) -> Ints:
+def doubt(fits: Sequence[Fit]) -> float:
+    """The probability that a quite different fit, and not the first, is the right one."""
+    rivals = [found.score for found in fits[1:] if found.gap_mm(fits[0]) > TOLERANCE_MM]
+    return float(expit((max(rivals, default=-np.inf) - fits[0].score) / RIVAL_SCORE))
+
+
+def _in_sight(fit: Fit) -> Ints:
     """A sample of the vertices that lie within every view's field."""
-    vertices = np.arange(0, len(bone.mesh.vertices_mm), len(bone.mesh.vertices_mm) // SAMPLES + 1)
-    for view in views:
-        column, row = np.rint(view.camera.project(transform(world_from_bone, bone.mesh.vertices_mm[vertices]))).T
+    points_mm, pose = fit.bone.mesh.vertices_mm, fit.world_from_bone
+    vertices = np.arange(0, len(points_mm), len(points_mm) // SAMPLES + 1)
+    for view in fit.views:
+        column, row = np.rint(view.camera.project(transform(pose, points_mm[vertices]))).T
         within = (column >= 0) & (row >= 0) & (column < view.camera.columns) & (row < view.camera.rows)
         vertices = vertices[within][view.edges.field[row[within].astype(int), column[within].astype(int)]]
     return vertices
 
 
-def judge(
-    outlines: Outlines,
-    window: Window,
-    covariance: Floats,
-    views: Sequence[View],
-    doubt: float = 0.0,
-    proven: bool = False,
-) -> Verdict:
-    """Of the window's newest frame. A shape is `proven` once it has agreed with several frames."""
-    shared, state = window.shared, window.newest
-    sighted = _in_sight(outlines.bone, outlines.pose(state), views)
-    name, support = outlines.bone.name, outlines.support
+def judge(fit: Fit, doubt: float = 0.0, proven: bool = False) -> Verdict:
+    """A shape is `proven` once it has agreed with several frames."""
+    name, count, support, sighted = fit.bone.name, fit.bone.mode_count, fit.outlines.support, _in_sight(fit)
     if len(sighted) < SAMPLES / 10:
         return Verdict(reason=f"the {name} is outside view {support.argmin() + 1}")
-    error_mm = np.sqrt(np.mean(error_sd_mm(outlines, state, covariance, sighted) ** 2))
+    error_mm = np.sqrt(np.mean(error_sd_mm(fit, sighted) ** 2))
     # A flexible model can be bent onto another bone's edges, but only with larger coefficients than a real bone needs.
-    count = outlines.bone.mode_count
-    measured = count - np.trace(covariance[:count, :count])  # how many of its freedoms the edges fix
-    strain = max(shared[:count] @ shared[:count] - measured / 2, 0)
+    measured = count - np.trace(fit.covariance[:count, :count])  # how many of its freedoms the edges fix
+    strain = max(fit.coefficients @ fit.coefficients - measured / 2, 0)
     agreement = 0.7 * support.mean() + 0.3 * support.min() - STRAIN_COST * strain
     needed = AGREEMENT_IF_RIGID if proven or not count else AGREEMENT_IF_FLEXIBLE
     on_edges = float(expit((agreement - needed) / AGREEMENT_WIDTH))

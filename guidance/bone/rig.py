@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from guidance.arrays import Floats
+from guidance.bone.shape import Bone
 from guidance.errors import Refusal
 from guidance.geometry.camera import Camera
 from guidance.geometry.curves import unit
+from guidance.geometry.pose import transform
 
 DEPTHS_MM = (200.0, 5000.0)
 LEAST_ANGLE_DEG = 8.0
@@ -15,12 +17,12 @@ LARGEST_FIELD_MM2 = 1e6  # a whole-leg radiograph is half this; the memory that 
 
 
 def aim(
-    cameras: Sequence[Camera], names: Sequence[str], starts_mm: Sequence[Floats], unaided: bool
+    cameras: Sequence[Camera], names: Sequence[str], bones: Sequence[Bone], starts: Sequence[Floats | None]
 ) -> tuple[list[Camera], Floats]:
-    """The cameras with depth positive towards the bones, and a point there.
-
-    `starts_mm` are the points of bones at their starts, and `unaided` is whether any bone has no start.
-    """
+    """The cameras with depth positive towards the bones, and a point there."""
+    given = zip(starts, bones, strict=True)
+    starts_mm = [transform(start, bone.mesh.vertices_mm) for start, bone in given if start is not None]
+    unaided = len(starts_mm) < len(bones)
     near_mm = _crossing(cameras, names) if unaided else np.mean([points.mean(axis=0) for points in starts_mm], axis=0)
     aimed = []
     for camera, name in zip(cameras, names, strict=True):
@@ -33,10 +35,8 @@ def aim(
         for points in starts_mm or [near_mm[None]]:
             pixels = camera.project(points)
             if ((pixels >= 0) & (pixels < [camera.columns, camera.rows])).all(axis=1).mean() < 0.1:
-                raise Refusal(
-                    f"{name}: this camera does not see "
-                    + ("the bone at its start" if starts_mm else "what the others do")
-                )
+                unseen = "the bone at its start" if starts_mm else "what the others do"
+                raise Refusal(f"{name}: this camera does not see {unseen}")
         aimed.append(Camera(np.sign(depth_mm) * camera.projection, camera.rows, camera.columns))
     return aimed, near_mm
 

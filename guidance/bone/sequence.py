@@ -1,6 +1,6 @@
 """A whole recording: follow the bones, fit one shape to many frames at once, place it again in each, and smooth."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -8,19 +8,23 @@ import numpy as np
 
 from guidance.arrays import Floats
 from guidance.bone.drawing import Drawing, draw
-from guidance.bone.fitting import EVIDENCE_WEIGHT, fresh_start
-from guidance.bone.following import ASPECT_RAD, UNPLACED, Follower, settle_together
+from guidance.bone.fitting import Fit, log_posterior
+from guidance.bone.following import ASPECT_RAD, Follower
 from guidance.bone.locating import Locator
-from guidance.bone.outlines import STATE_SIZE, Outlines, View, shared_prior
+from guidance.bone.outlines import View
 from guidance.bone.reliability import Verdict, error_sd_mm, judge
 from guidance.bone.shape import Bone
 from guidance.bone.smoothing import smooth
+from guidance.bone.state import STATE_SIZE, new_window
 from guidance.estimation.window import Window
 from guidance.geometry.pose import compose, rotation_vector
 from guidance.work import finish
 
 SHAKES = 24
 KEY_FRAMES = 12
+# How many coefficients are kept, and the spreads in mm. The first frame alone may have matched a wrong edge, so a shape
+# is also fitted afresh from its size alone.
+SHAPE_STARTS = ((None, (1.5, 1, 0.7)), (1, (4, 3, 2, 1.5, 1, 0.7, 0.7)))
 Instants = Callable[[int], Sequence[View]]
 
 
@@ -33,7 +37,7 @@ class Track:
     verdicts: list[Verdict]
     drawings: list[list[Drawing]]  # by frame and view; none where it is withdrawn
     error95_mm: Floats = field(default_factory=lambda: np.zeros(0))  # for each vertex, in the most reliable frame
-    best_reliability: float = -1.0
+    _best_reliability: float = -1.0
 
     @property
     def reliabilities(self) -> Floats:
@@ -42,6 +46,14 @@ class Track:
     @property
     def placed(self) -> list[int]:
         return [frame for frame, verdict in enumerate(self.verdicts) if not verdict.lost]
+
+    def enter(self, frame: int, fit: Fit, verdict: Verdict) -> None:
+        """The last word on a frame."""
+        self.poses[frame], self.verdicts[frame] = fit.world_from_bone, verdict
+        self.drawings[frame] = draw(fit) if verdict.drawn else []
+        if verdict.reliability > self._best_reliability + 1e-4:
+            self._best_reliability = verdict.reliability
+            self.error95_mm = 1.96 * error_sd_mm(fit, np.arange(len(self.bone.residual_mm)))
 
 
 def track_sequence(
@@ -55,7 +67,7 @@ def track_sequence(
 ) -> list[Track]:
     """`starts` are rough poses in the first frame, and `keys` any by frame. `progress` is called twice for each."""
     followers = [Follower(Locator(bone), start, SHAKES) for bone, start in zip(bones, starts, strict=True)]
-    tracks = [Track(bone, np.zeros((count, 4, 4)), [UNPLACED] * count, [[]] * count) for bone in bones]
+    tracks = [Track(bone, np.zeros((count, 4, 4)), [Verdict()] * count, [[]] * count) for bone in bones]
     for frame in range(count):
         for follower, its_keys in zip(followers, keys, strict=False):
             follower.heed(its_keys, frame)
@@ -70,13 +82,12 @@ def track_sequence(
     information = np.zeros((len(bones), count, 6, 6))
     for frame in reversed(range(count)):  # the last frames' edges are the likeliest to be still in memory
         present = [index for index, track in enumerate(tracks) if not track.verdicts[frame].lost]
-        placings = {
-            index: _Placing(tracks[index], frame, *shapes[index], instants(frame), len(present) > 1)
-            for index in present
-        }
-        for index, placing in placings.items():
-            rivals = [other.outlines for other in placings.values() if other is not placing]
-            information[index, frame] = placing.settle(rivals, followers[index])
+        fits = [_placed_again(tracks[index], frame, *shapes[index], instants, len(present) > 1) for index in present]
+        for index, fit in zip(present, fits, strict=True):
+            fit.match(0.7, fits)
+            fit.window.solve()
+            tracks[index].enter(frame, fit, judge(fit, followers[index].doubt, followers[index].proven))
+            information[index, frame] = fit.outlines.pose_information
         progress()
 
     for track, (shared, shape_information), own in zip(tracks, shapes, information, strict=True):
@@ -96,16 +107,16 @@ def _step(
     views = instants(frame)
     for follower in followers:
         finish(follower.advance(views, near_mm))
-    settle_together(followers, views)
     for follower, track in zip(followers, tracks, strict=True):
+        follower.settle(followers)
         pose = follower.world_from_bone
         track.poses[frame] = compose(np.eye(3), near_mm) if pose is None else pose
         track.verdicts[frame] = follower.verdict
 
 
-def _runs(track: Track, lost: bool) -> Iterator[list[int]]:
+def _runs(track: Track, lost: bool) -> list[list[int]]:
     runs = groupby(range(len(track.verdicts)), key=lambda frame: track.verdicts[frame].lost)
-    return iter([list(frames) for is_lost, frames in runs if is_lost == lost])
+    return [list(frames) for is_lost, frames in runs if is_lost == lost]
 
 
 def _fill_backwards(forwards: Follower, track: Track, instants: Instants, near_mm: Floats) -> None:
@@ -123,10 +134,7 @@ def _fill_backwards(forwards: Follower, track: Track, instants: Instants, near_m
 
 
 def _fit_shape(follower: Follower, track: Track, instants: Instants) -> tuple[Floats, Floats]:
-    """The shared block's mean and information, from frames spread over the bone's movement.
-
-    The first frame alone may have matched a wrong edge, so the fit is also started afresh from a shrunken shape.
-    """
+    """The shared block's mean and information, from frames spread over the bone's movement."""
     bone, placed = track.bone, track.placed
     if len(placed) < 2:
         return follower.window.shared, follower.window.shared_information()
@@ -136,60 +144,29 @@ def _fit_shape(follower: Follower, track: Track, instants: Instants) -> tuple[Fl
     travel = np.r_[0, np.cumsum(np.linalg.norm(np.diff(turns, axis=0), axis=1) + 0.01)]
     keys = np.unique(np.searchsorted(travel, np.linspace(0, travel[-1], KEY_FRAMES)).clip(max=len(placed) - 1))
     alike = (np.linalg.norm(turns[keys, None] - turns[keys], axis=2) < ASPECT_RAD).sum(axis=1)
-    views, fits = [instants(placed[key]) for key in keys], []
-    for kept, spreads_mm in ((1.0, (1.5, 1, 0.7)), (0.0, (4, 3, 2, 1.5, 1, 0.7, 0.7)))[: 1 + bool(bone.mode_count)]:
-        window, frames = Window(*shared_prior(bone), STATE_SIZE, len(keys)), []
-        window.shared[: bone.mode_count] = follower.window.shared[: bone.mode_count]
-        window.shared[1 : bone.mode_count] *= kept
-        for key, repeats in zip(keys, alike, strict=True):
-            frames.append(outlines := Outlines(bone, track.poses[placed[key], :3, :3]))
-            outlines.shape_weight = 1 / repeats
-            window.push(fresh_start(outlines.state(track.poses[placed[key]]))).measurements.append(outlines)
+    views, tried = [instants(placed[key]) for key in keys], []
+    for kept, spreads_mm in SHAPE_STARTS[: 1 + bool(bone.mode_count)]:
+        window = new_window(bone.mode_count, len(keys), follower.window.shared[:kept])
+        fits = [Fit.at(track.poses[placed[key]], bone, seen, window) for key, seen in zip(keys, views, strict=True)]
+        for fit, repeats in zip(fits, alike, strict=True):
+            fit.outlines.shape_weight = 1 / repeats
         for spread_mm in spreads_mm:
-            for outlines, seen, slot in zip(frames, views, window.slots, strict=True):
-                outlines.match(seen, window.shared, slot.state, spread_mm)
+            for fit in fits:
+                fit.match(spread_mm)
             window.solve(2)
-        evidence, shape = (
-            sum(outlines.evidence * outlines.shape_weight for outlines in frames),
-            window.shared[: bone.mode_count],
-        )
-        fits.append((EVIDENCE_WEIGHT * evidence - shape @ shape / 2, window))
-    window = max(fits, key=lambda scored: scored[0])[1]
+        tried.append(fits)
+    window = max(tried, key=log_posterior)[0].window
     return window.shared, window.shared_information()
 
 
-class _Placing:
+def _placed_again(
+    track: Track, frame: int, shared: Floats, information: Floats, instants: Instants, crowded: bool
+) -> Fit:
     """The finished shape in one frame, on that frame's evidence alone."""
-
-    def __init__(
-        self, track: Track, frame: int, shared: Floats, information: Floats, views: Sequence[View], crowded: bool
-    ) -> None:
-        self._track, self._frame, self._views = track, frame, views
-        self._window = window = Window(shared, information, STATE_SIZE, 1)
-        self.outlines = Outlines(track.bone, track.poses[frame, :3, :3])
-        self.outlines.shape_weight = 0.0
-        window.push(fresh_start(self.outlines.state(track.poses[frame]))).measurements.append(self.outlines)
-        if track.bone.mode_count:  # the shape has changed since the frame was followed
-            self._match(1.5, ())
-        elif crowded:  # only so that the other bones can see its claims
-            self._match(1.0, ())
-
-    def settle(self, rivals: Sequence[Outlines], follower: Follower) -> Floats:
-        """Writes the frame into the track. Returns the information on its pose, were the shape exact."""
-        track, frame, outlines, window = self._track, self._frame, self.outlines, self._window
-        self._match(0.7, rivals)
-        state, covariance = window.newest, window.covariance()
-        track.poses[frame] = outlines.pose(state)
-        track.verdicts[frame] = verdict = judge(
-            outlines, window, covariance, self._views, follower.doubt, follower.proven
-        )
-        if verdict.drawn:
-            track.drawings[frame] = draw(outlines, state, covariance, self._views)
-        if verdict.reliability > track.best_reliability + 1e-4:
-            track.best_reliability = verdict.reliability
-            track.error95_mm = 1.96 * error_sd_mm(outlines, state, covariance, np.arange(len(track.bone.residual_mm)))
-        return outlines.pose_information
-
-    def _match(self, spread_mm: float, rivals: Sequence[Outlines]) -> None:
-        self.outlines.match(self._views, self._window.shared, self._window.newest, spread_mm, rivals)
-        self._window.solve()
+    fit = Fit.at(track.poses[frame], track.bone, instants(frame), Window(shared, information, STATE_SIZE, 1))
+    fit.outlines.shape_weight = 0.0
+    if track.bone.mode_count:  # the shape has changed since the frame was followed
+        finish(fit.refine(1.5))
+    elif crowded:  # only so that the other bones can see its claims
+        finish(fit.refine(1.0))
+    return fit

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.bone.fitting import fresh_start
-from guidance.bone.following import constant_velocity
-from guidance.bone.outlines import STATE_SIZE, Outlines, turn_from_vector
 from guidance.bone.shape import Bone
+from guidance.bone.state import STATE_SIZE, Chart, constant_velocity, fresh_start, turn_from_vector
 from guidance.estimation.window import Normal, Window
 
 CHUNK, OVERLAP = 48, 12  # frames solved at once, and those on each side that only steady its ends
@@ -37,7 +35,7 @@ def smooth(bone: Bone, poses: Floats, information: Floats) -> Floats:
 
 def _smooth(bone: Bone, poses: Floats, information: Floats) -> Floats:
     """The usual acceleration is learnt from the run. A step far above it is given its own, in every freedom."""
-    chart, sightings = Outlines(bone, poses[len(poses) // 2, :3, :3]), []
+    chart, sightings = Chart(bone.mesh.centre_mm, poses[len(poses) // 2, :3, :3]), []
     for pose, own in zip(poses, information, strict=True):
         state, slopes = chart.state(pose), np.eye(6)
         slopes[3:, 3:] = turn_from_vector(state[3:6])

@@ -9,15 +9,15 @@ import numpy as np
 
 from guidance.arrays import Floats, Pixels
 from guidance.bone.drawing import Placed, anatomy_of, draw, estimate_of
-from guidance.bone.following import UNPLACED, Follower, settle_together
+from guidance.bone.following import Follower
 from guidance.bone.kinematics import LiveKinematics
 from guidance.bone.locating import Locator
 from guidance.bone.outlines import View
+from guidance.bone.reliability import Verdict
 from guidance.bone.rig import aim
 from guidance.bone.shape import Bone
 from guidance.errors import Refusal
 from guidance.geometry.camera import Camera
-from guidance.geometry.pose import transform
 from guidance.messages import ChooseTree, Frame, NewRun, Reset, Restore, Signal, StartAt
 from guidance.records import Anatomy, Estimate
 from guidance.tracker import Tracker
@@ -81,7 +81,7 @@ class _Lane:
             yield from self.follower.advance(views, instant.near_mm, int(np.clip(instant.index - index, 1, 8)))
             index, self.current = instant.index, not self._waiting
             if not self.current:
-                self.follower.settle(views)
+                self.follower.settle()
             yield SETTLING
 
 
@@ -110,14 +110,13 @@ class BoneTracker(Tracker):
             share = left / (len(lanes) - place) if lane.behind else left - SETTLING * (len(lanes) - place - 1)
             left -= lane.work_towards(instant, max(share, LEAST_BUDGET))
         current = [lane.follower for lane in self._lanes if lane.current]
-        if current:
-            settle_together(current, instant.views)
+        for follower in current:
+            follower.settle(current)
         placed = []
         for follower in (lane.follower for lane in self._lanes):
-            verdict, drawings = follower.verdict if follower in current else UNPLACED, []
-            if verdict.drawn and follower.outlines:
-                drawings = draw(follower.outlines, follower.window.newest, follower.covariance, instant.views)
-                self._ever_found = True
+            verdict = follower.verdict if follower in current else Verdict()
+            drawings = draw(follower.fit) if follower.fit and verdict.drawn else []
+            self._ever_found |= bool(drawings)
             placed.append(Placed(follower.bone.name, follower.world_from_bone, verdict, drawings))
         estimate = estimate_of(placed, views, self._ever_found)
         if self._kinematics and all(bone.drawings for bone in placed) and (values := self._kinematics.of(current)):
@@ -168,10 +167,6 @@ class BoneTracker(Tracker):
                     raise Refusal(
                         f"view {view.view}: its frames are not {camera.columns} by {camera.rows}, as its camera is"
                     )
-            given = zip(self._starts, self._locators, strict=True)
-            points = [transform(start, locator.bone.mesh.vertices_mm) for start, locator in given if start is not None]
-            self._rig = (
-                key,
-                *aim(cameras, [f"view {view.view}" for view in views], points, len(points) < len(self._starts)),
-            )
+            names, bones = [f"view {view.view}" for view in views], [locator.bone for locator in self._locators]
+            self._rig = key, *aim(cameras, names, bones, self._starts)
         return self._rig[1:]

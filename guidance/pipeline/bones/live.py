@@ -32,5 +32,5 @@ def warm_up(bones: Sequence[Bone]) -> None:
             np.array([[600, 0, 64], [0, 600, 64], [0, 0, 1]]) @ np.c_[np.eye(3), [0, 0, 900] - centre], 128, 128
         )
         views = [View.of(noise, camera, centre)]
-        finish(fit(bone, views, np.eye(4), np.zeros(0), [1.0]))
+        finish(fit(bone, views, np.eye(4), [1.0]))
     finish(Scene.of(views, centre)).warm_up()

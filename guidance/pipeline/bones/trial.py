@@ -8,13 +8,13 @@ from itertools import combinations
 from pathlib import Path
 
 from guidance.bone.drawing import Placed, anatomy_of, estimate_of
-from guidance.bone.outlines import MOST_VIEWS, View
+from guidance.bone.outlines import View
 from guidance.bone.rig import aim
 from guidance.bone.sequence import Track, track_sequence
+from guidance.bone.state import MOST_VIEWS
 from guidance.errors import Refusal
 from guidance.formats.reading import Report, log_note
 from guidance.formats.runs import open_run
-from guidance.geometry.pose import transform
 from guidance.imaging.edges import edges_bytes
 from guidance.messages import Frame
 from guidance.pipeline.bones.choices import BoneChoices
@@ -68,12 +68,8 @@ class Trial:
                 self._notes.append(
                     f"{bone.name}: its --start runs past the {len(self)} frames; row 1 is the first frame"
                 )
-        given = zip(setup.starts, setup.bones, strict=True)
-        points = [transform(start, bone.mesh.vertices_mm) for start, bone in given if start is not None]
         cameras = [found.camera for found in setup.calibrations]
-        self._cameras, self._near_mm = aim(
-            cameras, [str(path) for path in choices.camera], points, len(points) < len(setup.bones)
-        )
+        self._cameras, self._near_mm = aim(cameras, [str(path) for path in choices.camera], setup.bones, setup.starts)
         self._pixels = [
             Spool(setup.corrected(view, frame.pixels) for frame in run.frames()) for view, run in enumerate(self.runs)
         ]
