@@ -7,7 +7,7 @@ import numpy as np
 
 from guidance.arrays import Floats
 from guidance.bone.fitting import Fit, best, fit
-from guidance.bone.locating import Locator
+from guidance.bone.locating import Effort, Locator
 from guidance.bone.outlines import Outlines, View
 from guidance.bone.reliability import Verdict, doubt, judge
 from guidance.bone.search import Guesses, Scene
@@ -33,14 +33,14 @@ KEY_MM = 8.0  # about as good as a pose that is set by hand
 class Follower:
     """Call `advance` and then `settle` for each instant."""
 
-    def __init__(self, locator: Locator, start: Floats | None, shakes: int) -> None:
+    def __init__(self, locator: Locator, start: Floats | None, effort: Effort) -> None:
         self.locator, self.bone = locator, locator.bone
         self.world_from_bone = start  # the best guess, placed or not
         self.verdict = Verdict()
         self.fit: Fit | None = None  # of this instant, unless it was skipped
         self.window = new_window(self.bone.mode_count, WINDOW_FRAMES)
         self.reliable_frames = 0
-        self._shakes, self._hint = shakes, start
+        self._effort, self._hint = effort, start
         self._misses, self._doubt, self._support, self._surprise_mm = 0, 0.0, 0.0, np.inf
         self._unconvincing, self._searches, self._search_at = 0, 0, 0
         self._aspects: Counter[tuple[int, ...]] = Counter()
@@ -149,7 +149,7 @@ class Follower:
     def _find(self, views: Sequence[View], near_mm: Floats) -> Work[None]:
         hints = [] if self._hint is None else [self._hint]
         unaided = len(views) > 1 and (not hints or self._searches % 3 == 0)
-        shakes = self._shakes // (1 + self._searches)
+        effort = self._effort._replace(shakes=self._effort.shakes // (1 + self._searches))
         found: list[Fit] = []
         for hint in [*hints, *[None] * unaided]:
             if self.proven:
@@ -157,7 +157,7 @@ class Follower:
             else:
                 # After a start, a mirror image found elsewhere would be the other leg.
                 either_side = hint is not None or not hints
-                fits = yield from self.locator.locate(views, near_mm, hint, shakes, either_side)
+                fits = yield from self.locator.locate(views, near_mm, hint, effort, either_side)
             # A fit far from the hint may be another bone, so it has to be convincing.
             if judge(fits[0]).agreeing:
                 found = fits

@@ -1,15 +1,32 @@
 """How one bone moves on another, in the joint coordinate system of Grood and Suntay (1983)."""
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from guidance.arrays import Floats
 from guidance.bone.measures import Measures
+from guidance.geometry.curves import unit
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import invert, transform
-from guidance.geometry.surface import Surface
 
 JOINT_REACH_MM = 25.0
+FACE_MM = 2.5  # how far a face may reach from its middle
+
+
+class Skin:
+    """A fine mesh as a disc for each face. Unlike a `Surface`, it is quick enough to make within a live frame."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self._middles = KDTree(mesh.vertices_mm[mesh.faces].mean(axis=1), balanced_tree=False)
+        self._normals = unit(mesh.face_vectors_mm2)
+
+    def gaps_mm(self, points_mm: Floats) -> Floats:
+        """Negative inside."""
+        away_mm, face = self._middles.query(points_mm)
+        above_mm = ((points_mm - self._middles.data[face]) * self._normals[face]).sum(axis=1)
+        beside_mm = np.sqrt((away_mm**2 - above_mm**2).clip(0)) - FACE_MM
+        return np.copysign(np.hypot(above_mm, beside_mm.clip(0)), above_mm)
 
 
 def joint_motion(upper_from_lower: Floats, side: str | None) -> dict[str, Floats]:
@@ -32,7 +49,7 @@ def joint_motion(upper_from_lower: Floats, side: str | None) -> dict[str, Floats
 
 
 def joint_space(
-    upper: Surface, lower: Mesh, measures: Measures, upper_from_lower: Floats, side: str | None
+    upper: Skin, lower: Mesh, measures: Measures, upper_from_lower: Floats, side: str | None
 ) -> dict[str, Floats]:
     """The least gap in each half of the lower bone's top, for poses between the meshes. Overlap is negative."""
     x, _, z = transform(invert(measures.bone_from_anatomy), lower.vertices_mm).T
@@ -42,9 +59,7 @@ def joint_space(
     spaces = {}
     for name, half in (("medial_space_mm", across > margin), ("lateral_space_mm", across < -margin)):
         points = lower.vertices_mm[top & half]
-        points, gaps = points[:: len(points) // 600 + 1], []
-        for pose in upper_from_lower if len(points) else ():
-            near, normals, _ = upper.nearest(moved := transform(pose, points))
-            gaps.append((np.linalg.norm(moved - near, axis=1) * np.sign(((moved - near) * normals).sum(axis=1))).min())
-        spaces[name] = np.array(gaps or [np.nan] * len(upper_from_lower))
+        points = points[:: len(points) // 600 + 1]
+        gaps_mm = [upper.gaps_mm(transform(pose, points)).min() if len(points) else np.nan for pose in upper_from_lower]
+        spaces[name] = np.array(gaps_mm)
     return spaces

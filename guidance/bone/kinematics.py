@@ -17,6 +17,7 @@ from guidance.geometry.pose import invert
 from guidance.work import Work
 
 TOP_DOWN = ("proximal femur", "distal femur", "other", "proximal tibia")
+BUDGET = 1.0  # for finding axes in one live frame, in the units of `Work`
 
 
 def facing_alike(measured: list[tuple[Track, Measures]]) -> list[tuple[Track, Measures]]:
@@ -67,7 +68,9 @@ class LiveKinematics:
         """Every one of them is placed. There are no values until their axes have been found."""
         if (bones := [follower.bone for follower in followers]) != self._bones:
             self._bones, self._measured, self._work = bones, [], self._measure(followers)
-        next(self._work, None)
+        spent = 0.0
+        while spent < BUDGET:
+            spent += next(self._work, BUDGET)
         if not self._measured:
             return {}
         measured = [
@@ -81,11 +84,7 @@ class LiveKinematics:
         for turn in count(1) if any(bone.mode_count for bone in self._bones) else [0]:
             shapes, found = [each.bone.fixed(each.window.shared) for each in followers], []
             for shape in shapes:
-                if shape not in self._known:
-                    yield 0
-                    _ = shape.skin
-                    yield 5
                 found.append(self._known.get(shape) or (yield from measuring(shape.mesh)))
             found = yield from lying_alike([shape.mesh for shape in shapes], found)
             self._measured = list(zip(shapes, found, strict=True))
-            yield from repeat(0, 8**turn)
+            yield from repeat(BUDGET, 8**turn)

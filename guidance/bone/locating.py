@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,11 @@ ROUGH_MODES, SHAKEN_MODES = 16, 30
 ROUGH_MM, FINE_MM = (4, 3, 2), (3, 2, 1.5, 1, 1, 0.7, 0.7)
 SAME_MM = 0.8  # two fits whose surfaces are this close are one
 OTHER_SIDE_MARGIN = 0.1  # the share by which a mirror image must fit better to be preferred
+
+
+class Effort(NamedTuple):
+    guesses: int  # poses tried near a start, besides the start itself
+    shakes: int  # restarts of a shape that is being learnt
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +54,23 @@ class Locator:
         return self.sides[bone.is_mirrored != self.bone.is_mirrored].outlook
 
     def locate(
-        self, views: Sequence[View], near_mm: Floats, start: Floats | None, shakes: int, either_side: bool = True
+        self, views: Sequence[View], near_mm: Floats, start: Floats | None, effort: Effort, either_side: bool = True
     ) -> Work[list[Fit]]:
         """Fits, the best first. `start` is a rough world_from_bone, and `near_mm` a place about as deep as the bone."""
         scene, random = (yield from Scene.of(views, near_mm)), np.random.default_rng(0)
-        by_side = {}  # under the best of each
+        by_side: dict[Fit, list[Fit]] = {}  # under the best of each
+        to_beat = -np.inf
         for side in self.sides[: len(views) if either_side else 1]:
-            guesses = yield from _guesses(side, scene, start)
-            fits = yield from _refine(side, views, guesses, 6 if start is None else 3)
+            guesses = yield from _guesses(side, scene, start, effort.guesses)
+            rough = _distinct((yield from _rough_fits(side, views, guesses)), 6 if start is None else 3)
+            if rough[0].score < to_beat:
+                break  # a mirror image that already trails will not come to lead
+            fits = []
+            for found in rough:
+                fits.append((yield from fit(side.bone, views, found.world_from_bone, FINE_MM, found.coefficients)))
             by_side[best(fits)] = fits
+            if judge(best(fits)).agreeing:
+                to_beat = (1 - OTHER_SIDE_MARGIN) * rough[0].score
         given = next(iter(by_side))
         # Metal hides its own inner outlines, which the score holds against the right fit too.
         barred = [found for found in by_side if not self.bone.mode_count and not judge(found).agreeing]
@@ -64,18 +78,18 @@ class Locator:
         fits = by_side[winner]
 
         # One part may have settled on a neighbour's edge. Restarts let go of a strained part, or shake the whole.
-        for turn in range(shakes if self.bone.mode_count else 0):
+        for turn in range(effort.shakes if self.bone.mode_count else 0):
             leaders = _distinct(fits, 3)
             parent = leaders[(0, 0, 1, 0, 2)[turn % 5] % len(leaders)]
             fits.append((yield from (_shaken if turn % 2 else _released)(parent, random)))
         return list(ranked(_scores(fits)))
 
 
-def _guesses(side: Side, scene: Scene, start: Floats | None) -> Work[Guesses]:
+def _guesses(side: Side, scene: Scene, start: Floats | None, count: int) -> Work[Guesses]:
     centre_mm, size_sd = side.bone.mesh.centre_mm, side.bone.size_sd
     if start is not None:
         given = Guesses.at(start, centre_mm)
-        return Guesses.joined(given, (yield from scene.around(side.outlook, given, size_sd, 7)))
+        return Guesses.joined(given, (yield from scene.around(side.outlook, given, size_sd, count)))
     guesses = yield from scene.anywhere(side.outlook, size_sd, 20)
     if side.measures.part != "proximal femur":
         return guesses
@@ -83,12 +97,12 @@ def _guesses(side: Side, scene: Scene, start: Floats | None) -> Work[Guesses]:
     return Guesses.joined(guesses, (yield from scene.climb(side.outlook, femurs, size_sd, 4)))
 
 
-def _refine(side: Side, views: Sequence[View], guesses: Guesses, count: int) -> Work[list[Fit]]:
-    bone, first, fits = side.bone, [], []
-    for pose, size in zip(guesses.poses(bone.mesh.centre_mm), guesses.sizes, strict=True):
-        first.append((yield from fit(side.rough, views, pose, ROUGH_MM, np.array([(size - 1) / (bone.size_sd or 1)]))))
-    for found in _distinct(first, count):
-        fits.append((yield from fit(bone, views, found.world_from_bone, FINE_MM, found.coefficients)))
+def _rough_fits(side: Side, views: Sequence[View], guesses: Guesses) -> Work[list[Fit]]:
+    fits = []
+    for pose, size in zip(guesses.poses(side.bone.mesh.centre_mm), guesses.sizes, strict=True):
+        fits.append(
+            (yield from fit(side.rough, views, pose, ROUGH_MM, np.array([(size - 1) / (side.bone.size_sd or 1)])))
+        )
     return fits
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from guidance.arrays import Floats
-from guidance.geometry.curves import unit
+from guidance.geometry.curves import lengths, unit
 from guidance.geometry.mesh import Mesh
 from guidance.geometry.pose import compose, invert, rigid, transform
 from guidance.work import Work, finish
@@ -56,14 +56,12 @@ def measure_together(meshes: Sequence[Mesh]) -> list[Measures]:
 def measuring(mesh: Mesh) -> Work[Measures]:
     """A mesh that is not one end of a femur or the top of a tibia, such as an implant, keeps its own axes."""
     mesh = mesh.without_cuts()
-    found = [_standing(mesh, LEAST_NOTCH) or Measures("other", np.eye(4))]
+    found = [(yield from _standing(mesh, LEAST_NOTCH)) or Measures("other", np.eye(4))]
     if mesh.rim.any():
-        offsets = mesh.vertices_mm - mesh.centre_mm
-        along = np.linalg.eigh((offsets.T * mesh.vertex_areas_mm2) @ offsets)[1][:, -1]
+        along = mesh.principal_axes[:, -1]
         for up in (along, -along):
-            yield 3
             bone_from_upright = _frame(np.cross(np.eye(3)[1 if abs(up[1]) < 0.7 else 2], up), up, np.zeros(3))
-            other = _standing(mesh.moved(invert(bone_from_upright)), CLEAR_NOTCH)
+            other = yield from _standing(mesh.moved(invert(bone_from_upright)), CLEAR_NOTCH)
             if other and other.side:  # a femur; much else flares as a tibia does
                 found.append(other.turned(bone_from_upright))
     return min(found, key=lambda measures: PLAINEST_FIRST.index(measures.part))
@@ -79,8 +77,9 @@ def lying_alike(meshes: Sequence[Mesh], found: list[Measures]) -> Work[list[Meas
     return found
 
 
-def _standing(mesh: Mesh, least_notch: float) -> Measures | None:
+def _standing(mesh: Mesh, least_notch: float) -> Work[Measures | None]:
     """With +z towards the head."""
+    yield 1
     points, height = mesh.vertices_mm, mesh.vertices_mm[:, 2]
     ends = [(mesh.rim & (np.abs(height - end) < 12)).sum() for end in (height.min(), height.max())]
     if max(ends) < 8 or np.ptp(height) < LEAST_LENGTH_MM:
@@ -90,7 +89,8 @@ def _standing(mesh: Mesh, least_notch: float) -> Measures | None:
     if cut_above:
         tried = (_distal_femur(points, up, turn, CLEAR_NOTCH if turn else least_notch) for turn in range(4))
         return next(filter(None, tried), None)
-    return _proximal_femur(mesh, on_shaft, up, *head) if (head := _head(mesh)) else _tibia(mesh, on_shaft, up)
+    head = yield from _head(mesh)
+    return _proximal_femur(mesh, on_shaft, up, *head) if head else _tibia(mesh, on_shaft, up)
 
 
 def _sphere(points: Floats) -> tuple[Floats, float]:
@@ -113,7 +113,7 @@ def _shaft(mesh: Mesh, towards_cut: int) -> tuple[Floats, Floats]:
     return np.average(points, axis=0, weights=areas), axis * np.sign(axis[2])
 
 
-def _head(mesh: Mesh) -> tuple[Floats, float] | None:
+def _head(mesh: Mesh) -> Work[tuple[Floats, float] | None]:
     """The centre and radius of a sphere that the surface covers half of, if there is one."""
     points, normals, areas = mesh.vertices_mm, mesh.normals, mesh.vertex_areas_mm2
     top = np.flatnonzero(points[:, 2] > points[:, 2].max() - 25)
@@ -122,16 +122,13 @@ def _head(mesh: Mesh) -> tuple[Floats, float] | None:
         centre, radius = _sphere(points[np.linalg.norm(points - points[seed], axis=1) < 20])
         for tolerance_mm in (2.0, 1.5, 1.0, 1.0):
             offsets = points - centre
-            on = (np.abs(np.linalg.norm(offsets, axis=1) - radius) < tolerance_mm) & (
-                (unit(offsets) * normals).sum(axis=1) > 0.95
-            )
+            on = (np.abs(lengths(offsets) - radius) < tolerance_mm) & ((unit(offsets) * normals).sum(axis=1) > 0.95)
             if on.sum() > 10:
                 centre, radius = _sphere(points[on])
-        if (
-            HEAD_RADII_MM[0] < radius < HEAD_RADII_MM[1]
-            and (covered := areas[on].sum() / (4 * np.pi * radius**2)) > share
-        ):
+        covered = areas[on].sum() / (4 * np.pi * radius**2)
+        if HEAD_RADII_MM[0] < radius < HEAD_RADII_MM[1] and covered > share:
             best, share = (centre, radius), covered
+        yield 0.25
     return best
 
 

@@ -10,7 +10,7 @@ from guidance.arrays import Floats
 from guidance.bone.drawing import Drawing, draw
 from guidance.bone.fitting import Fit, log_posterior
 from guidance.bone.following import ASPECT_RAD, Follower
-from guidance.bone.locating import Locator
+from guidance.bone.locating import Effort, Locator
 from guidance.bone.outlines import View
 from guidance.bone.reliability import Verdict, error_sd_mm, judge
 from guidance.bone.shape import Bone
@@ -20,7 +20,7 @@ from guidance.estimation.window import Window
 from guidance.geometry.pose import compose, rotation_vector
 from guidance.work import finish
 
-SHAKES = 24
+THOROUGH = Effort(guesses=7, shakes=24)
 KEY_FRAMES = 12
 # How many coefficients are kept, and the spreads in mm. The first frame alone may have matched a wrong edge, so a shape
 # is also fitted afresh from its size alone.
@@ -66,7 +66,7 @@ def track_sequence(
     keys: Sequence[Mapping[int, Floats]] = (),
 ) -> list[Track]:
     """`starts` are rough poses in the first frame, and `keys` any by frame. `progress` is called twice for each."""
-    followers = [Follower(Locator(bone), start, SHAKES) for bone, start in zip(bones, starts, strict=True)]
+    followers = [Follower(Locator(bone), start, THOROUGH) for bone, start in zip(bones, starts, strict=True)]
     tracks = [Track(bone, np.zeros((count, 4, 4)), [Verdict()] * count, [[]] * count) for bone in bones]
     for frame in range(count):
         for follower, its_keys in zip(followers, keys, strict=False):
@@ -123,7 +123,7 @@ def _fill_backwards(forwards: Follower, track: Track, instants: Instants, near_m
     """A bone is followed back into each gap from its far side, where it was found again."""
     for gap in _runs(track, lost=True):
         if (after := gap[-1] + 1) < len(track.verdicts):
-            follower = Follower(forwards.locator, None, 0)
+            follower = Follower(forwards.locator, None, THOROUGH)
             follower.resume(
                 track.bone, forwards.window.shared, forwards.window.shared_information(), track.poses[after]
             )

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from guidance.arrays import Floats, Ints
+from guidance.bone.joints import Skin
 from guidance.bone.silhouette import vertex_normals
 from guidance.geometry.mesh import Mesh
-from guidance.geometry.surface import Surface
 from guidance.models.shape import ShapeModel
 
 LONGEST_EDGE_MM = 3.0  # of a known mesh; CAD files have faces as long as the implant
@@ -52,8 +52,8 @@ class Bone:
         return float((self.modes[..., 0] * offsets).sum() / (offsets**2).sum()) if self.mode_count else 0.0
 
     @cached_property
-    def skin(self) -> Surface:
-        return Surface(self.mesh)
+    def skin(self) -> Skin:
+        return Skin(self.mesh)
 
     def mirrored(self) -> "Bone":
         modes = self.modes * np.array([[-1], [1], [1]], np.float32)
@@ -68,14 +68,14 @@ class Bone:
         vertices = self.surface(shared)[0]
         variances, axes = np.linalg.eigh(covariance[:count, :count])
         modes = self.modes @ (axes * np.sqrt(variances.clip(0)))[:, ::-1].astype(np.float32)
-        return replace(self, mesh=Mesh(vertices, self.mesh.faces), modes=modes, closed=self.solid(vertices))
+        return replace(self, mesh=self.mesh.with_vertices(vertices), modes=modes, closed=self.solid(vertices))
 
     def fixed(self, coefficients: Floats) -> "Bone":
         """One shape of the model, as a known one that may be a little wrong."""
         if not self.mode_count:
             return self
         vertices = self.surface(coefficients)[0]
-        mesh, no_modes = Mesh(vertices, self.mesh.faces), np.zeros((len(vertices), 3, 0), np.float32)
+        mesh, no_modes = self.mesh.with_vertices(vertices), np.zeros((len(vertices), 3, 0), np.float32)
         return replace(self, mesh=mesh, modes=no_modes, residual_mm=self.residual_mm + 0.2, closed=self.solid(vertices))
 
     def as_model(self) -> ShapeModel:

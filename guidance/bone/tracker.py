@@ -11,7 +11,7 @@ from guidance.arrays import Floats, Pixels
 from guidance.bone.drawing import Placed, anatomy_of, draw, estimate_of
 from guidance.bone.following import Follower
 from guidance.bone.kinematics import LiveKinematics
-from guidance.bone.locating import Locator
+from guidance.bone.locating import Effort, Locator
 from guidance.bone.outlines import View
 from guidance.bone.reliability import Verdict
 from guidance.bone.rig import aim
@@ -23,7 +23,8 @@ from guidance.records import Anatomy, Estimate
 from guidance.tracker import Tracker
 from guidance.work import Work
 
-SHAKES = 8
+# A shape that is being learnt goes wrong more often with any less. A known one in two views does not.
+FLEXIBLE, RIGID = Effort(guesses=7, shakes=8), Effort(guesses=3, shakes=0)
 # In the units of `Work`. The bones share the budget for one frame, but each gets enough to be followed.
 BUDGET, LEAST_BUDGET, EDGES, SETTLING = 7.0, 3.5, 1.0, 1.2
 CATCHING_UP = 2  # a bone that is behind takes one instant in this many
@@ -149,7 +150,10 @@ class BoneTracker(Tracker):
         return learnt
 
     def _reset(self) -> None:
-        self._lanes = [_Lane(Follower(*bone, SHAKES)) for bone in zip(self._locators, self._starts, strict=True)]
+        self._lanes = [
+            _Lane(Follower(locator, start, FLEXIBLE if locator.bone.mode_count else RIGID))
+            for locator, start in zip(self._locators, self._starts, strict=True)
+        ]
         self._kinematics = LiveKinematics(self._locators) if len(self._locators) > 1 else None
         self._ever_found = False
         self._rig: tuple[object, list[Camera], Floats] | None = None

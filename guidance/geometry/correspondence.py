@@ -8,11 +8,12 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse import coo_array
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
+from scipy.spatial.transform import Rotation
 
 from guidance.arrays import Floats, Ints, Mask
 from guidance.errors import Refusal
 from guidance.geometry.mesh import Mesh
-from guidance.geometry.pose import best_fit, compose, invert, mean_pose, rigid, transform
+from guidance.geometry.pose import best_fit, compose, invert, rigid, transform
 from guidance.geometry.surface import Surface
 
 # The warp's kernel: (width, standard deviation), both as shares of the template's radius.
@@ -35,7 +36,7 @@ def correspond(
     meshes: Iterable[Mesh],
     vertices: int = 2500,
     names: Sequence[str] | None = None,
-    progress: Callable[[], object] | None = None,
+    progress: Callable[[], object] = lambda: None,
 ) -> Corresponded:
     """Lay one template on every mesh, then their mean, so that no one mesh leaves its mark on the result.
 
@@ -43,7 +44,6 @@ def correspond(
     """
     meshes = [_trimmed(mesh, max(ENOUGH_VERTICES, 5 * vertices)) for mesh in meshes]
     names = names or [f"mesh {number + 1}" for number in range(len(meshes))]
-    step = progress or (lambda: None)
     sizes = np.array([mesh.radius_mm for mesh in meshes])
     typical = int(np.argsort(sizes)[len(sizes) // 2])
     for name, ratio in zip(names, sizes / sizes[typical], strict=True):
@@ -64,13 +64,13 @@ def correspond(
             raise Refusal(f"{names[index]}: it is not the shape of {names[typical]} ({gap_mm:.1f} mm apart at best)")
         poses.append(best_fit(template.vertices_mm, transform(mesh_from_template, template.vertices_mm)))
         placed.append(Surface((mesh.mirrored() if mirrored[index] else mesh).moved(invert(poses[-1]))))
-        step()
+        progress()
 
     for _ in range(2):
         warp, fitted = _Warp(template), []
         for surface in placed:
             fitted.append(warp.onto(surface))
-            step()
+            progress()
         aligned = [transform(best_fit(shape, template.vertices_mm), shape) for shape in fitted]
         template = Mesh(np.mean(aligned, axis=0), template.faces)
 
@@ -113,8 +113,7 @@ def _align(template: Mesh, target: Mesh) -> tuple[Floats, float]:
 
 def _thick_end_frame(mesh: Mesh) -> Floats:
     """Principal axes with z the longest, pointing away from the broad part, whose centre is the origin."""
-    offsets = mesh.vertices_mm - mesh.centre_mm
-    axes = np.linalg.eigh((offsets.T * mesh.vertex_areas_mm2) @ offsets)[1]
+    offsets, axes = mesh.vertices_mm - mesh.centre_mm, mesh.principal_axes
     breadth = mesh.vertex_areas_mm2 * ((offsets @ axes[:, :2]) ** 2).sum(axis=1) ** 2
     origin = np.average(offsets, axis=0, weights=breadth)
     axes[:, 2] *= -1 if origin @ axes[:, 2] > 0 else 1
@@ -132,18 +131,14 @@ def _closest_points(
         near, facing, inside = surface.nearest(moved)
         agree = ((normals @ pose[:3, :3].T) * facing).sum(axis=1) > 0.2
         centre, gaps = moved.mean(axis=0), ((near - moved) * facing).sum(axis=1)
-        rows = np.c_[
-            np.cross(moved - centre, facing) / radius_mm, facing, ((moved - centre) * facing).sum(axis=1) / radius_mm
-        ]
+        arms = moved - centre
+        rows = np.c_[np.cross(arms, facing) / radius_mm, facing, (arms * facing).sum(axis=1) / radius_mm]
         weighted = rows.T * (inside * np.where(agree, 1, 0.1))
         scale = np.cbrt(np.linalg.det(pose[:3, :3]))
         change = np.linalg.solve(weighted @ rows + 0.002 * len(points) * np.eye(7), weighted @ gaps)
         growth = np.clip(scale * (1 + change[6] / radius_mm), 0.7, 1.4) / scale
-        pose = (
-            rigid(change[:3] / radius_mm, change[3:6], centre)
-            @ compose(growth * np.eye(3), (1 - growth) * centre)
-            @ pose
-        )
+        grown = compose(growth * np.eye(3), (1 - growth) * centre)
+        pose = rigid(change[:3] / radius_mm, change[3:6], centre) @ grown @ pose
     squares = np.where(inside, ((near - moved) ** 2).sum(axis=1) + ~agree * (0.1 * radius_mm) ** 2, 0)
     overlap = max(inside.mean(), 1e-3)
     return pose, float(np.sqrt(squares.mean() / overlap + (0.3 * radius_mm * max(0.7 - overlap, 0)) ** 2) / scale)
@@ -153,7 +148,8 @@ def _usual_frame(frames: Floats) -> Floats:
     """The mean of the frames that most meshes share; one mesh's own if each came in its scanner's."""
     cosines = (np.einsum("aij,bij->ab", frames[:, :3, :3], frames[:, :3, :3]) - 1) / 2  # of the turns between them
     alike = (cosines > np.cos(SAME_FRAME_RAD)) & (cdist(frames[:, :3, 3], frames[:, :3, 3]) < 30)
-    return mean_pose(frames[alike[alike.sum(axis=1).argmax()]])
+    usual = frames[alike[alike.sum(axis=1).argmax()]]
+    return compose(Rotation.from_matrix(usual[:, :3, :3]).mean().as_matrix(), usual[:, :3, 3].mean(axis=0))
 
 
 def _gap_mm(mesh: Mesh, fitted: Mesh) -> float:
@@ -205,6 +201,5 @@ class _Warp:
             points = base + basis @ weights.reshape(3, rank).T
         near, facing, inside = target.nearest(points)
         close = inside & (np.linalg.norm(near - points, axis=1) < 0.05 * radius)
-        return np.where(
-            (close & ((Mesh(points, template.faces).normals * facing).sum(axis=1) > 0.5))[:, None], near, points
-        )
+        alike = (Mesh(points, template.faces).normals * facing).sum(axis=1) > 0.5
+        return np.where((close & alike)[:, None], near, points)

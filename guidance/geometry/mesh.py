@@ -47,6 +47,12 @@ class Mesh:
         return float(np.sqrt(np.average(squares, weights=self.vertex_areas_mm2)))
 
     @property
+    def principal_axes(self) -> Floats:
+        """As columns, the longest last."""
+        offsets = self.vertices_mm - self.centre_mm
+        return np.linalg.eigh((offsets.T * self.vertex_areas_mm2) @ offsets)[1]
+
+    @property
     def volume_mm3(self) -> float:
         """Negative if the faces wind inwards. It is taken from the centre, so a small hole changes it little."""
         return float(np.vdot(self.vertices_mm[self.faces[:, 0]] - self.centre_mm, self.face_vectors_mm2)) / 3
@@ -83,7 +89,13 @@ class Mesh:
         )
 
     def moved(self, a_from_b: Floats) -> "Mesh":
-        return Mesh(transform(a_from_b, self.vertices_mm), self.faces)
+        return self.with_vertices(transform(a_from_b, self.vertices_mm))
+
+    def with_vertices(self, vertices_mm: Floats) -> "Mesh":
+        """It keeps the tables that depend on the faces alone, which take milliseconds to make."""
+        mesh = Mesh(vertices_mm, self.faces)
+        vars(mesh).update({name: vars(self)[name] for name in ("edges", "face_edges", "rim") if name in vars(self)})
+        return mesh
 
     def mirrored(self) -> "Mesh":
         """The other side's bone: x changes sign."""
@@ -112,9 +124,7 @@ class Mesh:
         """Without the flat caps that close a long bone where its scan ended."""
         areas = lengths(self.face_vectors_mm2)
         normals, middles = unit(self.face_vectors_mm2), self.vertices_mm[self.faces].mean(axis=1)
-        offsets = self.vertices_mm - self.centre_mm
-        axis = np.linalg.eigh((offsets.T * self.vertex_areas_mm2) @ offsets)[1][:, -1]
-        keep = np.ones(len(self.faces), bool)
+        axis, keep = self.principal_axes[:, -1], np.ones(len(self.faces), bool)
         for end in (axis, -axis):
             facing = np.flatnonzero((normals @ end > 0.8) & (middles @ end > (self.vertices_mm @ end).max() - 15))
             if not len(facing):

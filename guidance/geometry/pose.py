@@ -2,7 +2,6 @@
 
 import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from guidance.arrays import Floats
 
@@ -55,10 +54,6 @@ def best_fit(moving: Floats, fixed: Floats, weights: Floats | None = None, scale
     if scale:
         linear *= (spread @ signs) / (share @ (here**2).sum(axis=1))
     return compose(linear, share @ fixed - linear @ (share @ moving))
-
-
-def mean_pose(poses: Floats) -> Floats:
-    return compose(Rotation.from_matrix(poses[:, :3, :3]).mean().as_matrix(), poses[:, :3, 3].mean(axis=0))
 
 
 def spread_directions(count: int) -> Floats:

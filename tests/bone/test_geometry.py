@@ -48,6 +48,13 @@ def test_a_cut_is_opened_and_can_be_spanned_again_but_a_round_end_is_left():
     assert ball.without_cuts() is ball
 
 
+def test_a_mesh_that_moves_keeps_its_tables_and_not_its_normals():
+    mesh, turn = mesh_of(trimesh.creation.box()), rigid(np.array([1.0, 0, 0]), np.zeros(3))
+    edges, normals = mesh.edges, mesh.normals
+    assert mesh.moved(turn).edges is edges
+    assert_allclose(mesh.moved(turn).normals, transform(turn, normals), atol=1e-9)
+
+
 def test_resampling_is_even_and_stays_on_the_surface():
     coarse = distal_femur().resampled(1500)
     assert 1100 < len(coarse.vertices_mm) < 1900

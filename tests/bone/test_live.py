@@ -48,6 +48,27 @@ def test_two_bones_are_searched_for_in_slices_and_then_caught_up_on():
     assert play(session, [30])[-1]["state"] == "searching"
 
 
+def test_a_known_bone_is_drawn_within_seven_frames_of_a_rough_start():
+    session = Session(tracker=BoneTracker([known()], [rough(KNEE.poses(2)["femur"])]))
+    assert play(session, range(2, 9))[-1]["reliability"] > 0.9
+
+
+def test_one_view_is_drawn_though_its_depth_is_unsure():
+    tracker = BoneTracker([known()], [KNEE.poses(2)["femur"]])
+    *_, last = (tracker.track([Frame(frame, 0.0, images(frame)[0], KNEE.geometries[0])]) for frame in range(2, 12))
+    assert last["state"] == "tracking" and "do not fix" in last["reason"]
+
+
+def test_an_outline_that_is_probably_wrong_is_withdrawn_while_the_bone_is_still_followed(monkeypatch):
+    session = Session(tracker=BoneTracker([known()], [KNEE.poses(2)["femur"]]))
+    assert play(session, range(2, 12))[-1]["state"] == "tracking"
+    with monkeypatch.context() as patch:
+        patch.setattr("guidance.bone.reliability.AGREEMENT_IF_RIGID", 1.1)
+        (doubted,) = play(session, [12])
+    assert (doubted["state"], doubted["views"]) == ("lost", []) and "off the edges" in doubted["reason"]
+    assert play(session, [13])[-1]["reliability"] > 0.9
+
+
 def test_a_learnt_shape_survives_a_restart():
     first = Session(tracker=BoneTracker([model()], [rough(KNEE.poses(2)["femur"])]))
     assert play(first, range(2, 32))[-1]["state"] == "tracking"

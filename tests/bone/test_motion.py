@@ -3,12 +3,11 @@ import pytest
 import trimesh
 from numpy.testing import assert_allclose
 
-from guidance.bone.joints import joint_motion, joint_space
+from guidance.bone.joints import Skin, joint_motion, joint_space
 from guidance.bone.measures import measure
 from guidance.bone.smoothing import smooth
 from guidance.geometry.mesh import Mesh
-from guidance.geometry.pose import invert, rigid, rotation_vector, transform
-from guidance.geometry.surface import Surface
+from guidance.geometry.pose import invert, rigid, rotation_vector, spread_directions, transform
 from simulators.bone.anatomy import distal_femur, proximal_femur, tibia
 from tests.bone.support import known
 
@@ -66,10 +65,17 @@ def test_each_part_and_side_is_recognised_and_its_axes_move_with_it():
 
 def test_joint_space_follows_a_distraction():
     poses = np.array([rigid(NOWHERE, np.array([0, 0, -drop])) for drop in (0.0, 3.0)])
-    spaces = joint_space(Surface(distal_femur()), tibia(), measure(tibia()), poses, "right")
+    spaces = joint_space(Skin(distal_femur()), tibia(), measure(tibia()), poses, "right")
     for before, after in spaces.values():
         assert 3 < before < 9
         assert after - before == pytest.approx(3, abs=0.3)
+
+
+def test_a_skin_gives_the_signed_gap_to_a_coarse_mesh():
+    ball = trimesh.creation.icosphere(3, 20)  # with edges of about 3 mm
+    skin, directions = Skin(Mesh(np.array(ball.vertices), np.array(ball.faces))), spread_directions(200)
+    for gap_mm in (-2.0, 0.5, 6.0):
+        assert_allclose(skin.gaps_mm((20 + gap_mm) * directions), gap_mm, atol=0.1)
 
 
 @pytest.mark.parametrize("towards_cut", [1, -1])

@@ -106,7 +106,7 @@ class Trial:
     def steps(self, tracked: Tracked) -> Iterator[Step]:
         """The anatomy, and then an overlay for each frame."""
         anatomy = anatomy_of([track.bone for track in tracked.tracks])
-        found = any(track.placed for track in tracked.tracks)
+        found = any(any(track.drawings) for track in tracked.tracks)
         yield Step(anatomy)
         for frame, time_s in enumerate(self.runs[0].times_s.tolist()):
             views = tuple(
