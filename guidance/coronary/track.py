@@ -192,7 +192,8 @@ class Track:
         coefficients, part, landmarks = slice(-2 * self.model.modes, None), self.model.vessels.part(self.groups), []
         shape = Shape(own.projection, part, expected.mean[coefficients])
         if not found and not (view.contrast and view.artery_mm > FULL * self.identity.fullest_mm):
-            landmarks = own.catheter.measurements(view, shape, expected, self.clock_s)
+            placed = bool(self.watched_s or self.start.tables or own.catheter.landmarks or view.contrast)
+            landmarks = own.catheter.measurements(view, shape, expected, self.clock_s, placed)
             landmarks += self.breathing.measurements(breath, len(expected.mean))
             for landmark in landmarks:
                 expected = expected.given(landmark.rows, landmark.observed, landmark.noise)

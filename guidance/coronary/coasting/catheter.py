@@ -117,8 +117,13 @@ class Catheter:
             )
         )
 
-    def measurements(self, view: Observation, shape: Shape, expected: Gaussian, time_s: float) -> list[Measurement]:
-        """`expected` is over the state and the coefficients, and `shape` is at its mean."""
+    def measurements(
+        self, view: Observation, shape: Shape, expected: Gaussian, time_s: float, placed: bool
+    ) -> list[Measurement]:
+        """`expected` is over the state and the coefficients, and `shape` is at its mean.
+
+        Unless something else has `placed` the tree, it hangs on the tip, and shares the error of that seat.
+        """
         found, misses_mm, size = [], [], len(expected.mean) - len(shape.coefficients)
         weights = _for_both_axes(np.concatenate([[1], expected.mean[state.BEAT]]))
         basis = shape.projection.of(shape.part).node_basis
@@ -136,9 +141,7 @@ class Catheter:
             foreseen = Gaussian(place_mm + weights @ law.mean, rows @ expected.covariance @ rows.T + lasting)
             if reading := _read(landmark, view, shape, foreseen):
                 observed = rows @ expected.mean + reading.at_mm - foreseen.mean
-                # With nothing else to go by, the tree hangs on the tip, and shares the error of its seat.
-                noise = scatter * reading.covariance + lasting * bool(self.landmarks or view.contrast)
-                found.append(Measurement(rows, observed, noise, lasting))
+                found.append(Measurement(rows, observed, scatter * reading.covariance + placed * lasting, lasting))
                 distinctive = landmark.picture is None or foreseen.covariance.trace() < ANYWHERE_MM**2
                 misses_mm.append((reading.at_mm - foreseen.mean, distinctive))
         # A piece that might be anywhere will match something, so another landmark has to bear it out.

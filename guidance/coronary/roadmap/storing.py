@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.coronary.coasting.catheter import Catheter
+from guidance.coronary.coasting.catheter import Catheter, Landmark, Sample
+from guidance.coronary.model import state
 from guidance.coronary.roadmap.mapper import MOST_ROADMAPS, Roadmap
 from guidance.coronary.saved import SavedTrack
 from guidance.coronary.sensing.scene import Scene, observe
@@ -22,6 +23,7 @@ VERSION = 1
 PICTURE_PX = 256  # along the longer side; enough to know a view again
 MOST_TREES, MOST_BRANCHES, MOST_LENGTH_MM = 4, 400, 20_000.0
 PLACE = ("chance", "beam", "noise_scale", "anchor_mm", "places_mm")  # of a saved track
+STORED_S = 150.0  # by then a catheter may have slipped as far as one that was put in anew
 OWNER = "patient_hash"  # only a file's values have this key, and their patient is not known to be the present one
 # Each 3D tree, with the stations of which one must be recognised before it is used; None if it is this patient's.
 InDepth = dict[Roadmap, list[Station] | None]
@@ -81,7 +83,9 @@ def _stored_roadmap(roadmap: Roadmap) -> dict[str, Any]:
     factor = np.linalg.cholesky(motion.pop("information"))
     motion["factor"] = factor[np.tri(len(factor), dtype=bool)].astype(np.float32)
     place = {name: getattr(roadmap.saved, name) for name in PLACE} if roadmap.saved else None
-    return {"tree": roadmap.tree, "motion": motion, "place": place}
+    landmarks = roadmap.saved.catheters[0].landmarks if roadmap.saved else ()
+    tip = [np.array(column, np.float32) for each in landmarks[:1] for column in zip(*each.samples, strict=True)]
+    return {"tree": roadmap.tree, "motion": motion, "place": place, "tip": tip}
 
 
 def _roadmap(values: Mapping[str, Any]) -> Roadmap:
@@ -92,10 +96,16 @@ def _roadmap(values: Mapping[str, Any]) -> Roadmap:
     with suppress(Refusal):
         roadmap.hypotheses.memory.restore(motion | {"information": factor @ factor.T})
         if place := values["place"]:
-            roadmap.saved = SavedTrack(
-                groups=frozenset([0]), catheters=[Catheter()], **{name: place[name] for name in PLACE}
-            )
+            catheters = [_catheter(*values["tip"]) if values["tip"] else Catheter()]
+            roadmap.saved = SavedTrack(frozenset([0]), catheters=catheters, **{name: place[name] for name in PLACE})
     return roadmap
+
+
+def _catheter(times_s: Floats, weights: Floats, offsets_mm: Floats, covariances: Floats) -> Catheter:
+    """From how its tip lay beside the vessels."""
+    shapes = weights.reshape(-1, 1 + state.BEAT.stop), offsets_mm.reshape(-1, 2), covariances.reshape(-1, 2, 2)
+    samples = tuple(map(Sample._make, zip(times_s, *(each.astype(float) for each in shapes), strict=True)))
+    return Catheter((Landmark(None, samples[-1].offset_mm, samples),)).aged(STORED_S)
 
 
 def _checked(tree: Tree) -> Tree:
