@@ -1,18 +1,20 @@
 """How well and how fast `guidance prepare` finds centrelines, and `guidance measure` lesions."""
 
+import contextlib
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 
+import nibabel
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from skimage.morphology import skeletonize
 
-from benchmarks.common import cost, main, table
+from benchmarks.common import command_cost, main, table
+from benchmarks.scoring import overgrown
 from guidance.arrays import Floats
 from guidance.formats.centrelines import write_centrelines
 from guidance.formats.volumes import read_volume
@@ -23,7 +25,6 @@ from guidance.pipeline.preparing import prepare
 from guidance.planning.measuring import measure
 from guidance.planning.preparation.ct import tree_from_ct
 from guidance.planning.preparation.mask import cropped, tree_from_mask
-from guidance.planning.viewpoints import bifurcation_map
 from simulators.coronary import scenario
 from simulators.ct import Scanner, Stretch, contrast_ct, label_mask, narrowed
 
@@ -92,7 +93,7 @@ def scans() -> None:
         for seed in range(4):
             whole = Nodes.of(scenario(seed).ct).tree()
             root = sorted(set(whole.roots))[seed % 2]
-            truth = Tree(tuple(b for b, own in zip(whole.branches, whole.roots, strict=True) if own == root))
+            truth = whole.connected[root]
             gap = Stretch(0, 40, 15)
             ct = contrast_ct(truth, scanner, (gap,), (Stretch(0, 15, 6), Stretch(0, 36, 6), Stretch(0, 70, 4)), seed)
             vessel = truth.branches[0].resampled(0.5)
@@ -132,48 +133,45 @@ def lesions() -> None:
     table("Simulated stenoses", ("from", "made", "found", "diameter within 0.2 mm", "length within 2 mm"), rows)
 
 
-def sizes() -> None:
-    usual = Nodes.of(scenario(7).ct).tree()
-    rows = []
-    for trees, voxel_mm in [(1, 0.45), (1, 0.2), (10, 0.45)]:
-        truth = _repeated(usual, trees)
-        mask = label_mask(truth, (voxel_mm,) * 3)
-        mask = replace(mask, values=mask.values.view(bool))
-        *spent, tree = cost(lambda mask=mask: tree_from_mask(cropped(mask), len))
-        name = f"mask, {voxel_mm} mm voxels"
-        rows.append(_size(name, mask, truth, tree, *spent, cost(skeletonize, mask.values).cpu_s))
-    vessel = Tree(usual.branches[:1])
-    clicks = [Branch("", vessel.points_mm[np.linspace(0, 0.7 * len(vessel.points_mm), 3).astype(int)])]
-    for voxel_mm in [0.45, 0.2]:
-        ct = contrast_ct(vessel, Scanner(spacing_mm=(voxel_mm,) * 3))
-        *spent, tree = cost(tree_from_ct, ct, clicks, len)
-        rows.append(_size(f"CT, {voxel_mm} mm voxels", ct, vessel, tree, *spent, ""))
-    with tempfile.TemporaryDirectory() as folder:
-        for trees in (1, 10):
-            write_centrelines(truth := _repeated(usual, trees), path := Path(folder, "lines.vtp"))
-            *spent, found = cost(lambda path=path: prepare(path, report=len))
-            rows.append(_size("centrelines", None, truth, found.tree, *spent, ""))
-            for name, work in (("measure", measure), ("views of a fork", partial(bifurcation_map, branch=1))):
-                rows.append((name, "", truth.length_mm, *cost(work, found.tree)[:2], "", ""))
-    header = ("input", "million voxels", "vessels, mm", "CPU s", "MB added", "skeletonize, CPU s", "error, mm")
-    table("Simulated inputs of growing size", header, rows)
+def commands() -> None:
+    """Ten times the vessels are ten trees side by side in a mask, and twigs on the one heart in centrelines."""
+    usual, rows = Nodes.of(scenario(7).ct).tree(), []
+    vessel = usual.only([0])
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        ends_mm = vessel.points_mm[np.linspace(0, 0.7 * len(vessel.points_mm), 3).astype(int)]
+        np.savetxt("clicks.csv", ends_mm, delimiter=",", header="x,y,z", comments="")
+        for size, side_mm in (("usual", 0.45), ("ten times the voxels", 0.2)):
+            rows.append(_prepared(f"a mask, {size}", label_mask(usual, (side_mm,) * 3)))
+            ct = contrast_ct(vessel, Scanner(spacing_mm=(side_mm,) * 3))
+            rows.append(_prepared(f"a CT, {size}", ct, "--points", "clicks.csv"))
+        rows.append(_prepared("a mask, ten times the vessels", label_mask(_repeated(usual), (0.45,) * 3)))
+        for size, tree in (("usual", usual), ("ten times the vessels", overgrown(usual))):
+            write_centrelines(tree.with_names([""] * len(tree.branches)), "lines.vtp")
+            for words in (
+                "prepare lines.vtp --out patient.vtp",
+                "measure patient.vtp --plot diameters.png",
+                "views patient.vtp --branch LAD",
+                "views patient.vtp --bifurcation LM",
+            ):
+                rows.append((words, size, *command_cost(*words.split())[:2]))
+    table("Each command, with its start", ("command", "input", "CPU s", "peak MB"), rows)
 
 
-def _repeated(tree: Tree, copies: int) -> Tree:
-    """Side by side."""
+def _prepared(name: str, volume: Volume, *options: str) -> tuple[object, ...]:
+    nibabel.Nifti1Image(volume.values, np.diag([-1, -1, 1, 1]) @ volume.lps_from_voxel).to_filename("scan.nii.gz")
+    spent = command_cost("prepare", "scan.nii.gz", "--out", "patient.vtp", *options)
+    return "prepare", f"{name}: {volume.values.size / 1e6:.0f} million voxels", *spent[:2]
+
+
+def _repeated(tree: Tree) -> Tree:
     branches, step_mm = [], np.ptp(tree.points_mm, axis=0) + 10
-    for copy in range(copies):
-        first, shift_mm = len(branches), step_mm * [copy % 2, 0, copy // 2]
+    for place in list(product(range(3), range(2), range(2)))[:10]:
+        first = len(branches)
         for branch in tree.branches:
             parent = branch.parent + first if branch.parent >= 0 else -1
-            branches.append(replace(branch, name="", points_mm=branch.points_mm + shift_mm, parent=parent))
+            branches.append(replace(branch, points_mm=branch.points_mm + step_mm * place, parent=parent))
     return Tree(tuple(branches))
 
 
-def _size(name: str, volume: Volume | None, truth: Tree, found: Tree, *costs: object) -> tuple[object, ...]:
-    error_mm = float(np.median(distance_mm(found.points_mm, truth)))
-    return name, volume.values.size / 1e6 if volume else "", truth.length_mm, *costs, error_mm
-
-
 if __name__ == "__main__":
-    main(masks, gaps, scans, lesions, sizes)
+    main(masks, gaps, scans, lesions, commands)

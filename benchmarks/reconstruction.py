@@ -4,12 +4,13 @@ import json
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from benchmarks.common import main, saved, scorer, table
+from benchmarks.common import command_cost, main, saved, scorer, table
 from guidance.arrays import Floats
 from guidance.formats.centrelines import read_centrelines
 from guidance.formats.runs import open_run
@@ -20,8 +21,17 @@ from guidance.pipeline.offline import Study, track
 from guidance.pipeline.reconstructing import Reconstructed, reconstruct_runs
 from guidance.records import Record
 from guidance.wire.records import to_json
+from simulators.coronary import scenario
+from simulators.coronary.files import write_study
 
 STUDY = "data/coronary/study"
+ANGLES_DEG = (-30, -25), (-10, 35), (40, 25), (45, -28)
+SIZES = (  # pixels, seconds and runs
+    ("three of 60 frames of 512²", 512, 4, 3),
+    ("ten times the frames", 512, 40, 3),
+    ("ten times the pixels", 1620, 4, 3),
+    ("24 runs, which is the limit", 512, 4, 24),
+)
 
 
 def fitted_to(reference_mm: Floats, tree: Tree) -> Floats:
@@ -133,5 +143,19 @@ def _biplane(case: Path) -> Iterator[list[object]]:
     )
 
 
+def command() -> None:
+    rows = []
+    for name, size_px, seconds, count in SIZES:
+        made = scenario(4, side="left", size_px=size_px, seconds=seconds)
+        cine, (view,) = made.runs[0], made.runs[0].views
+        angles = np.resize(ANGLES_DEG, (count, 2)) + np.random.default_rng(0).uniform(-8, 8, (count, 2))
+        views = [view.model_copy(update={"primary_deg": a, "secondary_deg": b}) for a, b in angles.round().tolist()]
+        runs = tuple(replace(cine, start_s=100 * index, views=(each,)) for index, each in enumerate(views))
+        with tempfile.TemporaryDirectory() as folder:
+            paths = write_study(replace(made, runs=runs), Path(folder))[1]
+            rows.append((name, *command_cost("reconstruct", *paths, "--out", Path(folder, "patient.vtp"))[:2]))
+    table("`guidance reconstruct`, with its start", ("simulated runs", "CPU s", "peak MB"), rows)
+
+
 if __name__ == "__main__":
-    main(study, left_out, distances)
+    main(study, left_out, distances, command)

@@ -5,6 +5,7 @@ import numpy as np
 
 from guidance.arrays import Floats, Mask, Pixels
 from guidance.display.greys import greys
+from guidance.geometry.curves import stretches
 from guidance.records import Anatomy, DrawnView, Overlay
 
 Colour = tuple[int, int, int]
@@ -64,7 +65,8 @@ def _draw(picture: Pixels, overlay: Overlay, view: DrawnView, scale: float, is_s
 
 def _mark(picture: Pixels, overlay: Overlay, view: int, scale: float) -> None:
     """Open rings: round the target, the stent's landing marks, and each wire's tip."""
-    lines_px = {branch["branch"]: branch["points_px"] for branch in overlay["views"][view]["branches"]}
+    drawn = overlay["views"][view]
+    lines_px = {branch["branch"]: branch["points_px"] for branch in drawn["branches"]}
     spots = [(overlay["target"], 3.0)] if "target" in overlay else []
     spots += [(mark, 2.0) for mark in overlay["stent"]["marks"]] if "stent" in overlay else []
     rings = [
@@ -78,9 +80,7 @@ def _mark(picture: Pixels, overlay: Overlay, view: int, scale: float) -> None:
     ]
     for centre_px, radius_mm, colour in rings:
         centre = np.rint((centre_px + 0.5) * scale - 0.5).astype(int).tolist()
-        cv2.circle(
-            picture, centre, round(scale * radius_mm / overlay["views"][view]["pixel_mm"]), colour, 2, cv2.LINE_AA
-        )
+        cv2.circle(picture, centre, round(scale * radius_mm / drawn["pixel_mm"]), colour, 2, cv2.LINE_AA)
 
 
 def _colour(overlay: Overlay) -> Colour:
@@ -90,8 +90,7 @@ def _colour(overlay: Overlay) -> Colour:
 def _stretches(points_px: Floats, wanted: Mask) -> list[Pixels]:
     """The runs of wanted segments, in OpenCV's fixed point."""
     fixed = np.rint(points_px.clip(-1e6, 1e6) * 2**SUBPIXEL_BITS).astype(np.int32)
-    edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).tolist()
-    return [fixed[first : last + 1] for first, last in zip(edges[::2], edges[1::2], strict=True)]
+    return [fixed[first : last + 1] for first, last in stretches(wanted)]
 
 
 def percent(probability: float) -> str:

@@ -15,8 +15,8 @@ from scipy.spatial import KDTree
 
 from guidance.arrays import Floats, Ints
 from guidance.errors import Refusal
-from guidance.geometry.curves import arc_length
-from guidance.geometry.nodes import Nodes, line_part
+from guidance.geometry.curves import arc_length, distances, line_length, unit
+from guidance.geometry.nodes import Nodes, chain_edges, line_part
 from guidance.geometry.tree import Branch, Tree
 
 MAX_VESSELS = 500
@@ -29,7 +29,7 @@ ATTACH_MM = 3.0  # a side branch may start this far from its parent's wall
 
 def merge_lines(lines: Sequence[Branch]) -> Tree:
     """Branches that run downstream and repeat no stretch. The lines' own `parent` is not used."""
-    usable = [_subdivided(line) for line in lines if arc_length(line.points_mm)[-1] > 0]
+    usable = [_subdivided(line) for line in lines if line.length_mm > 0]
     if not usable:
         return Tree(())
     chains = _chained(usable)
@@ -63,8 +63,7 @@ def _chained(lines: list[Branch]) -> list[Branch]:
 
     def inward(end: int) -> Floats:
         points = lines[end // 2].points_mm[:: -1 if end % 2 else 1]
-        step = points[min(3, len(points) - 1)] - points[0]
-        return step / (np.linalg.norm(step) + 1e-12)
+        return unit(points[min(3, len(points) - 1)] - points[0])
 
     partner = {}
     for first, second in (ends for ends in meeting.values() if len(ends) == 2):
@@ -72,10 +71,10 @@ def _chained(lines: list[Branch]) -> list[Branch]:
         if first // 2 != second // 2 and inward(first) @ inward(second) < (0.5 if (first + second) % 2 else -0.8):
             partner[first], partner[second] = second, first
 
-    chains, used = [], set()
+    chains, used = {}, set()
     for entry in sorted(range(2 * len(lines)), key=lambda end: (end in partner, end % 2)):
         pieces: list[Branch] = []
-        first_line, at = entry // 2, entry
+        at = entry
         while at >= 0 and at // 2 not in used:
             used.add(at // 2)
             piece = line_part(lines[at // 2], slice(None, None, -1 if at % 2 else 1))
@@ -84,10 +83,8 @@ def _chained(lines: list[Branch]) -> list[Branch]:
         if pieces:
             nodes = _joined(pieces)
             name = next((piece.name for piece in reversed(pieces) if piece.name), "")
-            chains.append(
-                (first_line, Branch(name, nodes.points_mm, -1, nodes.radius_mm, nodes.inferred, nodes.calcium))
-            )
-    return [chain for _, chain in sorted(chains, key=lambda pair: pair[0])]
+            chains[entry // 2] = Branch(name, nodes.points_mm, -1, nodes.radius_mm, nodes.inferred, nodes.calcium)
+    return [chains[first_line] for first_line in sorted(chains)]
 
 
 def _joined(pieces: list[Branch]) -> Nodes:
@@ -97,13 +94,13 @@ def _joined(pieces: list[Branch]) -> Nodes:
 def _graph(lines: list[Branch]) -> tuple[Nodes, Ints]:
     """The lines' points, and (m, 2) edges in the lines' own direction over each stretch once."""
     nodes = _joined(lines)
-    starts = np.cumsum([0] + [len(line.points_mm) for line in lines])
+    starts = Tree(tuple(lines)).offsets
     edges = np.empty((0, 2), int)
-    for index in np.argsort([-round(arc_length(line.points_mm)[-1], 2) for line in lines], kind="stable"):
+    for index in np.argsort([-round(line.length_mm, 2) for line in lines], kind="stable"):
         own = np.arange(starts[index], starts[index + 1])
         if len(edges):
             own = _new_stretch(nodes, edges, own)
-        edges = np.r_[edges, np.c_[own[:-1], own[1:]]]
+        edges = np.r_[edges, chain_edges(own)]
     return nodes, edges
 
 
@@ -121,14 +118,14 @@ def _new_stretch(nodes: Nodes, edges: Ints, own: Ints) -> Ints:
         ends = nearest[[0, -1]]
         if len(set(_components(len(nodes.points_mm), edges)[ends])) == 2:
             return ends
-        if gap_mm.max() < max(0.5 * arc_length(points)[-1], BESIDE_MM):
+        if gap_mm.max() < max(0.5 * line_length(points), BESIDE_MM):
             return own[:0]
         apart = np.array([gap_mm.argmax()])
 
     def last_shared(at: int, step: int) -> int | None:
         """Back from where the line is clear of the others to where it began to part from them."""
         clear, shared = at, slice(None, at) if step < 0 else slice(at + 1, None)
-        long_mm = arc_length(points[shared])[-1]
+        long_mm = line_length(points[shared])
         usual_mm = max(SAME_MM, float(np.median(gap_mm[shared])) if long_mm > 2 * SHARED_MM else 0)
         while 0 <= at + step < len(own) and gap_mm[at] > usual_mm and gap_mm[at + step] < gap_mm[at]:
             at += step
@@ -139,7 +136,7 @@ def _new_stretch(nodes: Nodes, edges: Ints, own: Ints) -> Ints:
         leaves = None
     if joins is not None:
         # A tip that merely comes near another vessel is not a junction, and a tree has no loops.
-        runs_in = gap_mm[-1] < SAME_MM or arc_length(points[joins:])[-1] > SHARED_MM
+        runs_in = gap_mm[-1] < SAME_MM or line_length(points[joins:]) > SHARED_MM
         part = _components(len(nodes.points_mm), edges)
         if not runs_in or (leaves is not None and part[nearest[leaves]] == part[nearest[joins]]):
             joins = None
@@ -195,7 +192,7 @@ def _attached(nodes: Nodes, edges: Ints, roots: list[int]) -> tuple[Ints, list[i
     free = []
     for root in sorted(roots, key=lambda root: sizes[part[root]]):
         others = np.unique(edges[part[edges[:, 0]] != part[root]])
-        gaps = np.linalg.norm(nodes.points_mm[others] - nodes.points_mm[root], axis=1)
+        gaps = distances(nodes.points_mm[others], nodes.points_mm[root])
         radius_mm = 0 if nodes.radius_mm is None else nodes.radius_mm[others]
         if not np.any(gaps < ATTACH_MM + radius_mm):
             free.append(root)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from guidance.arrays import Floats, Ints, Mask
-from guidance.geometry.curves import arc_length
+from guidance.geometry.curves import arc_length, nearest_point
 from guidance.geometry.tree import Branch, Tree
 
 POINT_VALUES = ("radius_mm", "inferred", "calcium", "views")
@@ -25,13 +25,11 @@ class Nodes:
     @classmethod
     def of(cls, tree: Tree) -> "Nodes":
         """One node for each of `tree.points_mm`."""
-        starts = np.cumsum([0] + [len(branch.points_mm) for branch in tree.branches])
+        starts = tree.offsets
         parent = np.arange(starts[-1]) - 1
         for start, branch in zip(starts, tree.branches, strict=False):
-            parent[start] = -1
-            if branch.parent >= 0:
-                gaps = np.linalg.norm(tree.branches[branch.parent].points_mm - branch.points_mm[0], axis=1)
-                parent[start] = starts[branch.parent] + gaps.argmin()
+            fork = nearest_point(tree.branches[branch.parent].points_mm, branch.points_mm[0])
+            parent[start] = starts[branch.parent] + fork if branch.parent >= 0 else -1
         names = [branch.name for branch in tree.branches for _ in branch.points_mm]
         radius_mm, inferred, calcium, views = (joined_values(tree.branches, key) for key in POINT_VALUES)
         return cls(tree.points_mm, parent, radius_mm, None if inferred is None else inferred > 0, calcium, names, views)
@@ -86,7 +84,7 @@ class Nodes:
         return replace(self, parent=parents_from(len(self.parent), edges, roots))
 
     def nearest(self, point_mm: Floats) -> int:
-        return int(np.linalg.norm(self.points_mm - point_mm, axis=1).argmin())
+        return nearest_point(self.points_mm, point_mm)
 
     def beyond(self, node: int) -> Mask:
         """A node and all that it feeds."""
@@ -96,10 +94,7 @@ class Nodes:
         return np.bincount(order, minlength=len(self.parent)) > 0
 
     def path_to(self, node: int) -> list[int]:
-        path = [node]
-        while (above := int(self.parent[path[-1]])) >= 0:
-            path.append(above)
-        return path[::-1]
+        return path_to(node, self.parent)
 
     def longest_from(self, node: int) -> list[int]:
         path = [node]
@@ -134,6 +129,19 @@ class Nodes:
             branches.append(self.branch(path, parent))
             waiting += side_branches[::-1]
         return Tree(tuple(branches))
+
+
+def path_to(node: int, parent: Ints) -> list[int]:
+    """From its root."""
+    path = [node]
+    while (above := int(parent[path[-1]])) >= 0:
+        path.append(above)
+    return path[::-1]
+
+
+def chain_edges(nodes: Ints) -> Ints:
+    """(n - 1, 2): from each node to the next."""
+    return np.c_[nodes[:-1], nodes[1:]]
 
 
 def parents_from(count: int, edges: Ints, roots: list[int]) -> Ints:

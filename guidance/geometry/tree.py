@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
 
 from guidance.arrays import Floats, Mask
 from guidance.errors import Refusal
-from guidance.geometry.curves import arc_length, even_positions, sample
+from guidance.geometry.curves import arc_length, even_positions, line_length, nearest_point, sample
 
 Side = Literal["left", "right"]
 
@@ -25,9 +26,13 @@ class Branch:
     calcium: Floats | None = None  # (n,): 0 for none, up to 1 for a wall calcified all round
     views: Floats | None = None  # (n,): how many angiograms showed it; with fewer than two, its depth is a guess
 
+    @property
+    def length_mm(self) -> float:
+        return line_length(self.points_mm)
+
     def along_mm(self, point_mm: Floats) -> float:
         """How far along the line its nearest point to this one is."""
-        return float(arc_length(self.points_mm)[np.linalg.norm(self.points_mm - point_mm, axis=1).argmin()])
+        return float(arc_length(self.points_mm)[nearest_point(self.points_mm, point_mm)])
 
     def resampled(self, step_mm: float) -> "Branch":
         return self.interpolated(even_positions(self.points_mm, step_mm))
@@ -59,7 +64,7 @@ class Tree:
 
     @property
     def length_mm(self) -> float:
-        return float(sum(arc_length(branch.points_mm)[-1] for branch in self.branches))
+        return sum((branch.length_mm for branch in self.branches), 0.0)
 
     @property
     def roots(self) -> list[int]:
@@ -77,6 +82,23 @@ class Tree:
             above = self.branches[branch.parent]
             starts.append(0.0 if branch.parent < 0 else starts[branch.parent] + above.along_mm(branch.points_mm[0]))
         return starts
+
+    @property
+    def offsets(self) -> list[int]:
+        """Where each branch starts among `points_mm`, and then their number."""
+        return [0, *accumulate(len(branch.points_mm) for branch in self.branches)]
+
+    @property
+    def connected(self) -> dict[int, "Tree"]:
+        """Each connected tree, by its root."""
+        roots = self.roots
+        return {root: self.only([i for i, own in enumerate(roots) if own == root]) for root in dict.fromkeys(roots)}
+
+    def only(self, indices: Sequence[int]) -> "Tree":
+        """These branches, in this order. Each one's parent must be among them."""
+        renumbered = {-1: -1} | {old: new for new, old in enumerate(indices)}
+        chosen = (self.branches[index] for index in indices)
+        return replace(self, branches=tuple(replace(branch, parent=renumbered[branch.parent]) for branch in chosen))
 
     def with_names(self, names: Sequence[str]) -> "Tree":
         return replace(self, branches=tuple(replace(b, name=n) for b, n in zip(self.branches, names, strict=True)))

@@ -14,7 +14,7 @@ from guidance.formats.inspection import kind_of
 from guidance.formats.reading import Report, log_note
 from guidance.formats.volumes import read_volume
 from guidance.formats.volumes.labels import labels_in
-from guidance.geometry.curves import arc_length
+from guidance.geometry.curves import arc_length, stretches
 from guidance.geometry.tree import Branch, Tree
 from guidance.geometry.volume import Volume
 from guidance.planning.editing import Edits, edited
@@ -32,20 +32,18 @@ class Prepared:
 
     def summary(self) -> list[str]:
         """A line for each tree, and for each gap that was bridged."""
-        branches, roots, lines = self.tree.branches, self.tree.roots, []
-        grafts = targets(self.tree)
-        for root, side in dict(zip(roots, sides(self.tree), strict=True)).items():
-            own = Tree(tuple(branch for branch, other in zip(branches, roots, strict=True) if other == root))
+        tree, lines = self.tree, []
+        grafts, side_of = targets(tree), sides(tree)
+        for root, own in tree.connected.items():
             names = ", ".join(branch.name for branch in own.branches if "." not in branch.name)
-            ostium = ", ".join(f"{value:.1f}" for value in branches[root].points_mm[0])
-            kind = "graft" if root in grafts else side
+            ostium = ", ".join(f"{value:.1f}" for value in own.points_mm[0])
             size = f"{own.length_mm:.0f} mm in {len(own.branches)} branches"
-            lines.append(f"{kind}: {size} ({names}), from LPS ({ostium})")
-        for branch in branches:
+            lines.append(f"{'graft' if root in grafts else side_of[root]}: {size} ({names}), from LPS ({ostium})")
+        for branch in tree.branches:
             if branch.inferred is not None:
                 along = arc_length(branch.points_mm)
-                for start, end in np.flatnonzero(np.diff(np.r_[0, branch.inferred, 0])).reshape(-1, 2):
-                    length_mm = along[min(end, len(along) - 1)] - along[start]
+                for start, stop in stretches(branch.inferred):
+                    length_mm = along[min(stop, len(along) - 1)] - along[start]
                     lines.append(f"{branch.name}: {length_mm:.0f} mm inferred, from {along[start]:.0f} mm along it")
         return lines
 
@@ -160,7 +158,4 @@ def _check_size(mask: Volume, voxel_mm: Floats) -> None:
 def _left_first(tree: Tree) -> Tree:
     side, roots = sides(tree), tree.roots
     order = sorted(range(len(roots)), key=lambda i: (side[i] != "left", -len(tree.branches[roots[i]].points_mm), i))
-    branches = [tree.branches[index] for index in order]
-    return replace(
-        tree, branches=tuple(replace(b, parent=order.index(b.parent)) if b.parent >= 0 else b for b in branches)
-    )
+    return tree.only(order)

@@ -5,6 +5,7 @@ run to the apex along the two edges of the septum. The rest are named after the 
 that they cross. Names follow the SCCT's segment model (Leipsic et al., J Cardiovasc Comput Tomogr 8:342, 2014).
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import reduce
 from itertools import takewhile
@@ -12,6 +13,7 @@ from itertools import takewhile
 import numpy as np
 
 from guidance.arrays import Floats, Mask
+from guidance.geometry.curves import unit
 from guidance.geometry.nodes import Nodes
 from guidance.geometry.tree import Side
 from guidance.planning.heart import APICAL, LATERAL, UP, on_the_heart
@@ -197,7 +199,7 @@ class Arteries:
     def _side_branches(
         self, lad: list[int], lcx: list[int], rca: list[int], fork: int | None, past_crux: list[int]
     ) -> None:
-        nodes, counts = self._nodes, dict[str, int]()
+        nodes, counts = self._nodes, Counter[str]()
         for trunk, node, way in [(path, *each) for path in (lad, lcx, rca) for each in self._leaving(path)]:
             depth_mm = nodes.depth_mm[node]
             if self.names[way[0]] or (length_mm := nodes.depth_mm[way[-1]] - depth_mm) < TWIG_MM:
@@ -218,7 +220,7 @@ class Arteries:
             else:
                 stem = "OM" * bool(onward and trunk is lcx)
             if stem:
-                counts[stem] = counts.get(stem, 0) + 1
+                counts[stem] += 1
                 self.names[way] = stem if stem in ("Ramus", "Conus") else f"{stem}{counts[stem]}"
 
     def _along(self, path: list[int], depth_mm: float) -> Floats:
@@ -228,6 +230,6 @@ class Arteries:
 def _off_the_lad(heading: Floats, course: Floats) -> str:
     """Seen along the LAD, diagonals leave to the left and septal branches dive. Others cross the right ventricle."""
     inwards = np.cross(np.eye(3)[LATERAL], course)
-    leftwards = np.cross(course, inwards) / (np.linalg.norm(course) + 1e-9)
+    leftwards = np.cross(unit(course), inwards)
     angle_deg = np.degrees(np.arctan2(heading @ leftwards, heading @ inwards))
     return "D" if 28 < angle_deg < 160 else "S" if -60 < angle_deg <= 28 else ""

@@ -12,8 +12,8 @@ import numpy as np
 
 from guidance.arrays import Floats
 from guidance.errors import Refusal
-from guidance.geometry.curves import arc_length
-from guidance.geometry.nodes import Nodes
+from guidance.geometry.curves import arc_length, distances, stretches
+from guidance.geometry.nodes import Nodes, chain_edges
 from guidance.geometry.tree import Branch, Tree
 from guidance.planning.arteries import TRUNKS
 from guidance.planning.grafts import NAME as GRAFT
@@ -60,7 +60,7 @@ def edited(tree: Tree, edits: Edits, report: Callable[[str], object]) -> Tree:
     tree = named(bare, divided=True, pins=pins, doubt=report)
     names = [branch.name for branch in tree.branches]
     for name, end_mm in own.items():
-        index = int(np.argmin([np.linalg.norm(b.points_mm[1:] - end_mm, axis=1).min() for b in tree.branches]))
+        index = int(np.argmin([distances(b.points_mm[1:], end_mm).min() for b in tree.branches]))
         if name not in names or name not in pins:
             names = [names[index] if other == name else other for other in names]
             names[index] = name
@@ -100,8 +100,7 @@ def _rewired(tree: Tree, renamed: Tree, edits: Edits) -> Nodes:
         if part not in roots:
             raise Refusal("a vessel cannot be joined to one that it feeds, or that is cut off")
     for (child, _), source, line in zip(joins, sources, bridges, strict=True):
-        chain = np.r_[source, start + np.arange(len(line.points_mm)), child]
-        edges.append(np.c_[chain[:-1], chain[1:]])
+        edges.append(chain_edges(np.r_[source, start + np.arange(len(line.points_mm)), child]))
         start += len(line.points_mm)
     return Nodes.of(Tree((*renamed.branches, *bridges))).rooted(np.vstack(edges), list(roots.values()))
 
@@ -109,7 +108,7 @@ def _rewired(tree: Tree, renamed: Tree, edits: Edits) -> Nodes:
 def _bridge(nodes: Nodes, source: int, child: int) -> Branch:
     """The inferred points between two nodes."""
     ends = nodes.branch([source, child])
-    if (gap_mm := arc_length(ends.points_mm)[-1]) > MAX_JOIN_MM:
+    if (gap_mm := ends.length_mm) > MAX_JOIN_MM:
         raise Refusal(f"a join would span {gap_mm:.0f} mm; the limit is {MAX_JOIN_MM:.0f}")
     radius_mm = None if ends.radius_mm is None else ends.radius_mm[[1, 1]]
     line = replace(ends, radius_mm=radius_mm).interpolated(np.linspace(0, 1, int(2 * gap_mm) + 3)[1:-1])
@@ -118,19 +117,18 @@ def _bridge(nodes: Nodes, source: int, child: int) -> Branch:
 
 def _bridge_through(tree: Tree, node: int) -> list[int]:
     """The inferred stretch of its own branch that a node is in or starts, which is no vessel once it is cut."""
-    start = 0
-    for branch in tree.branches:
-        if branch.inferred is not None and 0 <= node - start < len(branch.inferred):
-            runs = np.flatnonzero(np.diff(np.r_[0, branch.inferred, 0])).reshape(-1, 2) + start
-            return [each for first, end in runs.tolist() if first - 1 <= node < end for each in range(first, end)]
-        start += len(branch.points_mm)
+    for start, branch in zip(tree.offsets, tree.branches, strict=False):
+        if branch.inferred is not None and node >= start:
+            for first, stop in stretches(branch.inferred):
+                if first - 1 <= node - start < stop:
+                    return list(range(start + first, start + stop))
     return []
 
 
 def _node(tree: Tree, place: str, towards_mm: Floats | None = None) -> int:
     """Its index among the tree's points. With `towards_mm`, a bare name is the branch's nearest point to that."""
     if re.fullmatch(r"(\s*[-+]?(\d+\.?\d*|\.\d+)\s*(,|$)){3}", place) and not place.endswith(","):
-        gaps_mm = np.linalg.norm(tree.points_mm - np.array(place.split(","), float), axis=1)
+        gaps_mm = distances(tree.points_mm, np.array(place.split(","), float))
         if gaps_mm.min() > NEAR_MM:
             raise Refusal(f"{place} is {gaps_mm.min():.0f} mm from the nearest vessel; points are LPS millimetres")
         return int(gaps_mm.argmin())
@@ -142,7 +140,7 @@ def _node(tree: Tree, place: str, towards_mm: Floats | None = None) -> int:
     at_mm = float(found[2] or along_mm[-1]) if found else bare_mm
     if at_mm > along_mm[-1] + 1:
         raise Refusal(f"{branch.name} is only {along_mm[-1]:.0f} mm long")
-    return sum(len(above.points_mm) for above in tree.branches[:index]) + int(np.abs(along_mm - at_mm).argmin())
+    return tree.offsets[index] + int(np.abs(along_mm - at_mm).argmin())
 
 
 def _halves(edit: str) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from guidance.arrays import Floats, Ints
-from guidance.geometry.curves import arc_length
+from guidance.geometry.curves import distances, line_length, nearest_point
 from guidance.geometry.nodes import Nodes, line_part
 from guidance.geometry.tree import Tree
 from guidance.planning.heart import USUAL_FLOW
@@ -36,7 +36,7 @@ def graft_runs(points_mm: Floats, radius_mm: Floats | None, edges: Ints) -> list
         run = [end, int(beside[end])]
         while degree[run[-1]] == 2:
             run.append(int(beside[run[-1]]) - run[-2])
-        if degree[run[-1]] == 1 or arc_length(points_mm[run])[-1] < SHORTEST_MM:
+        if degree[run[-1]] == 1 or line_length(points_mm[run]) < SHORTEST_MM:
             continue
         free_mm, _, joined_mm = map(np.median, np.array_split(width_mm[run], 3))
         rise_mm = above_mm[end] - above_mm[run[-1]]
@@ -91,7 +91,7 @@ def targets(tree: Tree) -> dict[int, int | None]:
     found: dict[int, int | None] = {}
     for graft in grafts:
         end_mm = tree.branches[graft].points_mm[-1]
-        gaps_mm = [np.linalg.norm(tree.branches[index].points_mm - end_mm, axis=1).min() for index in natives]
+        gaps_mm = [distances(tree.branches[index].points_mm, end_mm).min() for index in natives]
         found[graft] = natives[np.argmin(gaps_mm)] if min(gaps_mm, default=np.inf) < ANASTOMOSIS_MM else None
     return found
 
@@ -103,13 +103,12 @@ def with_runoff(tree: Tree) -> Tree:
         if target is None:
             continue
         artery, via = tree.branches[target], f" via {tree.branches[graft].name}"
-        starts_mm = [tree.branches[graft].points_mm[-1], *(branch.points_mm[0] for branch in tree.branches)]
-        joins, *leaves = np.linalg.norm(artery.points_mm[:, None] - starts_mm, axis=-1).argmin(axis=0)
-        joins = min(joins, len(artery.points_mm) - 2)
+        joins = min(nearest_point(artery.points_mm, tree.branches[graft].points_mm[-1]), len(artery.points_mm) - 2)
         copies = {target: len(branches)}
         branches.append(replace(line_part(artery, slice(joins, None)), name=artery.name + via, parent=graft))
         for index, branch in enumerate(tree.branches):
-            if branch.parent in copies and (branch.parent != target or leaves[index] >= joins):
+            upstream = branch.parent == target and nearest_point(artery.points_mm, branch.points_mm[0]) < joins
+            if branch.parent in copies and not upstream:
                 copies[index] = len(branches)
                 branches.append(replace(branch, name=branch.name + via, parent=copies[branch.parent]))
     return replace(tree, branches=tuple(branches))

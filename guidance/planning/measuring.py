@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.geometry.curves import arc_length
+from guidance.geometry.curves import arc_length, unit
 from guidance.geometry.lesions import LEAST_PERCENT, SHOULDER_MM, Lesion, find_lesions, reference_diameter
 from guidance.geometry.nodes import joined_values
 from guidance.geometry.tree import Tree
@@ -115,7 +115,7 @@ def _vessels(tree: Tree) -> Iterator[list[int]]:
 
     def bulk(index: int) -> float:
         branch = tree.branches[index]
-        return arc_length(branch.points_mm)[-1] * (0 if branch.radius_mm is None else np.median(branch.radius_mm) ** 2)
+        return branch.length_mm * (0 if branch.radius_mm is None else np.median(branch.radius_mm) ** 2)
 
     following = {index: max(children, key=bulk) for index, children in onward.items()}
     for first in sorted(set(range(len(tree.branches))) - set(following.values())):
@@ -140,7 +140,7 @@ def _finding(
         np.transpose([np.interp(middles_mm + half, along_mm, axis) for axis in points_mm.T])
         for half in (-CHORD_MM / 2, CHORD_MM / 2)
     )
-    directions = (after - before) / (np.linalg.norm(after - before, axis=1, keepdims=True) + 1e-9)
+    directions = unit(after - before)
     return Finding(
         branch=name,
         from_mm=round(float(from_mm), 1),

@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 
 from guidance.arrays import Floats
-from guidance.geometry.curves import angle_deg, arc_length
+from guidance.geometry.curves import angle_deg, distances, line_length, nearest_point, unit
 from guidance.geometry.nodes import Nodes, joined_values
 from guidance.geometry.tree import Side, Tree
 from guidance.planning.arteries import TRUNKS, Arteries
@@ -28,18 +28,18 @@ RIGHT_FROM_LEFT_MM = np.array([-12, -30, -13])
 def sides(tree: Tree) -> list[Side | None]:
     """The side of each branch: by the names in its tree if they say, else by its course, else by its neighbours."""
     roots, found = tree.roots, {}
-    members = {root: [b for b, own in zip(tree.branches, roots, strict=True) if own == root] for root in set(roots)}
-    for root, branches in members.items():
-        names = " ".join(branch.name for branch in branches).upper().replace("_", " ")
+    members = tree.connected
+    for root, own in members.items():
+        names = " ".join(branch.name for branch in own.branches).upper().replace("_", " ")
         if len(stated := [side for side, pattern in STATED.items() if re.search(pattern, names)]) == 1:
             found[root] = stated[0]
     if len(found) == len(members):
         return [found[root] for root in roots]
     found = recognised(tree) | found
-    points = {root: Tree(tuple(branches)).points_mm for root, branches in members.items()}
+    points, grafts = {root: own.points_mm for root, own in members.items()}, targets(tree)
     if len(set(found.values())) < 2:
-        paths = dict(sorted(zip(roots, _paths(tree), strict=True), key=lambda pair: arc_length(pair[1])[-1]))
-        lengths_mm = {root: arc_length(path)[-1] for root, path in paths.items() if root not in targets(tree)}
+        paths = dict(sorted(zip(roots, _paths(tree), strict=True), key=lambda pair: line_length(pair[1])))
+        lengths_mm = {root: line_length(path) for root, path in paths.items() if root not in grafts}
         main = [root for root, mm in lengths_mm.items() if mm >= min(MAIN_MM, max(lengths_mm.values()))] or [0]
         leftness = {r: when_away(paths[r], 23)[0] + (points[r] - points[r][0])[:, 0].mean() / 4 - 10 for r in main}
         # Two trees that disagree with each other are surer than either alone.
@@ -48,8 +48,8 @@ def sides(tree: Tree) -> list[Side | None]:
         found = guessed | found
     known = list(found)
     for root in members.keys() - known:  # a loose piece starts near its tree, and a graft ends on it
-        end_mm = tree.branches[root].points_mm[-1 if root in targets(tree) else 0]
-        found[root] = found[min(known, key=lambda other: np.linalg.norm(points[other] - end_mm, axis=1).min())]
+        end_mm = tree.branches[root].points_mm[-1 if root in grafts else 0]
+        found[root] = found[min(known, key=lambda other: distances(points[other], end_mm).min())]
     return [found[root] for root in roots]
 
 
@@ -59,7 +59,6 @@ def recognised(tree: Tree) -> dict[int, Side]:
     if _turned_round(tree, courses):
         return {}
     starts = {root: tree.branches[root].points_mm[0] for root in set(tree.roots) - targets(tree).keys()}
-
     misfits = {root: _misfit_deg(ways) for root, ways in courses.items()}
 
     def highest(side: Side) -> int | None:
@@ -119,7 +118,7 @@ def _courses(tree: Tree) -> dict[int, Floats]:
         return {}
     grafts, ways = targets(tree), dict[int, list[list[Floats]]]()
     for root, path in zip(tree.roots, _paths(tree), strict=True):
-        if root not in grafts and arc_length(path)[-1] > MAIN_MM:
+        if root not in grafts and line_length(path) > MAIN_MM:
             ways.setdefault(root, []).append([when_away(path, mm) for mm in AWAY_MM])
     return {root: np.array(found) for root, found in ways.items()}
 
@@ -129,7 +128,7 @@ def _misfit_deg(ways: Floats) -> dict[Side, float]:
 
     Turned round, a circumflex runs as a right coronary does, and the reverse. So a left tree must also have its LAD.
     """
-    lad, lcx, rca = (angle_deg(ways, u / np.linalg.norm(u, axis=1)[:, None]).mean(axis=1) for u in (LAD, LCX, RCA))
+    lad, lcx, rca = (angle_deg(ways, unit(u)).mean(axis=1) for u in (LAD, LCX, RCA))
     return {"left": np.minimum(lad, lcx).mean() + max(lad.min() - 20, 0) / 2, "right": rca.mean()}
 
 
@@ -144,12 +143,11 @@ def named(
     """
     if all(branch.name for branch in tree.branches):
         return tree
-    grafts = targets(tree)
-    starts = np.cumsum([0] + [len(branch.points_mm) for branch in tree.branches])
-    if ostia := {int(starts[root]): side for root, side in recognised(tree).items()}:
+    grafts, starts = targets(tree), tree.offsets
+    if ostia := {starts[root]: side for root, side in recognised(tree).items()}:
         nodes = Nodes.of(tree)
         tips = {name: nodes.longest_from(nodes.nearest(point_mm))[-1] for name, point_mm in pins.items()}
-        stated = {b.name: int(end) - 1 for b, end in zip(tree.branches, starts[1:], strict=True) if b.name in TRUNKS}
+        stated = {b.name: end - 1 for b, end in zip(tree.branches, starts[1:], strict=True) if b.name in TRUNKS}
         guesses = Arteries(nodes, ostia, stated | tips, divided, doubt).names
         if any(branch.name for index, branch in enumerate(tree.branches) if index not in grafts):
             tree = _renamed(tree, [guesses[end - 1] for end in starts[1:]])
@@ -186,6 +184,6 @@ def _paths(tree: Tree) -> list[Floats]:
     for branch in tree.branches:
         upstream = np.empty((0, 3)) if branch.parent < 0 else paths[branch.parent]
         if len(upstream):
-            upstream = upstream[: np.linalg.norm(upstream - branch.points_mm[0], axis=1).argmin()]
+            upstream = upstream[: nearest_point(upstream, branch.points_mm[0])]
         paths.append(np.r_[upstream, branch.points_mm])
     return paths

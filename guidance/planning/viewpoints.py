@@ -18,7 +18,8 @@ USUAL_RADIUS_MM = 1.5  # for centrelines that carry none
 OVERLAP_SAMPLES = 40
 OWN_NEIGHBOURHOOD_MM = 10.0  # a vessel hiding this much of itself is foreshortened, not overlapped
 STEEPNESS_COST = 0.08  # at the limit of reach: steep views cost dose, so they lose ties
-DISTINCT_DEG = 20.0
+USUAL_REACH_DEG = 90.0, 44.0
+BEST_VIEWS, DISTINCT_DEG = 5, 20.0
 LIMB_MM = 10.0  # of each vessel at a fork
 
 Stretch = tuple[int, float, float]  # a branch, and two distances along it
@@ -56,8 +57,7 @@ def view_map(
     from_mm: float = 0.0,
     to_mm: float = np.inf,
     *,
-    reach_deg: tuple[float, float] = (90.0, 44.0),
-    count: int = 5,
+    reach_deg: tuple[float, float] = USUAL_REACH_DEG,
 ) -> ViewMap:
     """Rate every angle for the stretch between two distances along a branch.
 
@@ -67,15 +67,13 @@ def view_map(
     if not 0 <= branch < len(tree.branches):
         raise Refusal(f"the tree has no branch {branch}")
     chosen = tree.branches[branch]
-    length_mm = arc_length(chosen.points_mm)[-1]
+    length_mm = chosen.length_mm
     if not max(from_mm, 0) < min(to_mm, length_mm):
         raise Refusal(f"{chosen.name} is {length_mm:.0f} mm long; {from_mm:g} to {to_mm:g} mm is no stretch of it")
-    return _rated(tree, [(branch, max(from_mm, 0), min(to_mm, length_mm))], reach_deg, count)
+    return _rated(tree, [(branch, max(from_mm, 0), min(to_mm, length_mm))], reach_deg)
 
 
-def bifurcation_map(
-    tree: Tree, branch: int, *, reach_deg: tuple[float, float] = (90.0, 44.0), count: int = 5
-) -> ViewMap:
+def bifurcation_map(tree: Tree, branch: int, *, reach_deg: tuple[float, float] = USUAL_REACH_DEG) -> ViewMap:
     """Rate every angle for the fork at which a branch leaves its parent or, if it has none, at which it ends.
 
     Each figure is that of the worst limb, so the best views open the fork and show both mouths.
@@ -86,15 +84,15 @@ def bifurcation_map(
     limbs = [(stem, fork_mm - LIMB_MM, fork_mm), (stem, fork_mm, fork_mm + LIMB_MM)]
     for index, other in enumerate(tree.branches):
         at_fork = other.parent == stem and abs(tree.branches[stem].along_mm(other.points_mm[0]) - fork_mm) < 1
-        if index == branch != stem or (at_fork and arc_length(other.points_mm)[-1] > LIMB_MM):
+        if index == branch != stem or (at_fork and other.length_mm > LIMB_MM):
             limbs.append((index, 0.0, LIMB_MM))
     if len(limbs) < 3:
         raise Refusal(f"{chosen.name} neither leaves a branch nor ends in a fork; name the fork's side branch")
-    limbs = [(i, max(start, 0), min(end, arc_length(tree.branches[i].points_mm)[-1])) for i, start, end in limbs]
-    return _rated(tree, [limb for limb in limbs if limb[2] - limb[1] > 1] or limbs[-1:], reach_deg, count)
+    limbs = [(i, max(start, 0), min(end, tree.branches[i].length_mm)) for i, start, end in limbs]
+    return _rated(tree, [limb for limb in limbs if limb[2] - limb[1] > 1] or limbs[-1:], reach_deg)
 
 
-def _rated(tree: Tree, stretches: list[Stretch], reach_deg: tuple[float, float], count: int) -> ViewMap:
+def _rated(tree: Tree, stretches: list[Stretch], reach_deg: tuple[float, float]) -> ViewMap:
     if not (STEP_DEG <= reach_deg[0] <= 180 and STEP_DEG <= reach_deg[1] <= 90):
         raise Refusal(
             f"the C-arm's reach must be {STEP_DEG:g} to 180° in the primary angle, and to 90° in the secondary"
@@ -104,15 +102,14 @@ def _rated(tree: Tree, stretches: list[Stretch], reach_deg: tuple[float, float],
     a, b = np.radians(primary.ravel()), np.radians(secondary.ravel())
     beams = np.array([np.sin(a) * np.cos(b), -np.cos(a) * np.cos(b), np.sin(b)], dtype=np.float32)
 
-    foreshortening, overlap = np.max([_faults(tree, *each, beams) for each in stretches], axis=0).reshape(
-        2, *primary.shape
-    )
+    faults = np.max([_faults(tree, *each, beams) for each in stretches], axis=0)
+    foreshortening, overlap = faults.reshape(2, *primary.shape)
     steepness = (primary / reach_deg[0]) ** 2 + (secondary / reach_deg[1]) ** 2
     # Averaged over nearby angles, because the heart moves and the patient does not lie as in the scanner.
     cost = uniform_filter(foreshortening + overlap, size=5, mode="nearest") + STEEPNESS_COST * steepness
     cost[steepness > 1] = np.inf
     best: list[Viewpoint] = []
-    while len(best) < count and np.isfinite(cost).any():
+    while len(best) < BEST_VIEWS and np.isfinite(cost).any():
         at = int(cost.argmin())
         best.append(Viewpoint(*(float(values.flat[at]) for values in (primary, secondary, foreshortening, overlap))))
         cost.flat[np.abs(beams[:, at] @ beams) > np.cos(np.radians(DISTINCT_DEG))] = np.inf
@@ -138,11 +135,10 @@ def _tube(branch: Branch, at_mm: Floats) -> Floats:
 
 
 def _neighbours(tree: Tree, branch: int, from_mm: float, to_mm: float) -> Floats:
-    roots = tree.roots
-    tubes = []
+    roots, tubes = tree.roots, []
     for index, other in enumerate(tree.branches):
         if roots[index] == roots[branch]:
-            at_mm = np.arange(0, arc_length(other.points_mm)[-1])
+            at_mm = np.arange(0, other.length_mm)
             if index == branch:
                 at_mm = at_mm[(at_mm < from_mm - OWN_NEIGHBOURHOOD_MM) | (at_mm > to_mm + OWN_NEIGHBOURHOOD_MM)]
             tubes.append(_tube(other, at_mm))

@@ -27,15 +27,8 @@ STEMS = {"LM": "LM", "LAD": "LAD", "LCX": "LCX", "D": "diagonal", "Ramus": "diag
 @cache
 def truth(seed, side):
     ct = Patient(seed, Traits()).ct
-    own = [index for index, each in enumerate(sides(ct)) if each == side]
-    middle_mm = np.vstack([ct.branches[index].points_mm for index in own]).mean(axis=0)
-    branches = (ct.branches[index] for index in own)
-    return Tree(
-        tuple(
-            replace(b, points_mm=b.points_mm - middle_mm, parent=own.index(b.parent) if b.parent >= 0 else -1)
-            for b in branches
-        )
-    )
+    own = ct.only([index for index, each in enumerate(sides(ct)) if each == side])
+    return Tree(tuple(replace(b, points_mm=b.points_mm - own.points_mm.mean(axis=0)) for b in own.branches))
 
 
 def camera(primary, secondary, table_mm=(0, 0, 0)):

@@ -7,7 +7,7 @@ from scipy.linalg import block_diag
 
 from guidance.arrays import Floats
 from guidance.coronary.reconstruction.growing import Strand, smoothed
-from guidance.coronary.reconstruction.views import BEND, Match, Sight
+from guidance.coronary.reconstruction.views import BEND, KNOTS, Match, Sight
 
 # Standard deviations.
 # The first three are of a turn in degrees, a shift and a bend.
@@ -32,29 +32,21 @@ def adjust(
         gaps = roots * np.stack([match.across_mm for match in matches], axis=1)  # (points, views)
         by_point = roots[..., None] * np.stack([match.slopes for match in matches], axis=1)
         # The tree's strain as a whole has unknowns of its own, so that the points do not hold the cameras back.
-        by_strain = np.einsum("nvi,nj->nvij", by_point, np.c_[points_mm, np.ones(len(points_mm))]).reshape(
-            *gaps.shape, 12
-        )
+        by_strain = np.einsum("nvi,nj->nvij", by_point, np.c_[points_mm, np.ones(len(points_mm))])
         by_view = np.zeros((*gaps.shape, len(sights), BEND.stop))
         for view, (sight, match) in enumerate(zip(sights, matches, strict=True)):
             by_view[:, view, view] = roots[:, view, None] * _derivatives(sight, match, points_mm)
-        design = np.concatenate([by_view.reshape(*gaps.shape, -1), by_strain], axis=2)
+        design = np.concatenate([by_view.reshape(*gaps.shape, -1), by_strain.reshape(*gaps.shape, 12)], axis=2)
         information = np.linalg.inv(np.eye(len(sights)) + SLIDE_MM**2 * by_point @ by_point.transpose(0, 2, 1))
         weighted = (information @ design).reshape(gaps.size, -1).T
         now = np.concatenate([*(sight.correction for sight in sights), np.zeros(12)])
         step = np.linalg.solve(weighted @ design.reshape(gaps.size, -1) + prior, weighted @ gaps.ravel() - prior @ now)
-        sights = [
-            sight.corrected(slice(None), by)
-            for sight, by in zip(sights, step[:-12].reshape(len(sights), -1), strict=True)
-        ]
+        corrections, strain = step[:-12].reshape(len(sights), -1), step[-12:].reshape(3, 4)
+        sights = [sight.corrected(slice(None), by) for sight, by in zip(sights, corrections, strict=True)]
         slides_mm = SLIDE_MM**2 * np.einsum("nvi,nvw,nw->ni", by_point, information, gaps - design @ step)
-        strain = step[-12:].reshape(3, 4)
-        moves_mm = np.split(
-            slides_mm + points_mm @ strain[:, :3].T + strain[:, 3], np.cumsum([len(s.points_mm) for s in strands])[:-1]
-        )
-        strands = [
-            Strand(s.points_mm + smoothed(move_mm, 2.0), s.gain) for s, move_mm in zip(strands, moves_mm, strict=True)
-        ]
+        moves_mm = slides_mm + points_mm @ strain[:, :3].T + strain[:, 3]
+        moves = np.split(moves_mm, np.cumsum([len(s.points_mm) for s in strands])[:-1])
+        strands = [Strand(s.points_mm + smoothed(move, 2.0), s.gain) for s, move in zip(strands, moves, strict=True)]
     return sights, strands
 
 
@@ -68,14 +60,9 @@ def _derivatives(sight: Sight, match: Match, points_mm: Floats) -> Floats:
 
 def _prior_information(sights: Sequence[Sight]) -> Floats:
     instants = np.array([[one.view.simultaneous_with(other.view) for other in sights] for one in sights])
+    shared = (np.eye(len(sights)), OF_VIEW), (instants, OF_INSTANT), (np.ones(instants.shape), OF_STUDY)
     covariance = sum(
-        np.kron(
-            sharing, np.diag(np.repeat([np.radians(turn_deg), shift_mm, bend_mm], [3, 3, BEND.stop - BEND.start]) ** 2)
-        )
-        for sharing, (turn_deg, shift_mm, bend_mm) in (
-            (np.eye(len(sights)), OF_VIEW),
-            (instants, OF_INSTANT),
-            (np.ones(instants.shape), OF_STUDY),
-        )
+        np.kron(sharing, np.diag(np.repeat([np.radians(turn_deg), shift_mm, bend_mm], [3, 3, 2 * KNOTS**2]) ** 2))
+        for sharing, (turn_deg, shift_mm, bend_mm) in shared
     )
     return block_diag(np.linalg.inv(covariance), np.diag(np.tile([STRAIN, STRAIN, STRAIN, OF_INSTANT[1]], 3) ** -2))

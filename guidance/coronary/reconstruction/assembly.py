@@ -10,7 +10,8 @@ from guidance.coronary.reconstruction.growing import POINT_STEP_MM, Strand
 from guidance.coronary.reconstruction.linking import link
 from guidance.coronary.reconstruction.reading import Reading
 from guidance.coronary.reconstruction.views import Sight
-from guidance.geometry.nodes import Nodes
+from guidance.geometry.curves import nearest_point
+from guidance.geometry.nodes import Nodes, path_to
 from guidance.geometry.tree import Branch, Side, Tree
 from guidance.vessels.channels import ARTERIES
 
@@ -24,9 +25,7 @@ SIDE_BRANCHES = {"LAD": ("diagonal", "D"), "LCX": ("marginal", "OM")}
 def assemble(strands: Sequence[Strand], sights: Sequence[Sight], side: Side) -> Tree:
     """Its unnamed branches are left for `naming.named` to number."""
     linked = Tree(tuple(link(strands, sights)))
-    lines = [branch.points_mm for branch in linked.branches]
-    readings = [Reading.of(line, sights, lines[:index]) for index, line in enumerate(lines)]
-    radius_mm, views, arteries = map(np.concatenate, zip(*readings, strict=True))
+    radius_mm, views, arteries = Reading.of_tree(linked, sights)
     return divided(replace(Nodes.of(linked), radius_mm=radius_mm, views=views), arteries, side, FINEST_RADIUS_MM)
 
 
@@ -37,7 +36,7 @@ def divided(nodes: Nodes, arteries: Floats, side: Side, finest_mm: float) -> Tre
     # A side branch's first point repeats one of its parent's, so the way on from there skips it.
     repeated = (nodes.step_mm == 0) & (nodes.parent >= 0)
     parent = np.where(repeated[nodes.parent] & (nodes.parent >= 0), nodes.parent[nodes.parent], nodes.parent)
-    paths = [_path_to(tip, parent) for tip in _tips(parent, radius_mm - finest_mm)]
+    paths = [np.array(path_to(tip, parent)) for tip in _tips(parent, radius_mm - finest_mm)]
 
     owner, branches = np.full(len(parent), -1), list[Branch]()
     for name, path in _in_order(paths, arteries, side):
@@ -57,7 +56,8 @@ def divided(nodes: Nodes, arteries: Floats, side: Side, finest_mm: float) -> Tre
 def _with_side_names(branches: list[Branch], tallies: Sequence[Floats]) -> Tree:
     """Diagonals and marginals, numbered from the ostium. `tallies` holds each branch's votes."""
     numbers = dict.fromkeys(SIDE_BRANCHES, 0)
-    for index in sorted(range(1, len(branches)), key=lambda index: _fork_index(branches, index)):
+    forks = [nearest_point(branches[branch.parent].points_mm, branch.points_mm[0]) for branch in branches]
+    for index in sorted(range(1, len(branches)), key=forks.__getitem__):
         branch, trunk = branches[index], branches[branches[index].parent].name
         if not branch.name and trunk in SIDE_BRANCHES and len(branch.points_mm) * POINT_STEP_MM > NAMED_MM:
             artery, stem = SIDE_BRANCHES[trunk]
@@ -78,13 +78,6 @@ def _tips(parent: Ints, prize: Floats) -> Ints:
     return np.setdiff1d(np.flatnonzero(kept), parent[kept])
 
 
-def _path_to(node: int, parent: Ints) -> Ints:
-    path = [node]
-    while parent[path[-1]] >= 0:
-        path.append(parent[path[-1]])
-    return np.array(path[::-1])
-
-
 def _in_order(paths: list[Ints], arteries: Floats, side: Side) -> list[tuple[str, Ints]]:
     """The main arteries first, each the path that the views most often call by its name; then the longest first."""
     chosen, paths = [], sorted(paths, key=len, reverse=True)
@@ -93,8 +86,3 @@ def _in_order(paths: list[Ints], arteries: Floats, side: Side) -> list[tuple[str
         if paths and (max(votes) > 0 or side == "right"):
             chosen.append((name, paths.pop(int(np.argmax(votes)))))
     return chosen + [("", path) for path in paths]
-
-
-def _fork_index(branches: Sequence[Branch], index: int) -> int:
-    branch = branches[index]
-    return int(np.linalg.norm(branches[branch.parent].points_mm - branch.points_mm[0], axis=1).argmin())

@@ -13,7 +13,7 @@ from guidance.compiled import kernel
 from guidance.coronary.reconstruction.matching import Grain, Lead
 from guidance.coronary.reconstruction.views import STEP_MM, Sight
 from guidance.coronary.reconstruction.wall import Wall
-from guidance.geometry.curves import even_positions, sample, unit
+from guidance.geometry.curves import resample, tangents_of
 
 POINT_STEP_MM = 1.0
 EXPLAINED = 0.33  # what is left of a traced point's worth once a path covers it: vessels do overlap
@@ -31,7 +31,7 @@ class Strand:
 
     @property
     def tangents(self) -> Floats:
-        return unit(np.gradient(self.points_mm, axis=0))
+        return tangents_of(self.points_mm)
 
 
 def grow(sights: Sequence[Sight], wall: Wall, grain: Grain, most: int, insistent: bool = False) -> list[Strand]:
@@ -65,7 +65,7 @@ def _paying(leads: Sequence[Lead], worths: Sequence[Floats], start_costs: Sequen
             hopes[index], *path = leads[index].best_path(leads[index].gains(worths[index], others), start_costs[index])
             fresh[index] = leads[index].points_mm(*path)
             continue
-        points_mm = smoothed(sample(fresh[index], even_positions(fresh[index], POINT_STEP_MM)), 1.0)
+        points_mm = smoothed(resample(fresh[index], POINT_STEP_MM), 1.0)
         yield Strand(points_mm, hopes[index])
         fresh.clear()
         for lead, worth, costs in zip(leads, worths, start_costs, strict=True):
@@ -77,17 +77,14 @@ def _paying(leads: Sequence[Lead], worths: Sequence[Floats], start_costs: Sequen
 def smoothed(points: Floats, sigma: float) -> Floats:
     """The ends stay where they are."""
     pad = int(4 * sigma) + 1
-    return gaussian_filter1d(np.pad(points, ((pad, pad), (0, 0)), "reflect", reflect_type="odd"), sigma, axis=0)[
-        pad:-pad
-    ]
+    padded = np.pad(points, ((pad, pad), (0, 0)), "reflect", reflect_type="odd")
+    return gaussian_filter1d(padded, sigma, axis=0)[pad:-pad]
 
 
 def covered(sight: Sight, line_mm: Floats, tolerance_mm: float) -> Floats:
     """For each traced point, from 0 to 1: how well a line in space accounts for it."""
-    line = sight.camera.project(line_mm)
-    gaps_mm = KDTree(sample(line, even_positions(line, STEP_MM))).query(
-        sight.points, distance_upper_bound=4 * tolerance_mm
-    )[0]
+    line = resample(sight.camera.project(line_mm), STEP_MM)
+    gaps_mm = KDTree(line).query(sight.points, distance_upper_bound=4 * tolerance_mm)[0]
     return np.clip(2.4 - gaps_mm / np.maximum(tolerance_mm, 0.8 * sight.radius_mm), 0, 1)
 
 

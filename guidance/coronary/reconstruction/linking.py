@@ -10,7 +10,7 @@ from guidance.arrays import Floats
 from guidance.coronary.reconstruction.growing import POINT_STEP_MM, Strand
 from guidance.coronary.reconstruction.reading import SHOWN_MM, Reading
 from guidance.coronary.reconstruction.views import Sight
-from guidance.geometry.curves import even_positions, sample, unit
+from guidance.geometry.curves import distances, resample, unit
 from guidance.geometry.tree import Branch
 
 LONGEST_LINK_MM = 25.0
@@ -48,8 +48,7 @@ def link(strands: Sequence[Strand], sights: Sequence[Sight]) -> list[Branch]:
     root, *members = max(map(paying, range(len(strands))))[1]
     branches = [Branch("", strands[root].points_mm)]
     for member in members:
-        line = np.vstack([hung[member].line_mm, strands[member].points_mm])
-        line = sample(line, even_positions(line, POINT_STEP_MM))
+        line = resample(np.vstack([hung[member].line_mm, strands[member].points_mm]), POINT_STEP_MM)
         gaps_mm = [cdist(line, branch.points_mm) for branch in branches]
         # What runs inside a branch that is already there would draw that artery twice.
         inside = int(np.cumprod(np.hstack(gaps_mm).min(axis=1) < SHOWN_MM).sum())
@@ -66,7 +65,7 @@ def _links(child: int, strands: Sequence[Strand], radii_mm: Sequence[Floats], si
     start_mm, heading = strands[child].points_mm[0], unit(strands[child].tangents[:4].sum(axis=0))
     along, found = np.linspace(0, 1, 10, endpoint=False)[:, None, None], []
     for parent, other in enumerate(strands):
-        gaps_mm = np.linalg.norm(other.points_mm - start_mm, axis=1)
+        gaps_mm = distances(other.points_mm, start_mm)
         near = gaps_mm < LONGEST_LINK_MM
         if parent == child or not near.any():
             continue
@@ -76,13 +75,10 @@ def _links(child: int, strands: Sequence[Strand], radii_mm: Sequence[Floats], si
             + along * (2 - along) * start_mm
             - 0.6 * along * (1 - along) * gaps_mm[:, None] * heading
         )
-        off = np.mean(
-            [np.clip(sight.outside_lumen_mm(sight.camera.project(lines_mm)), 0, 1) for sight in sights], axis=(0, 1)
-        )
-        chords = unit(start_mm - forks_mm)
-        turns = (1 - chords @ heading + 0.5 * (1 - (chords * other.tangents[near]).sum(axis=1))) * np.minimum(
-            gaps_mm / 6, 1
-        )
+        outside_mm = [sight.outside_lumen_mm(sight.camera.project(lines_mm)) for sight in sights]
+        off, chords = np.clip(outside_mm, 0, 1).mean(axis=(0, 1)), unit(start_mm - forks_mm)
+        turns = 1 - chords @ heading + 0.5 * (1 - (chords * other.tangents[near]).sum(axis=1))
+        turns *= np.minimum(gaps_mm / 6, 1)
         widening = np.maximum(np.log(np.median(radii_mm[child][:12]) / radii_mm[parent][near]) - 0.1, 0)
         costs = gaps_mm * (LINK_PRICE + OFF_ARTERY_PRICE * off) + TURN_PRICE * turns + WIDENING_PRICE * widening
         found.append(_Link(costs.min(), child, parent, lines_mm[:, costs.argmin()]))

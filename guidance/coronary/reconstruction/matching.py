@@ -29,16 +29,9 @@ LOG_RADIUS_SPREAD = 0.38
 END_ON = 0.5  # what is left of a match in a view that looks along the vessel
 USUAL_RADIUS_MM = 0.9
 
-_FAMILIES: list[set[str | None]] = [{"LAD", "diagonal", None}, {"LCX", "marginal"}]
-KINSHIP = np.array(
-    [
-        [
-            1.0 if a == b else 0.96 if "LM" in (a, b) or any({a, b} <= kin for kin in _FAMILIES) else 0.85
-            for a in ARTERIES
-        ]
-        for b in ARTERIES
-    ]
-)
+_FAMILIES: list[set[str | None]] = [{"LM", "LAD", "diagonal", None}, {"LM", "LCX", "marginal"}, {"LM", "RCA"}]
+KINSHIP = np.array([[0.96 if any({a, b} <= kin for kin in _FAMILIES) else 0.85 for a in ARTERIES] for b in ARTERIES])
+np.fill_diagonal(KINSHIP, 1)
 
 
 @dataclass(frozen=True)
@@ -73,9 +66,8 @@ class Lead:
         self._steps_mm = middle_mm[:, None] + grain.depth_mm * self._slopes[:, None] * self.rays[:, None]
         self._lengths_mm = np.linalg.norm(self._steps_mm, axis=2)
         prices = PRICE + OFF_WALL * wall.off(camera.source_mm + self.rays[:, None] * self.depths_mm[:, None])
-        self._costs = (self.weight[:, None] * self._lengths_mm).astype(np.float32)[..., None] * prices.astype(
-            np.float32
-        )[:, None]
+        lengths_mm = (self.weight[:, None] * self._lengths_mm).astype(np.float32)
+        self._costs = lengths_mm[..., None] * prices.astype(np.float32)[:, None]
 
     def points_mm(self, nodes: Ints, depths: Ints) -> Floats:
         return self.sight.camera.source_mm + self.rays[nodes] * self.depths_mm[depths, None]
@@ -91,14 +83,13 @@ class Lead:
             matrix, offset = other.camera.projection[:, :3], other.camera.projection[:, 3]
             jacobian = other.camera.jacobian(self.points_mm(np.arange(len(own)), np.array([len(self.depths_mm) // 2])))
             steps = self._steps_mm @ jacobian.transpose(0, 2, 1)
-            theirs = np.c_[
-                other.points, other.tangents, other.radius_mm, np.log(other.radius_mm), other.artery, other_worth
-            ]
-            source = matrix @ (sight.camera.source_mm + shift_mm) + offset
+            widths = np.c_[other.radius_mm, np.log(other.radius_mm)]
+            theirs = np.c_[other.points, other.tangents, widths, other.artery, other_worth]
+            source, rays = matrix @ (sight.camera.source_mm + shift_mm) + offset, self.rays @ matrix.T
             _add_view(
                 gains,
                 source,
-                self.rays @ matrix.T,
+                rays,
                 self.depths_mm,
                 steps,
                 lengths_mm,
@@ -148,7 +139,11 @@ def _add_view(
     nearest: Ints,
     tolerance_mm: float,
 ) -> None:
-    """`source` and `rays` are in the other view's homogeneous coordinates, and `steps` in its picture."""
+    """`source` and `rays` are in the other view's homogeneous coordinates, and `steps` in its picture.
+
+    `own` has each node's log radius, artery and weight. `theirs` has each of the other view's points (0, 1), its
+    tangent (2, 3), radius (4), log radius (5), artery (6) and worth (7).
+    """
     count = len(depths_mm)
     along_x, along_y = np.zeros(count, np.float32), np.zeros(count, np.float32)
     reward, miss = np.zeros(count, np.float32), np.zeros(count, np.float32)
@@ -211,12 +206,8 @@ def _gather(gains: Floats, parent: Ints, turns: Floats, forking: bool) -> Floats
         for slope in range(slopes - 2, -1, -1):
             _raise(onward[slope], onward[slope + 1], turns[slope + 1] - turns[slope])
         for slope in range(slopes):  # to step between neighbouring slopes is how the ones between them are made
-            row, lower, here, higher = (
-                spread[slope],
-                onward[max(slope - 1, 0)],
-                onward[slope],
-                onward[min(slope + 1, slopes - 1)],
-            )
+            row, here = spread[slope], onward[slope]
+            lower, higher = onward[max(slope - 1, 0)], onward[min(slope + 1, slopes - 1)]
             for depth in range(count):
                 row[depth] = max(lower[depth], here[depth], higher[depth])
             _raise(starts[above], row, np.float32(0))
@@ -247,9 +238,8 @@ def _follow(gains: Floats, parent: Ints, turns: Floats, node: int, depth: int) -
                 for slope in range(slopes):
                     reached = depths[-1] + slope - slopes // 2
                     if 0 <= reached < count:
-                        gain = gains[child, slope, reached] - max(
-                            turns[low] - turns[slope], turns[slope] - turns[high], 0
-                        )
+                        turn = max(turns[low] - turns[slope], turns[slope] - turns[high], 0)
+                        gain = gains[child, slope, reached] - turn
                         if gain > most:
                             most, chosen, chosen_slope = gain, child, slope
         if chosen < 0:

@@ -54,9 +54,8 @@ class Cine:
 
     def size(self, fps: float) -> Floats:
         """The logarithm of the tree's size in each frame, without the drift that filling adds."""
-        size = np.cumsum(np.multiply(self._growth, self.filling)) / (
-            max(self.filling) + 1e-9
-        )  # an empty tree's is noise
+        # Weighted by the filling, since the growth of an empty tree is noise.
+        size = np.cumsum(np.multiply(self._growth, self.filling)) / (max(self.filling) + 1e-9)
         return size - gaussian_filter1d(size, DRIFT_S * fps, mode="nearest")
 
 
@@ -88,6 +87,5 @@ def best_filled(frames: Ints, filling: Floats) -> list[int]:
     worthy = frames[filling[frames] >= FILLED * filling.max()]
     if not len(worthy):
         return [int(filling.argmax())]
-    return worthy[np.argsort(-np.minimum(filling[worthy], FULL * filling[worthy].max()), kind="stable")][
-        :MOST_BEATS
-    ].tolist()
+    fullness = np.minimum(filling[worthy], FULL * filling[worthy].max())
+    return worthy[np.argsort(-fullness, kind="stable")[:MOST_BEATS]].tolist()

@@ -15,7 +15,7 @@ from guidance.coronary.reconstruction.reading import SHOWN_MM, Reading
 from guidance.coronary.reconstruction.views import SHIFT, STEP_MM, TURN, Sight, View, separation_deg
 from guidance.errors import Refusal
 from guidance.geometry.camera import Camera
-from guidance.geometry.curves import arc_length, unit
+from guidance.geometry.curves import line_length, tangents_of
 from guidance.geometry.pose import compose
 from guidance.geometry.tree import Branch, Side, Tree
 from guidance.planning.naming import named
@@ -93,8 +93,8 @@ def _one_tree(
         return None
     widest_deg = max(separation_deg(a[0].stated, b[0].stated) for a, b in combinations(offered.values(), 2))
     if widest_deg < LEAST_SEPARATION_DEG:
-        cause = f"the views are too close: their beams are {widest_deg:.0f}° from parallel, "
-        cause += f"and depth needs {LEAST_SEPARATION_DEG:.0f}°"
+        parallel = f"their beams are {widest_deg:.0f}° from parallel"
+        cause = f"the views are too close: {parallel}, and depth needs {LEAST_SEPARATION_DEG:.0f}°"
         left_out |= dict.fromkeys(offered, cause)
         return None
     aligned = align(list(offered.values()), side)
@@ -133,7 +133,7 @@ def _moved(camera: Camera, by_mm: Floats) -> Camera:
 
 
 def _length_mm(view: View) -> float:
-    return sum(arc_length(vessel.points_px)[-1] for vessel in view.vessels) * float(view.camera.pixel_mm(np.zeros(3)))
+    return sum(line_length(vessel.points_px) for vessel in view.vessels) * float(view.camera.pixel_mm(np.zeros(3)))
 
 
 def _side(sights: Sequence[Sight]) -> Side | None:
@@ -145,8 +145,8 @@ def _side(sights: Sequence[Sight]) -> Side | None:
 
 def _agreement(sight: Sight, tree: Tree, side: Side, mean_shift_mm: Floats) -> Agreement:
     lines, camera = [branch.points_mm for branch in tree.branches], sight.view.camera
-    shown = np.concatenate([Reading.of(line, [sight], lines[:index]).views > 0 for index, line in enumerate(lines)])
-    match = sight.match(tree.points_mm, np.vstack([unit(np.gradient(line, axis=0)) for line in lines]))
+    shown = Reading.of_tree(tree, [sight]).views > 0
+    match = sight.match(tree.points_mm, np.vstack([tangents_of(line) for line in lines]))
     inside = np.isfinite(match.apart_mm)
     unbent_mm = match.across_mm + ((sight.traced - sight.points)[match.index] * match.normals).sum(axis=1)
     cover = np.max([covered(sight, line, SHOWN_MM) for line in lines], axis=0)

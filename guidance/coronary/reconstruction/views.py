@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from guidance.arrays import Floats, Ints, Mask, Pixels
 from guidance.geometry.camera import Camera
-from guidance.geometry.curves import even_positions, sample, unit
+from guidance.geometry.curves import even_positions, nearest_point, sample, tangents_of, unit
 from guidance.geometry.pose import rigid
 from guidance.vessels.features import Features, find_features
 from guidance.vessels.tracing import Vessel
@@ -68,12 +68,12 @@ class Sight:
             lines.append(pixel_mm * sample(np.c_[vessel.points_px, vessel.radius_px], at))
             arteries.append(vessel.artery[at.round().astype(int)])
             parents.append(starts[-1] + np.arange(len(at)) - 1)
-            gaps_mm = np.linalg.norm(lines[vessel.parent][:, :2] - lines[-1][0, :2], axis=1)
-            parents[-1][0] = starts[vessel.parent] + gaps_mm.argmin() if vessel.parent >= 0 else -1
+            fork = nearest_point(lines[vessel.parent][:, :2], lines[-1][0, :2])
+            parents[-1][0] = starts[vessel.parent] + fork if vessel.parent >= 0 else -1
             starts.append(starts[-1] + len(at))
         scaled = np.diag([pixel_mm, pixel_mm, 1]) @ camera.projection
         stated = Camera(scaled, round(camera.rows * pixel_mm), round(camera.columns * pixel_mm))
-        points, tangents = np.vstack(lines), np.vstack([unit(np.gradient(line[:, :2], axis=0)) for line in lines])
+        points, tangents = np.vstack(lines), np.vstack([tangents_of(line[:, :2]) for line in lines])
         return cls(
             view, stated, points[:, :2], tangents, points[:, 2], np.concatenate(arteries), np.concatenate(parents)
         )
@@ -123,9 +123,8 @@ class Sight:
         return (np.linalg.norm(points - self.points[near], axis=-1) - self.radius_mm[near]) * self.shows(points)
 
     def shows(self, points: Floats) -> Mask:
-        return ((points > EDGE_MM) & (points < np.array([self.stated.columns, self.stated.rows]) - EDGE_MM)).all(
-            axis=-1
-        )
+        size_mm = np.array([self.stated.columns, self.stated.rows])
+        return ((points > EDGE_MM) & (points < size_mm - EDGE_MM)).all(axis=-1)
 
     @cached_property
     def _lines(self) -> KDTree:
@@ -141,9 +140,8 @@ class Sight:
         askew = (normals * heading).sum(axis=1)
         apart_mm = np.sqrt(np.square(gap).sum(axis=1) + (0.5 * TURN_MM * askew) ** 2)
         slopes = np.einsum("ni,nij->nj", normals, jacobian)
-        return Match(
-            index, normals, slopes, (gap * normals).sum(axis=1), np.where(self.shows(at), apart_mm, np.inf), facing
-        )
+        apart_mm[~self.shows(at)] = np.inf
+        return Match(index, normals, slopes, (gap * normals).sum(axis=1), apart_mm, facing)
 
 
 @dataclass(frozen=True, eq=False)

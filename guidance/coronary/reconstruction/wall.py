@@ -29,9 +29,8 @@ class Wall:
 
     def off(self, points_mm: Floats) -> Floats:
         """From 0 on the wall to 1 far from it."""
-        return 1 - 1 / (
-            1 + np.square(np.square(_height_mm(self.shape, points_mm) / (self.doubt * TOLERANCE_MM[self.side])))
-        )
+        height = _height_mm(self.shape, points_mm) / (self.doubt * TOLERANCE_MM[self.side])
+        return 1 - 1 / (1 + np.square(np.square(height)))
 
     def fitted(self, points_mm: Floats) -> "Wall":
         """To those of these points, a millimetre apart, that are near it. Each fit leaves less doubt."""

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from guidance.arrays import Ints
-from guidance.geometry.curves import angle_deg, arc_length
-from guidance.geometry.nodes import Nodes, parents_from
+from guidance.geometry.curves import angle_deg, line_length, unit
+from guidance.geometry.nodes import Nodes, chain_edges, parents_from, path_to
 from guidance.planning.grafts import graft_runs
 from guidance.planning.heart import SAME_SINUS_MM, USUAL_FLOW
 from guidance.planning.preparation.openings import Opening, find_openings
@@ -29,7 +29,7 @@ def bridged(nodes: Nodes) -> Nodes:
     forest = _Forest(nodes)
     forest.join()
     forest.adopt()
-    return forest.rooted([forest.inlets(piece)[0].node for piece in np.unique(forest.piece[forest.edges[:, 0]])])
+    return forest.rooted([forest.inlets(piece)[0].node for piece in forest.pieces])
 
 
 class _Forest:
@@ -38,17 +38,17 @@ class _Forest:
     def __init__(self, nodes: Nodes) -> None:
         assert nodes.radius_mm is not None
         self.points, self.radius, self.observed = nodes.points_mm, nodes.radius_mm, len(nodes.parent)
-        self.piece, self._shares = np.arange(self.observed), dict[tuple[Opening, int], float]()
+        self.piece = np.arange(self.observed)  # for each node, one that stands for all that are connected to it
         for node in nodes.downstream:
             if nodes.parent[node] >= 0:
                 self.piece[node] = self.piece[nodes.parent[node]]
+        self._shares: dict[tuple[Opening, int], float] = {}
         self.length_mm = np.bincount(self.piece, nodes.step_mm, self.observed)
-        children = np.flatnonzero((nodes.parent >= 0) & (self.length_mm[self.piece] >= MIN_PIECE_MM))
-        self.edges = np.c_[nodes.parent[children], children]
-        self.open = {end.node: end for end in find_openings(self.points, self.radius, self.edges, self.piece)}
+        self.edges = nodes.edges[self.length_mm[self.piece[nodes.edges[:, 1]]] >= MIN_PIECE_MM]
         # A graft's free end is neither a native ostium nor a stump.
         grafted = {node for run in graft_runs(self.points, self.radius, self.edges) for node in run[:-1]}
-        self.open = {node: opening for node, opening in self.open.items() if node not in grafted}
+        openings = find_openings(self.points, self.radius, self.edges, self.piece)
+        self.open = {opening.node: opening for opening in openings if opening.node not in grafted}
         self.ostia = self._find_ostia()
         for ostium in list(self.ostia):
             for opening in self._beside(ostium):
@@ -56,6 +56,13 @@ class _Forest:
                 if opening not in self.ostia and self.length_mm[piece] > 30 and self.inlets(piece)[0] is opening:
                     self.ostia.append(opening)
                 del self.open[opening.node]
+
+    @property
+    def pieces(self) -> Ints:
+        return np.unique(self.piece[self.edges[:, 0]])
+
+    def _ostia_of(self, piece: int) -> list[Opening]:
+        return [ostium for ostium in self.ostia if self.piece[ostium.node] == piece]
 
     def _beside(self, ostium: Opening) -> list[Opening]:
         """All that opens onto the same sinus: the rim of a flared ostium, or an artery with an ostium of its own."""
@@ -73,7 +80,7 @@ class _Forest:
 
     def inlets(self, piece: int) -> list[Opening]:
         """Where blood may enter a piece, likeliest first."""
-        if known := [ostium for ostium in self.ostia if self.piece[ostium.node] == piece]:
+        if known := self._ostia_of(piece):
             return known
         ranked = self._ranked(piece)
         return [opening for rank, opening in ranked if rank > ranked[0][0] - INLET_DOUBT]
@@ -95,7 +102,7 @@ class _Forest:
         return float(np.log(end.radius_mm + 0.3) + place + self._share_served(end))
 
     def _find_ostia(self) -> list[Opening]:
-        ranked = [pair for piece in np.unique(self.piece[self.edges[:, 0]]) for pair in self._ranked(piece)]
+        ranked = [pair for piece in self.pieces for pair in self._ranked(piece)]
         for left, right in ostium_pairs(self.points, self.radius, self.piece, ranked):
             if self.piece[left.node] != self.piece[right.node] or self._parted(left, right, 1.0):
                 return [left, right]
@@ -104,10 +111,8 @@ class _Forest:
     def _parted(self, left: Opening, right: Opening, neck_share: float) -> bool:
         """Cuts a piece where two vessels only touch: the thinnest point on a long way round between two openings."""
         parent = parents_from(len(self.points), self.edges, [left.node])
-        path = [right.node]
-        while parent[path[-1]] >= 0:
-            path.append(parent[path[-1]])
-        if arc_length(self.points[path])[-1] < TOUCH_MM:
+        path = path_to(right.node, parent)[::-1]
+        if line_length(self.points[path]) < TOUCH_MM:
             return False
         middle = path[len(path) // 6 : -len(path) // 6]
         cut = middle[uniform_filter1d(self.radius[middle], 5).argmin()]
@@ -147,7 +152,7 @@ class _Forest:
 
     def adopt(self) -> None:
         """An artery that is still loose must be fed from somewhere: from the wide vessel that its inlet best faces."""
-        pieces = np.unique(self.piece[self.edges[:, 0]])
+        pieces = self.pieces
         inlets = {piece: self.inlets(piece)[0] for piece in pieces}
         for piece in sorted(pieces[self.length_mm[pieces] > ARTERY_MM], key=lambda piece: -self.length_mm[piece]):
             inlet = inlets[piece]
@@ -161,22 +166,16 @@ class _Forest:
                 above = above[above]
             flow = self.points[sources] - self.points[above[sources]]
             gap_mm, facing_deg = np.linalg.norm(chords, axis=1), angle_deg(-chords, inlet.outward)
-            onward_deg = angle_deg(chords, flow / np.linalg.norm(flow, axis=1, keepdims=True))
+            onward_deg = angle_deg(chords, unit(flow))
             cost = gap_mm * (1 + (facing_deg / 50) ** 2 + (onward_deg / 70) ** 2)
-            if len(
-                possible := np.flatnonzero(
-                    (gap_mm < ADOPTED_MM) & (facing_deg < 70) & (onward_deg < (100 if self.ostia else 50))
-                )
-            ):
-                self._bridge(inlet.node, int(sources[possible[cost[possible].argmin()]]), [inlet.radius_mm])
+            possible = (gap_mm < ADOPTED_MM) & (facing_deg < 70) & (onward_deg < (100 if self.ostia else 50))
+            if possible.any():
+                self._bridge(inlet.node, int(sources[possible][cost[possible].argmin()]), [inlet.radius_mm])
                 del self.open[inlet.node], inlets[piece]
 
     def _unhook(self, first: Opening, second: Opening) -> None:
         """The vessel beyond a gap may hang on by a collateral, so that both ends seem fed. That neck is cut."""
-        supplies = [
-            [ostium for ostium in self.ostia if self.piece[ostium.node] == self.piece[end.node]]
-            for end in (first, second)
-        ]
+        supplies = [self._ostia_of(self.piece[end.node]) for end in (first, second)]
         chord = self.points[second.node] - self.points[first.node]
         in_line = angle_deg(chord, first.outward) + angle_deg(-chord, second.outward) < 75
         tips = np.isin(self.edges, [first.node, second.node]).sum() == 2
@@ -228,15 +227,13 @@ class _Forest:
 
     def _could_flow(self, first: int, second: int, to_end: bool) -> bool:
         """A bridge leads into an inlet. It joins neither two far ends, nor the left and right trees."""
-        rooted = [self.piece[ostium.node] for ostium in self.ostia]
         for inlet, source in [(first, second), (second, first)][: 1 + to_end]:
-            if self.piece[inlet] in rooted or inlet not in [found.node for found in self.inlets(self.piece[inlet])]:
+            piece = self.piece[inlet]
+            if self._ostia_of(piece) or inlet not in [found.node for found in self.inlets(piece)]:
                 continue
             if to_end and self.open[source].inward == source:  # the point of a fork takes blood in, and gives none
                 continue
-            if self.piece[source] in rooted:
-                return True
-            if to_end and self._has_supply(source, inlet):
+            if self._ostia_of(self.piece[source]) or (to_end and self._has_supply(source, inlet)):
                 return True
             if not to_end and self.open[inlet].radius_mm < 1.1 * self.inlets(self.piece[source])[0].radius_mm:
                 return True
@@ -258,8 +255,7 @@ class _Forest:
         added = len(self.points) + np.arange(int(gap_mm / 0.5) + 1)
         self.points = np.r_[self.points, np.linspace(self.points[first], self.points[second], len(added) + 2)[1:-1]]
         self.radius = np.r_[self.radius, np.linspace(radii_mm[0], radii_mm[-1], len(added))]
-        chain = np.r_[first, added, second]
-        self.edges = np.r_[self.edges, np.c_[chain[:-1], chain[1:]]]
+        self.edges = np.r_[self.edges, chain_edges(np.r_[first, added, second])]
         self.length_mm[self.piece[second]] += self.length_mm[self.piece[first]] + gap_mm
         self.piece[self.piece == self.piece[first]] = self.piece[second]
         self.piece = np.r_[self.piece, np.full(len(added), self.piece[second])]

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from guidance.arrays import Floats, Mask
 from guidance.errors import Refusal
-from guidance.geometry.curves import angle_deg, arc_length
+from guidance.geometry.curves import angle_deg, arc_length, distances, line_length, unit
 from guidance.geometry.merging import merge_lines
 from guidance.geometry.tree import Branch, Tree
 from guidance.geometry.volume import Volume
@@ -48,7 +48,8 @@ class _Levels:
 
 def tree_from_ct(ct: Volume, clicks: Sequence[Branch], report: Callable[[str], None]) -> Tree:
     """Each of `clicks` is one vessel's points in order, from the ostium or its parent to its tip."""
-    _check(ct, clicks)
+    names = [f"vessel {vessel.name or number}" for number, vessel in enumerate(clicks, 1)]
+    _check(ct, clicks, names)
     longest_leg_mm = max(np.diff(arc_length(vessel.points_mm)).max() for vessel in clicks)
     points = Tree(tuple(clicks)).points_mm
     ct = ct.upright().around(points, float(np.clip(0.6 * longest_leg_mm, 15, 50)))
@@ -56,36 +57,40 @@ def tree_from_ct(ct: Volume, clicks: Sequence[Branch], report: Callable[[str], N
     levels = _levels_near(ct, points)
     finder = PathFinder(ct, levels.background, levels.lumen)
     lines = []
-    for number, vessel in enumerate(clicks, 1):
+    for name, vessel in zip(names, clicks, strict=True):
         path = finder.through(vessel.points_mm)
-        if arc_length(path)[-1] < 3:
-            raise Refusal(f"the points of vessel {vessel.name or number} are all at one place")
+        if line_length(path) < 3:
+            raise Refusal(f"the points of {name} are all at one place")
         line = _centred(Branch(vessel.name, path), ct, vessel.points_mm)
         assert line.inferred is not None
         if line.inferred.mean() > 0.5:
-            report(f"most of vessel {vessel.name or number} shows no contrast; check it, and click more points on it")
+            report(f"most of {name} shows no contrast; check it, and click more points on it")
         if (along_mm := _kink_mm(line)) is not None:
             report(
-                f"vessel {vessel.name or number} turns sharply {along_mm:.0f} mm along it, where it may have crossed "
+                f"{name} turns sharply {along_mm:.0f} mm along it, where it may have crossed "
                 "into a neighbour; check it, and click more points there"
             )
         lines.append(line)
     return replace(grafts_apart(merge_lines(lines)), patient_hash=ct.patient_hash)
 
 
-def _check(ct: Volume, clicks: Sequence[Branch]) -> None:
+def _check(ct: Volume, clicks: Sequence[Branch], names: list[str]) -> None:
     points = Tree(tuple(clicks)).points_mm
     if len(points) > MAX_CLICKS or np.ptp(points, axis=0).max() > MAX_SPAN_MM:
         raise Refusal(f"the limit is {MAX_CLICKS} points, within {MAX_SPAN_MM:.0f} mm of each other")
-    for number, vessel in enumerate(clicks, 1):
+    for name, vessel in zip(names, clicks, strict=True):
         if len(vessel.points_mm) < 2:
-            raise Refusal(f"vessel {vessel.name or number} has one point; it needs its start and its end")
-        voxels = ct.voxels(vessel.points_mm)
-        if (outside := ((voxels < -1) | (voxels > ct.values.shape)).any(axis=1)).any():
+            raise Refusal(f"{name} has one point; it needs its start and its end")
+        if (outside := _outside(ct, vessel.points_mm)).any():
             raise Refusal(
-                f"point {outside.argmax() + 1} of vessel {vessel.name or number} is outside the CT; "
+                f"point {outside.argmax() + 1} of {name} is outside the CT; "
                 "points are LPS millimetres, unless --axes or --units says otherwise"
             )
+
+
+def _outside(ct: Volume, points_mm: Floats) -> Mask:
+    voxels = ct.voxels(points_mm)
+    return ((voxels < -1) | (voxels > ct.values.shape)).any(axis=1)
 
 
 def _levels_near(ct: Volume, points_mm: Floats) -> _Levels:
@@ -137,7 +142,7 @@ def _centred(line: Branch, ct: Volume, clicks_mm: Floats) -> Branch:
         weight = np.where(ndimage.binary_dilation(unseen, iterations=2), 0, np.maximum(weight, 0.02))
         weight[[0, -1]] = np.maximum(weight[[0, -1]], 0.2)
         for click in clicks_mm[1:-1]:  # a click outranks a bright neighbour that has drawn the line away from it
-            gaps_mm = np.linalg.norm(centres - click, axis=1)
+            gaps_mm = distances(centres, click)
             at = int(gaps_mm.argmin())
             if gaps_mm[at] > max(CLICK_MM, radius_mm[at] * ~blocked[at]):
                 weight[max(at - 5, 1) : min(at + 6, len(weight) - 1)] = 0
@@ -145,15 +150,9 @@ def _centred(line: Branch, ct: Volume, clicks_mm: Floats) -> Branch:
         measured = (support > 0.4) & visible
         occluded = _occluded(blocked, np.where(measured, radius_mm, np.inf))
         contrast = profiles[:, :, :2].mean(axis=(1, 2)) - around
-        line = Branch(
-            line.name,
-            smooth_line(centres, weight, unseen),
-            radius_mm=_unblurred(
-                radius_mm, contrast, measured & ~occluded, np.hypot(BLUR_MM, 0.7 * ct.spacing_mm.mean())
-            ),
-            inferred=occluded,
-            calcium=hits.mean(axis=1),
-        )
+        blur_mm = np.hypot(BLUR_MM, 0.7 * ct.spacing_mm.mean())
+        radius_mm = _unblurred(radius_mm, contrast, measured & ~occluded, blur_mm)
+        line = Branch(line.name, smooth_line(centres, weight, unseen), -1, radius_mm, occluded, hits.mean(axis=1))
     return line
 
 
@@ -163,9 +162,9 @@ def _calcified(profiles: Floats, levels: _Levels) -> Mask:
 
 def _occluded(dim: Mask, radius_mm: Floats) -> Mask:
     """A tight stenosis is dim too, but it shows as a thread, where an occlusion is as wide as its vessel or unseen."""
-    stretches, count = ndimage.label(dim)
-    threads = ndimage.mean(radius_mm < THREAD_MM, stretches, np.arange(1, count + 1)) > 0.7
-    return dim & ~np.r_[False, threads][stretches]
+    labels, count = ndimage.label(dim)
+    threads = ndimage.mean(radius_mm < THREAD_MM, labels, np.arange(1, count + 1)) > 0.7
+    return dim & ~np.r_[False, threads][labels]
 
 
 def _unblurred(radius_mm: Floats, contrast_hu: Floats, measured: Mask, blur_mm: float) -> Floats:
@@ -187,8 +186,7 @@ def _unblurred(radius_mm: Floats, contrast_hu: Floats, measured: Mask, blur_mm: 
 
 def with_calcium(tree: Tree, ct: Volume) -> Tree:
     """A tree that was made from this CT in some other way, with the share of its wall that is calcified."""
-    voxels = ct.voxels(tree.points_mm)
-    if ((voxels < -1) | (voxels > ct.values.shape)).any(axis=1).mean() > 0.2:
+    if _outside(ct, tree.points_mm).mean() > 0.2:
         raise Refusal("the tree lies outside it, so it is not the scan that the tree came from")
     lines = [branch.resampled(STEP_MM) for branch in tree.branches]
     radii_mm = [np.full(len(line.points_mm), 1.5) if line.radius_mm is None else line.radius_mm for line in lines]
@@ -210,9 +208,7 @@ def _kink_mm(line: Branch) -> float | None:
     reach = round(2.0 / STEP_MM)
     chords = line.points_mm[reach:] - line.points_mm[:-reach]
     assert line.radius_mm is not None
-    sharp = (
-        angle_deg(chords[reach:], chords[:-reach] / np.linalg.norm(chords[:-reach], axis=1, keepdims=True)) > KINK_DEG
-    )
+    sharp = angle_deg(chords[reach:], unit(chords[:-reach])) > KINK_DEG
     found = np.flatnonzero(sharp & (line.radius_mm[reach:-reach] > 1.0))
     return float(found[0] + reach) * STEP_MM if len(found) else None
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from guidance.arrays import Floats
 from guidance.errors import Refusal
-from guidance.geometry.curves import arc_length
+from guidance.geometry.curves import distances, nearest_point
 from guidance.geometry.tree import Branch, Tree
 from guidance.geometry.volume import Volume
 from guidance.planning.grafts import grafts_apart
@@ -22,7 +22,7 @@ from guidance.planning.preparation.sections import (
     smooth_values,
     wall_distance,
 )
-from guidance.planning.preparation.skeleton import skeleton
+from guidance.planning.preparation.skeleton import clearance_mm, skeleton
 
 FINEST_MM = 0.2  # finer voxels add time, and nothing that a centreline needs
 CHAMBER_RADIUS_MM = 6.0  # what is thicker than this is aorta or heart
@@ -42,18 +42,16 @@ def tree_from_mask(mask: Volume, report: Callable[[str], None]) -> Tree:
     rough = bridged(skeleton(mask)).tree()
     if not rough.branches:
         raise Refusal("the label has no part that is long and thin, as a vessel is")
-    lengths = np.bincount(rough.roots, [arc_length(branch.points_mm)[-1] for branch in rough.branches])
-    roots = rough.roots
-    kept = [index for index, root in enumerate(roots) if lengths[root] >= min(MIN_TREE_MM, lengths.max())]
-    kept = [index for index in kept if not _is_rim(rough, index)]
-    if dropped := len(set(roots)) - len({roots[index] for index in kept}):
-        report(f"leaving out {dropped} loose pieces that are shorter than {MIN_TREE_MM:.0f} mm")
+    roots, lengths_mm = rough.roots, {root: own.length_mm for root, own in rough.connected.items()}
+    loose = [root for root, mm in lengths_mm.items() if mm < min(MIN_TREE_MM, max(lengths_mm.values()))]
+    if loose:
+        report(f"leaving out {len(loose)} loose pieces that are shorter than {MIN_TREE_MM:.0f} mm")
+    kept = [index for index, root in enumerate(roots) if root not in loose and not _is_rim(rough, index)]
 
     solid = replace(mask, values=mask.values.view(np.uint8))
     branches: list[Branch] = []
-    for branch in (rough.branches[index] for index in kept):
-        parent = -1 if branch.parent < 0 else kept.index(branch.parent)
-        branches.append(_centred(replace(branch, parent=parent), solid, None if parent < 0 else branches[parent]))
+    for branch in rough.only(kept).branches:
+        branches.append(_centred(branch, solid, None if branch.parent < 0 else branches[branch.parent]))
     return grafts_apart(Tree(tuple(branches), mask.patient_hash))
 
 
@@ -62,7 +60,7 @@ def _is_rim(tree: Tree, index: int) -> bool:
     branch = tree.branches[index]
     if branch.parent < 0 or tree.branches[branch.parent].parent >= 0 or any(b.parent == index for b in tree.branches):
         return False
-    return bool(np.linalg.norm(branch.points_mm - tree.branches[branch.parent].points_mm[0], axis=1).max() < RIM_MM)
+    return bool(distances(branch.points_mm, tree.branches[branch.parent].points_mm[0]).max() < RIM_MM)
 
 
 def cropped(mask: Volume) -> Volume:
@@ -116,12 +114,13 @@ def _centred(branch: Branch, mask: Volume, parent: Branch | None) -> Branch:
         filled = mask.sample(ray_points(points, axes, reach_mm))
         shift, radius_mm, support = fit_circles(wall_distance(filled - 0.5, reach_mm))
         # Within its parent a branch has no section of its own.
-        own = ~branch.inferred * (1.0 if parent is None else _clear_of(parent, points))
+        clear = 1.0 if parent is None else clearance_mm(points, parent.points_mm, parent.radius_mm).clip(0, 1)
+        own = ~branch.inferred * clear
         trust = (support > 0.3) * own
         centres = points + np.einsum("n,ni,nij->nj", trust, shift, axes)
         weight = np.where(branch.inferred, 0.0, 0.3 + 0.7 * trust)
         if parent is not None:
-            centres[0] = parent.points_mm[np.linalg.norm(parent.points_mm - points[0], axis=1).argmin()]
+            centres[0] = parent.points_mm[nearest_point(parent.points_mm, points[0])]
             weight[0] = 10.0
         moved = _kept_inside(smooth_line(centres, weight, branch.inferred), points, mask, branch.inferred)
         moved[0] = moved[0] if parent is None else centres[0]
@@ -138,11 +137,6 @@ def _centred(branch: Branch, mask: Volume, parent: Branch | None) -> Branch:
     thread = (np.r_[np.inf, flanks_mm] < voxel_mm)[gaps] & (np.bincount(gaps) * STEP_MM < THREAD_MM)[gaps]
     inferred = branch.inferred & ~thread & (mask.sample(branch.points_mm) < 0.5)
     return replace(branch, radius_mm=np.where(thread, mask.spacing_mm.min() / 2, radius_mm), inferred=inferred)
-
-
-def _clear_of(parent: Branch, points_mm: Floats) -> Floats:
-    clearance_mm = (np.linalg.norm(points_mm[:, None] - parent.points_mm, axis=-1) - parent.radius_mm).min(axis=1)
-    return np.clip(clearance_mm, 0, 1)
 
 
 def _kept_inside(smooth: Floats, rough: Floats, mask: Volume, inferred: np.ndarray) -> Floats:

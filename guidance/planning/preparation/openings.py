@@ -2,12 +2,13 @@
 
 import math
 import statistics
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from guidance.arrays import Floats, Ints
-from guidance.geometry.curves import angle_deg
+from guidance.geometry.curves import angle_deg, unit
 from guidance.planning.heart import USUAL_FLOW
 
 NEAR_MM, FAR_MM = 3.0, 9.0  # the stretch from a node over which a way out of it is measured
@@ -27,10 +28,10 @@ def find_openings(points_mm: Floats, radius_mm: Floats, edges: Ints, piece: Ints
 
     Occlusions tend to run from one side branch to the next, so their stumps are seldom tips.
     """
-    neighbours: dict[int, list[int]] = {}
+    neighbours = defaultdict(list)
     for first, second in edges.tolist():
-        neighbours.setdefault(first, []).append(second)
-        neighbours.setdefault(second, []).append(first)
+        neighbours[first].append(second)
+        neighbours[second].append(first)
     points, radii = points_mm.tolist(), radius_mm.tolist()
 
     def widest_way(path: list[int]) -> tuple[bool, float, list[int]]:
@@ -44,8 +45,7 @@ def find_openings(points_mm: Floats, radius_mm: Floats, edges: Ints, piece: Ints
 
     def heading(path: list[int]) -> Floats:
         near = path[len(path) // 6 : (len(path) + 1) // 2]
-        along = points_mm[path[len(path) // 2 :]].mean(axis=0) - points_mm[near].mean(axis=0)
-        return along / (np.linalg.norm(along) + 1e-9)
+        return unit(points_mm[path[len(path) // 2 :]].mean(axis=0) - points_mm[near].mean(axis=0))
 
     def runs_evenly(node: int) -> bool:
         """A quick look, which rules out most nodes."""
@@ -56,9 +56,8 @@ def find_openings(points_mm: Floats, radius_mm: Floats, edges: Ints, piece: Ints
                 if len(neighbours[step]) == 2:
                     last, step = step, sum(neighbours[step]) - last
             ends.append(step)
-        straight = math.dist(*(points[end] for end in ends)) > 0.96 * sum(
-            math.dist(points[end], points[node]) for end in ends
-        )
+        first, second = (points[end] for end in ends)
+        straight = math.dist(first, second) > 0.96 * (math.dist(first, points[node]) + math.dist(second, points[node]))
         return straight and 0.75 < radii[ends[0]] / radii[ends[1]] < 1 / 0.75
 
     found = []
@@ -78,13 +77,12 @@ def find_openings(points_mm: Floats, radius_mm: Floats, edges: Ints, piece: Ints
                 found.append((surplus + (not others), Opening(node, path[1], outward, radius)))
         elif len(ways := [way for clear, _, way in others if clear]) == 1 and heading(path) @ heading(ways[0]) > 0:
             outward = -heading(path) - heading(ways[0])  # the point of a fork whose stem is missing
-            found.append((0.0, Opening(node, node, outward / np.linalg.norm(outward), radius)))
+            found.append((0.0, Opening(node, node, unit(outward), radius)))
 
     def is_within_a_vessel(opening: Opening) -> bool:
         """Lines part some way before their vessels do, so a branch's first stretch only seems to be a wide stump."""
-        offsets = (
-            points_mm[(piece == piece[opening.node]) & (radius_mm > 0.8 * opening.radius_mm)] - points_mm[opening.node]
-        )
+        wide = (piece == piece[opening.node]) & (radius_mm > 0.8 * opening.radius_mm)
+        offsets = points_mm[wide] - points_mm[opening.node]
         away_mm = np.linalg.norm(offsets, axis=1)
         near = (away_mm > 1.5 * NEAR_MM) & (away_mm < 2.5 * NEAR_MM)
         return len(neighbours[opening.node]) > 1 and bool((angle_deg(offsets[near], opening.outward) < 100).any())
@@ -103,5 +101,5 @@ def find_openings(points_mm: Floats, radius_mm: Floats, edges: Ints, piece: Ints
 
 
 def _is_straight(points_mm: Floats) -> bool:
-    first, second = np.diff(points_mm[[0, len(points_mm) // 2, -1]], axis=0)
-    return bool(first @ second > 0.7 * np.linalg.norm(first) * np.linalg.norm(second))
+    first, second = unit(np.diff(points_mm[[0, len(points_mm) // 2, -1]], axis=0))
+    return bool(first @ second > 0.7)

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from guidance.arrays import Floats, Ints
-from guidance.geometry.curves import angle_deg
+from guidance.geometry.curves import angle_deg, unit
 from guidance.planning.preparation.openings import Opening
 
 MIN_OSTIUM_MM = 0.8  # radius
@@ -31,8 +31,7 @@ def ostium_pairs(
     for rank, opening in wide:
         offsets, own = points_mm - points_mm[opening.node], piece == piece[opening.node]
         near = own & (np.linalg.norm(offsets, axis=1) < PROXIMAL_MM)
-        course = radius_mm[near] ** 3 @ offsets[near]
-        course /= np.linalg.norm(course) + 1e-9
+        course = unit(radius_mm[near] ** 3 @ offsets[near])
         ahead = (np.linalg.norm(offsets, axis=1) < FACING_MM) & (radius_mm > 0.75 * opening.radius_mm) & ~own
         faced[opening] = set(piece[ahead][angle_deg(offsets[ahead], opening.outward) < 45].tolist())
         # Whatever is occluded, a left tree starts wide and at the top, and reaches the free wall or the apex.

@@ -13,6 +13,7 @@ from scipy import ndimage
 
 from guidance.arrays import Floats, Ints
 from guidance.compiled import kernel
+from guidance.geometry.pose import compose
 from guidance.geometry.volume import Volume
 
 GRID_MM = 0.6
@@ -43,7 +44,7 @@ class PathFinder:
         for level, (before, after) in zip(self._scales, pairwise((0.5 * GRID_MM, *SCALES_MM)), strict=True):
             ndimage.gaussian_filter(values, np.sqrt(after**2 - before**2) / GRID_MM, output=level, truncate=3)
             values = level
-        ct_from_grid = np.r_[np.c_[np.diag(zoom), -zoom], [[0, 0, 0, 1]]]
+        ct_from_grid = compose(np.diag(zoom), -zoom)
         self._grid = Volume(np.zeros(shape + 2, np.float32), ct.lps_from_voxel @ ct_from_grid)  # costs; 0 is unknown
         self._gains = (np.array(SCALES_MM) / GRID_MM) ** 2 / FULL_RESPONSE
 
@@ -115,10 +116,7 @@ def _cheapest(scales: Floats, gains: Floats, costs: Floats, start: int, goal: in
                     if total[other] == 0 or reached < total[other]:
                         total[other], came_from[other] = reached, at
                         heapq.heappush(waiting, (np.float64(reached), other))
-    count, at = 1, goal
-    while at != start:
-        count, at = count + 1, came_from[at]
-    path, at = np.empty(count, np.int64), goal
-    for index in range(count - 1, -1, -1):
-        path[index], at = at, came_from[at]
-    return path
+    path = [goal]
+    while path[-1] != start:
+        path.append(came_from[path[-1]])
+    return np.array(path[::-1])

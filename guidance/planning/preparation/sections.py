@@ -5,6 +5,7 @@ from scipy.linalg import solveh_banded
 from scipy.ndimage import binary_dilation, gaussian_filter1d
 
 from guidance.arrays import Floats, Mask
+from guidance.geometry.curves import unit
 
 STEP_MM = 0.5
 RAYS = 16
@@ -19,10 +20,8 @@ _CIRCLE = np.c_[np.cos(_ANGLES), np.sin(_ANGLES)]
 
 def section_axes(points_mm: Floats) -> Floats:
     """(n, 2, 3): two unit vectors across the line at each point."""
-    along = gaussian_filter1d(np.gradient(points_mm, axis=0), 1.0 / STEP_MM, axis=0, mode="nearest")
-    along /= np.linalg.norm(along, axis=1, keepdims=True) + 1e-12
-    first = np.cross(along, np.eye(3)[np.abs(along).argmin(axis=1)])
-    first /= np.linalg.norm(first, axis=1, keepdims=True) + 1e-12
+    along = unit(gaussian_filter1d(np.gradient(points_mm, axis=0), 1.0 / STEP_MM, axis=0, mode="nearest"))
+    first = unit(np.cross(along, np.eye(3)[np.abs(along).argmin(axis=1)]))
     return np.stack([first, np.cross(along, first)], axis=1)
 
 

@@ -10,9 +10,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from guidance.arrays import Floats, Ints
 from guidance.errors import Refusal
+from guidance.geometry.curves import distances
 from guidance.geometry.nodes import Nodes
 from guidance.geometry.pose import compose
 from guidance.geometry.volume import Volume
@@ -101,20 +103,19 @@ def _traced(points: Floats, parent: Ints, wall_mm: Floats, starts: Ints) -> np.n
         path = np.array(nodes)
         middle = path[_hook(points[path], wall_mm[path]) :]
         probes = points[middle[:: max(len(middle) // 8, 1)]]
-        if not covered[path].any() or _stands_out(probes, points[kept], wall_mm[kept]):
+        if not covered[path].any() or clearance_mm(probes, points[kept], wall_mm[kept]).max() > MIN_BRANCH_MM:
             kept[middle] = True
         for found in voxels.query_ball_point(points[path], 1.3 * wall_mm[path] + 0.8):
             covered[found] = True
     return kept
 
 
-def _stands_out(points: Floats, tree_points: Floats, tree_wall_mm: Floats) -> bool:
-    clearance = np.linalg.norm(points[:, None] - tree_points, axis=-1) - tree_wall_mm
-    return bool(clearance.min(axis=1).max() > MIN_BRANCH_MM)
+def clearance_mm(points_mm: Floats, centres_mm: Floats, radius_mm: Floats | None) -> Floats:
+    """From each point to the wall of a vessel."""
+    return (cdist(points_mm, centres_mm) - radius_mm).min(axis=1)
 
 
 def _hook(points: Floats, wall_mm: Floats) -> int:
     """How many points lead in from the corner of a blunt end, which is where the farthest voxel lies."""
-    from_tip = np.linalg.norm(points - points[0], axis=1)
-    near = from_tip < 2.2 * wall_mm + 0.5
+    near = distances(points, points[0]) < 2.2 * wall_mm + 0.5
     return int((wall_mm >= 0.7 * wall_mm[near].max()).argmax())
