@@ -150,7 +150,7 @@ def command() -> None:
         cine, (view,) = made.runs[0], made.runs[0].views
         angles = np.resize(ANGLES_DEG, (count, 2)) + np.random.default_rng(0).uniform(-8, 8, (count, 2))
         views = [view.model_copy(update={"primary_deg": a, "secondary_deg": b}) for a, b in angles.round().tolist()]
-        runs = tuple(replace(cine, start_s=100 * index, views=(each,)) for index, each in enumerate(views))
+        runs = tuple(replace(cine, start_s=0.9 * index, views=(each,)) for index, each in enumerate(views))
         with tempfile.TemporaryDirectory() as folder:
             paths = write_study(replace(made, runs=runs), Path(folder))[1]
             rows.append((name, *command_cost("reconstruct", *paths, "--out", Path(folder, "patient.vtp"))[:2]))

@@ -1,7 +1,9 @@
 """Nothing that must be read is clipped or squeezed away, on the screens that rooms have."""
 
+import re
+
 from tests.display.rig import Puppet, Theatre
-from tests.display.screen import says, until, watch
+from tests.display.screen import INKED, says, until, watch
 
 SCREENS = ((1024, 690), (1024, 768), (1180, 740), (1366, 650), (1366, 768), (1920, 1080), (768, 1024), (820, 1180))
 CLIPPED = """[...document.querySelectorAll(
@@ -94,3 +96,14 @@ def test_a_room_of_bones_shows_their_motion_and_offers_nothing_coronary(page):
         theatre.filming = True
         says(page, ".kinematics", "Flexion31.2°Medial joint space4.0mm")
         assert page.locator(".meaning").is_visible()
+
+
+def test_an_anatomy_that_the_page_has_never_heard_of_is_drawn_with_no_word_of_the_others(page):
+    puppet = Puppet("trachea")
+    puppet.anatomy["source"] = "airways"
+    with Theatre(puppet) as theatre:
+        watch(page, theatre)
+        until(page, f"({INKED})()[0]")
+        page.keyboard.press("p")
+        assert page.inner_text("#source") == "Airways"
+        assert not re.search(r"\bCT\b|(?i:bone|contrast|vessel|heart|catheter)", page.inner_text("body"))

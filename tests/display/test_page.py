@@ -205,12 +205,27 @@ def test_target_and_best_views_of_a_picked_stretch(page, theatre):
     assert ring + 0.5 == pytest.approx(expected, abs=1.5)
 
 
+def test_a_catheters_tip_is_marked_on_its_own_plane_and_left_uncovered(page, puppet):
+    puppet.says = {"devices": [{"kind": "catheter", "view": 1, "tip_px": (100.0, 330.0), "tip95_mm": 3.0}]}
+    with Theatre(puppet, views=2) as theatre:
+        watch(page, theatre)
+        freeze(page, "1", "4")
+        assert page.evaluate(INKED) == [False, True] and page.locator(".wire").count() == 0
+        marked = photograph(page, 1)
+        page.keyboard.press("h")
+        changed = np.argwhere(abs(marked - photograph(page, 1)).max(axis=2) > 10)[:, ::-1] + 0.5
+        box, corner = (page.locator(part).nth(1).bounding_box() for part in (".picture", ".viewport"))
+    tip = np.array([100.5, 330.5]) * box["width"] / 512 + [box["x"] - corner["x"], box["y"] - corner["y"]]
+    assert changed.mean(axis=0) == pytest.approx(tip, abs=1.5) and np.linalg.norm(changed - tip, axis=1).min() > 4
+
+
 def test_commands_reach_the_tracker_and_the_recorder(page, puppet, tmp_path):
     with Theatre(puppet, recordings=tmp_path) as theatre:
         watch(page, theatre)
         page.keyboard.press("p")
-        page.get_by_role("button", name="Right").click()
-        page.locator("#tree [value=right][aria-pressed=true]").wait_for()
+        for side in ("right", "graft"):
+            page.get_by_role("button", name=side.title()).click()
+            page.locator(f"#tree [value={side}][aria-pressed=true]").wait_for()
         page.click("#reset")
         page.keyboard.press("p")
         page.click("#start-at")
@@ -220,7 +235,8 @@ def test_commands_reach_the_tracker_and_the_recorder(page, puppet, tmp_path):
         page.get_by_role("button", name="Record").click()
         page.locator("#recording").wait_for()
     heard = {type(message): message for message in puppet.noticed}
-    assert heard[ChooseTree].side == "right" and Reset in heard
+    assert [each.side for each in puppet.noticed if isinstance(each, ChooseTree)][-2:] == ["right", "graft"]
+    assert Reset in heard
     assert heard[StartAt].point_px == pytest.approx((127.5, 199.5), abs=1)
     assert len(list(tmp_path.glob("*.mcap"))) == 1
 

@@ -1,5 +1,7 @@
 // Mouse, pen and touch, reduced to drags, pinches and taps in an element's own pixels.
 
+import { distance } from "./maths.js";
+
 const TAP_SLACK_PX = 6;
 
 /**
@@ -54,24 +56,6 @@ export function watchGestures(element, { drag, zoom, tap, grab }) {
     event.preventDefault();
     zoom(Math.exp(-event.deltaY / 500), place(event));
   };
-}
-
-/**
- * @param {number[]} a
- * @param {number[]} b
- */
-export function distance(a, b) {
-  return Math.hypot(...a.map((value, axis) => value - b[axis]));
-}
-
-/**
- * @template {number[]} Point
- * @param {Point[]} points
- * @param {number} at an index, which may lie between two
- */
-export function between(points, at) {
-  const [before, after] = [points[Math.floor(at)], points[Math.ceil(at)]];
-  return /** @type {Point} */ (before.map((value, axis) => value + (at % 1) * (after[axis] - value)));
 }
 
 /**

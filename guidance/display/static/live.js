@@ -1,10 +1,10 @@
 // The live page: joins the feed to the parts of the screen.
 
+import { hasDepth, kindOf } from "./anatomies.js";
 import { CaseBar } from "./casebar.js";
 import { Correcting } from "./correcting.js";
 import { find, press } from "./dom.js";
 import { showKinematics } from "./kinematics.js";
-import { hasDepth } from "./legend.js";
 import { Link } from "./link.js";
 import { Monitor } from "./monitor.js";
 import { Planning } from "./planning.js";
@@ -46,7 +46,8 @@ monitor.onShow = (instant) => {
   storedViews.show(instant?.overlay.stored_views);
   showKinematics(instant?.overlay);
   // Until someone chooses, the panel is open when it takes no room from the X-ray.
-  const spare = innerWidth > 1.65 * innerHeight && instant?.pictures.length === 1 && hasDepth(instant.anatomy?.reconstruction ?? instant.anatomy);
+  const in3d = hasDepth(instant?.anatomy?.reconstruction ?? instant?.anatomy);
+  const spare = in3d && innerWidth > 1.65 * innerHeight && instant?.pictures.length === 1;
   if (instant && !planningChosen && spare === find(".planning").hidden) showPlanning(spare);
 };
 stage.onTap = (view, point_px, place) => {
@@ -58,8 +59,9 @@ stage.onTap = (view, point_px, place) => {
 /** @param {Anatomy | null} anatomy */
 function setAnatomy(anatomy) {
   stage.suit(anatomy);
-  planningButton.disabled = correcting.button.disabled = !!anatomy?.solid;
-  planning.setAnatomy(anatomy?.solid ? null : anatomy);
+  const { editable } = kindOf(anatomy);
+  planningButton.disabled = correcting.button.disabled = !editable;
+  planning.setAnatomy(editable ? anatomy : null);
 }
 
 // Nobody touches a display while they are scrubbed in, and it must not go to sleep.

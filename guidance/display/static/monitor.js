@@ -1,6 +1,7 @@
 // Decides what is on the screen: the newest frame while it is fresh, a frozen one, or the news that there is none.
 
 import { find, press, write } from "./dom.js";
+import { clamp } from "./maths.js";
 import { decode } from "./packet.js";
 import { Readout } from "./readout.js";
 import { Vitals } from "./vitals.js";
@@ -137,7 +138,7 @@ export class Monitor {
     press(this.freezeButton, this.#history.length > 0);
     if (!this.#history.length) return;
     const frozen = (this.#frozen ??= { frames: [...this.#history], at: this.#history.length - 1 });
-    const at = (frozen.at = Math.min(Math.max(frozen.at + by, 0), frozen.frames.length - 1));
+    const at = (frozen.at = clamp(frozen.at + by, 0, frozen.frames.length - 1));
     const bitmaps = await decode(frozen.frames[at]);
     if (this.#frozen === frozen && frozen.at === at) this.#show(frozen.frames[at], bitmaps);
   }

@@ -1,10 +1,10 @@
 // The panel beside the image: the tree in 3D, a picked stretch of it, its best views, the target and the stent.
 
+import { hasDepth, isFlat, kindOf } from "./anatomies.js";
 import { AngleMap } from "./anglemap.js";
 import { find, make, write } from "./dom.js";
-import { distance } from "./gestures.js";
-import { hasDepth } from "./legend.js";
 import { angles } from "./look.js";
+import { distance } from "./maths.js";
 import { tell } from "./prompts.js";
 import { StentPlan, caveatOf } from "./stent.js";
 import { Tree3D } from "./tree3d.js";
@@ -93,7 +93,7 @@ export class Planning {
    */
   setAnatomy(anatomy) {
     this.#newest = anatomy;
-    if (!(this.#picked && anatomy?.source === "angiogram")) this.#offer(anatomy?.reconstruction ?? anatomy);
+    if (!(this.#picked && isFlat(anatomy))) this.#offer(anatomy?.reconstruction ?? anatomy);
     this.#showMarks();
   }
 
@@ -109,7 +109,7 @@ export class Planning {
     if (anatomy && anatomy.id === this.#anatomy?.id) return;
     this.#anatomy = anatomy;
     const branches = anatomy?.branches ?? [];
-    find(".planning").dataset.source = hasDepth(anatomy) ? "3d" : (anatomy?.source ?? "none");
+    find(".planning").dataset.tree = kindOf(anatomy).tree;
     this.#branchList.replaceChildren(new Option("Pick a vessel"), ...branches.map(({ name }) => new Option(name)));
     Object.assign(this.#tree, { marked: {}, wires: [], stretch: null });
     this.#tree.setBranches(hasDepth(anatomy) ? branches : []);

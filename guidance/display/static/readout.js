@@ -1,5 +1,6 @@
 // The state and the reliabilities, by word, shape and colour.
 
+import { kindOf } from "./anatomies.js";
 import { capitalised, find, make, write } from "./dom.js";
 import { icon } from "./icons.js";
 import { RELIABLE, percent, toneOf } from "./look.js";
@@ -10,13 +11,6 @@ const WORDS = {
   coasting: "Coasting",
   lost: "Lost",
   unsolved: "X-ray only",
-};
-const MEANINGS = {
-  searching: "Looking for the anatomy",
-  tracking: "On the vessels in view",
-  coasting: "No contrast: following the learnt motion",
-  lost: "Inject contrast to find it again",
-  unsolved: "",
 };
 
 class Gauge {
@@ -47,18 +41,16 @@ export class Readout {
   #reason = make("p", { className: "reason" });
   #visible = new Gauge("Reliability");
   #hidden = new Gauge("Hidden stretch");
-  #bones = make("p", { className: "bones" });
+  #bones = make("p", { className: "bones", hidden: true });
 
   constructor() {
     this.#hidden.element.classList.add("hidden-stretch");
-    const meaning = make("p", { className: "meaning" }, "The chance that a bone is placed within 2 mm");
+    const meaning = make("p", { className: "meaning", hidden: true }, "The chance that a bone is placed within 2 mm");
+    this.#hidden.element.dataset.part = "coronary";
+    this.#bones.dataset.part = meaning.dataset.part = "bones";
+    const headline = make("div", { className: "headline" }, this.#shape, this.#word);
     this.#element.append(
-      make(
-        "div",
-        { className: "state" },
-        make("div", { className: "headline" }, this.#shape, this.#word),
-        this.#reason,
-      ),
+      make("div", { className: "state" }, headline, this.#reason),
       make("div", { className: "gauges" }, this.#visible.element, this.#hidden.element, this.#bones, meaning),
     );
   }
@@ -66,7 +58,7 @@ export class Readout {
   /** @param {Instant} instant */
   show({ overlay, anatomy }) {
     const tone = toneOf(overlay);
-    const meaning = anatomy?.solid ? "" : MEANINGS[overlay.state];
+    const meaning = kindOf(anatomy).meanings[overlay.state] ?? "";
     const reason = overlay.reason ?? (tone === "doubtful" ? "Low reliability" : meaning);
     this.say(tone, WORDS[overlay.state], reason, overlay);
   }

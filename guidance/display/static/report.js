@@ -2,6 +2,7 @@
 
 import { find, make, press, write } from "./dom.js";
 import { keysTool } from "./keys.js";
+import { clamp } from "./maths.js";
 import { decode, unpack } from "./packet.js";
 import { plotAll } from "./plots.js";
 import { Readout } from "./readout.js";
@@ -47,7 +48,7 @@ let animation = 0;
 
 /** @param {number} index */
 async function show(index) {
-  slider.valueAsNumber = wanted = Math.min(Math.max(index, 0), frames.length - 1);
+  slider.valueAsNumber = wanted = clamp(index, 0, frames.length - 1);
   if (loading) return;
   loading = true;
   const shown = wanted;

@@ -1,5 +1,6 @@
 // What a study without CT adds to the page: the arteries' names, and the list of views that have a roadmap.
 
+import { kindOf } from "./anatomies.js";
 import { find, make } from "./dom.js";
 import { angles } from "./look.js";
 
@@ -15,7 +16,7 @@ const NAME_AT = 0.7; // of the way along a branch, where it has usually left its
  * @param {number} pen
  */
 export function drawNames(context, { anatomy, layers }, view, toScreen, perMm, pen) {
-  if (!layers.centreline || !(anatomy?.source === "angiogram" || anatomy?.source === "reconstruction")) return;
+  if (!layers.centreline || !anatomy || !kindOf(anatomy).named) return;
   const font = `600 ${6 * pen}px ${getComputedStyle(document.body).fontFamily}`;
   Object.assign(context, { font, textBaseline: "middle", fillStyle: "white", strokeStyle: "black", lineWidth: pen });
   context.setLineDash([]);

@@ -1,6 +1,7 @@
 // The planes side by side, with the buttons and keys that change how they look. The report uses it too.
 
-import { find, press, write } from "./dom.js";
+import { kindOf } from "./anatomies.js";
+import { capitalised, find, press, write } from "./dom.js";
 import { showLegend } from "./legend.js";
 import { Viewport } from "./viewport.js";
 
@@ -34,7 +35,7 @@ export class Stage {
     this.layerButtons = toolbar.group(
       ...LAYER_NAMES.map((name, index) => ({
         icon: name,
-        label: name[0].toUpperCase() + name.slice(1),
+        label: capitalised(name),
         key: String(index + 1),
         toggle: (/** @type {boolean} */ on) => {
           this.layers[name] = on;
@@ -92,10 +93,12 @@ export class Stage {
    * @param {Anatomy | null} anatomy
    */
   suit(anatomy) {
-    const branches = anatomy?.branches ?? [];
+    const [{ lines, parts }, branches] = [kindOf(anatomy), anatomy?.branches ?? []];
     showLegend(anatomy);
-    document.body.classList.toggle("solid", !!anatomy?.solid);
-    write(find("span", this.layerButtons[0]), anatomy?.solid ? "Contour" : "Centreline");
+    for (const element of document.querySelectorAll("[data-part]")) {
+      element.toggleAttribute("hidden", !parts.includes(element.getAttribute("data-part") ?? ""));
+    }
+    write(find("span", this.layerButtons[0]), lines);
     this.layerButtons[1].disabled = !branches.some(({ radius_mm }) => radius_mm);
     this.layerButtons[3].disabled = !branches.some(({ calcium }) => calcium);
   }

@@ -1,7 +1,9 @@
 // The stent plan: the vessel laid straight above its diameter curve, with two landing marks. The report uses it too.
 
+import { isFlat } from "./anatomies.js";
 import { Surface, capitalised, find, make, write } from "./dom.js";
 import { COLOURS } from "./look.js";
+import { clamp } from "./maths.js";
 
 const CONTEXT_MM = 14; // shown beyond each mark
 const [LEFT, RIGHT, TOP, BOTTOM] = [26, 10, 16, 22];
@@ -76,7 +78,7 @@ export class StentPlan {
   /** @type {(end: number, to_mm: number) => void} */
   #move(end, to_mm) {
     const [low, high] = end ? [this.#marks_mm[0] + 1, this.#range_mm[1]] : [this.#range_mm[0], this.#marks_mm[1] - 1];
-    this.#marks_mm[end] = Math.min(Math.max(to_mm, low), high);
+    this.#marks_mm[end] = clamp(to_mm, low, high);
     // The server measures them, so until it has, they would belong to where the marks were.
     for (const name of /** @type {const} */ (["proximal", "distal", "minimum"])) write(this.#values[name], "–");
     this.#draw();
@@ -152,7 +154,7 @@ export class StentPlan {
  * @param {Instant | null} instant
  */
 export function caveatOf(instant) {
-  if (instant?.anatomy?.source !== "angiogram") return "";
+  if (!instant || !isFlat(instant.anatomy)) return "";
   const assumed = instant.overlay.assumed_geometry?.some((name) => name.endsWith("_mm"));
   return `From one view, so the true length may be greater${assumed ? ", and the scale is assumed" : ""}.`;
 }

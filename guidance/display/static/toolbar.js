@@ -1,6 +1,6 @@
 // Buttons along the bottom, each with its key.
 
-import { find, make, press } from "./dom.js";
+import { capitalised, find, make, press } from "./dom.js";
 import { icon } from "./icons.js";
 
 /**
@@ -43,7 +43,7 @@ export class Toolbar {
   /** @param {Tool[]} tools */
   group(...tools) {
     const buttons = tools.map(({ label, key, act, toggle, ...tool }) => {
-      const title = key ? `${label} (${key === " " ? "Space" : key[0].toUpperCase() + key.slice(1)})` : label;
+      const title = key ? `${label} (${key === " " ? "Space" : capitalised(key)})` : label;
       const button = make("button", { className: "tool", title }, icon(tool.icon), make("span", {}, label));
       if (toggle) press(button, false);
       button.onclick = () => {

@@ -1,8 +1,9 @@
 // The beating tree in three dimensions, with the direction of each beam. A few hundred tubes need no WebGL.
 
 import { Surface } from "./dom.js";
-import { between, distance, nearest, watchGestures } from "./gestures.js";
+import { nearest, watchGestures } from "./gestures.js";
 import { COLOURS } from "./look.js";
+import { between, clamp, distance } from "./maths.js";
 import { drawTarget, drawTip } from "./vessels.js";
 
 const SEGMENT_POINTS = 4;
@@ -63,10 +64,10 @@ export class Tree3D {
     watchGestures(canvas, {
       drag: ([x, y]) => {
         const primary_deg = ((this.eye.primary_deg - x / 2 + 540) % 360) - 180;
-        this.lookFrom({ primary_deg, secondary_deg: Math.min(Math.max(this.eye.secondary_deg + y / 2, -90), 90) });
+        this.lookFrom({ primary_deg, secondary_deg: clamp(this.eye.secondary_deg + y / 2, -90, 90) });
       },
       zoom: (factor) => {
-        this.#zoom = Math.min(Math.max(this.#zoom * factor, 0.6), 4);
+        this.#zoom = clamp(this.#zoom * factor, 0.6, 4);
         this.draw();
       },
       tap: (at) => this.onPick(nearest(this.#lines(), at)),

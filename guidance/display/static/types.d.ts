@@ -16,7 +16,6 @@ interface Anatomy {
   type: "anatomy";
   id: string;
   source: string;
-  solid?: boolean;
   branches: AnatomyBranch[];
   reconstruction?: Anatomy;
 }
@@ -106,7 +105,6 @@ interface Overlay extends Marked {
   reason?: string | null;
   heart_rate_bpm?: number | null;
   respiration_mm?: number | null;
-  ahead_ms?: number;
   assumed_geometry?: string[];
   stored_views?: StoredView[];
   tree?: { branch: number; points_mm: Point3[] }[];
@@ -132,7 +130,6 @@ interface Instant {
 interface Status {
   type: "status";
   receiving: boolean;
-  room: string;
   live?: boolean;
   tree?: string | null;
   recording?: boolean;

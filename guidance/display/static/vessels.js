@@ -1,10 +1,10 @@
 // Draws one view of an overlay. Its canvas is translucent as a whole, so no pile of layers can hide a wire.
 
-import { between } from "./gestures.js";
+import { kindOf } from "./anatomies.js";
 import { COLOURS, toneOf } from "./look.js";
+import { between } from "./maths.js";
 
 const CORRIDOR_ALPHA = 0.4;
-const DOUBTFUL_MM = 1.5; // a stretch with a wider corridor may be on the wrong vessel
 const CALCIUM_THRESHOLD = 0.1;
 
 /**
@@ -28,11 +28,11 @@ const CALCIUM_THRESHOLD = 0.1;
  */
 export function drawVessels(context, { overlay, anatomy, layers, marked, stretch }, view, toScreen, perMm, pen) {
   const colour = COLOURS[toneOf(overlay)];
-  const solid = anatomy?.solid;
+  const { unseenColour, doubtful_mm } = kindOf(anatomy);
   const [seenKind, doubtfulKind, unseenKind, bridgedKind] = [
     { style: colour, dashes: [] },
     { style: COLOURS.doubtful, dashes: [] },
-    { style: solid ? colour : COLOURS.unseen, dashes: [3 * pen, 2 * pen] },
+    { style: unseenColour || colour, dashes: [3 * pen, 2 * pen] },
     { style: COLOURS.unseen, dashes: [pen, 1.5 * pen] },
   ].map((kind) => ({ ...kind, centre: new Path2D(), wall: new Path2D(), corridor: new Path2D() }));
   const kinds = [bridgedKind, unseenKind, doubtfulKind, seenKind];
@@ -40,12 +40,12 @@ export function drawVessels(context, { overlay, anatomy, layers, marked, stretch
 
   for (const { branch, points_px, error95_mm, seen } of view.branches) {
     const points = points_px.map(toScreen);
-    const known = solid ? undefined : anatomy?.branches[branch];
+    const known = anatomy?.branches[branch];
     const radius = (/** @type {number} */ at) => (known?.radius_mm?.[at] ?? 1) * perMm;
-    const doubted = (/** @type {number} */ at) => overlay.state === "tracking" && !solid && error95_mm[at] > DOUBTFUL_MM;
-    const kindOf = (/** @type {number} */ at) =>
+    const doubted = (/** @type {number} */ at) => overlay.state === "tracking" && error95_mm[at] > doubtful_mm;
+    const kindAt = (/** @type {number} */ at) =>
       seen[at] && seen[at + 1] ? (doubted(at) ? doubtfulKind : seenKind) : known?.inferred?.[at] ? bridgedKind : unseenKind;
-    for (const { flag: kind, ...piece } of pieces(points, kindOf)) {
+    for (const { flag: kind, ...piece } of pieces(points, kindAt)) {
       if (layers.centreline) line(kind.centre, piece);
       if (layers.outline && known?.radius_mm) ribbon(kind.wall, piece, radius);
       if (layers.corridor) ribbon(kind.corridor, piece, (at) => error95_mm[at] * perMm);
@@ -91,8 +91,20 @@ export function drawVessels(context, { overlay, anatomy, layers, marked, stretch
     drawTarget(context, toScreen(between(aim.points_px, target.point)), corridor);
   }
   for (const { kind, tip_px, outside, view: index } of overlay.devices ?? []) {
-    if (kind === "wire" && overlay.views[index] === view) drawTip(context, toScreen(tip_px), 4 * pen, !!outside);
+    if (overlay.views[index] !== view) continue;
+    if (kind === "wire") drawTip(context, toScreen(tip_px), 4 * pen, !!outside);
+    else drawCatheterTip(context, toScreen(tip_px), 4 * pen);
   }
+}
+
+/**
+ * A thin diamond, so that it is not taken for a wire's ring, and draws the eye less.
+ * @type {(context: CanvasRenderingContext2D, centre: Point2, radius: number) => void}
+ */
+function drawCatheterTip(context, [x, y], radius) {
+  const diamond = new Path2D(`M${x} ${y - radius}l${radius} ${radius} ${-radius} ${radius} ${-radius} ${-radius}z`);
+  stroke(context, diamond, "black", 3.5);
+  stroke(context, diamond, COLOURS.device, 1.5);
 }
 
 /**

@@ -3,14 +3,12 @@
 import { Surface, find, make, write } from "./dom.js";
 import { nearest, watchGestures } from "./gestures.js";
 import { angles } from "./look.js";
+import { clamp } from "./maths.js";
 import { drawNames } from "./roadmap.js";
 import { drawDrag, drawVessels } from "./vessels.js";
 
 const MAX_ZOOM = 12;
 const RULER_MM = 10;
-
-/** @type {(value: number, low: number, high: number) => number} */
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 export class Viewport {
   element = make(

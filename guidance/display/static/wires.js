@@ -1,5 +1,6 @@
 // Where each wire's tip is, in figures that can be read from the table.
 
+import { isFlat } from "./anatomies.js";
 import { find, make, write } from "./dom.js";
 
 const MOST_WIRES = 2;
@@ -46,7 +47,7 @@ class Row {
     write(this.#ahead.value, outside?.off_mm.toFixed(0) ?? (aimed ? Math.abs(target_mm).toFixed(0) : "–"));
     write(this.#ahead.spread, outside || aimed ? "mm" : "");
     const centred = placed ? `${off_mm?.toFixed(1)} ±${off95_mm?.toFixed(1)} mm off the centreline` : "";
-    const flat = placed && instant?.anatomy?.source === "angiogram" ? " · lengths as projected" : "";
+    const flat = placed && isFlat(instant?.anatomy) ? " · lengths as projected" : "";
     write(this.#note, astray ? "In a side branch, away from the target" : centred + flat);
   }
 }
