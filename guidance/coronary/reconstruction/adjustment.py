@@ -33,21 +33,33 @@ def adjust(
         by_point = roots[..., None] * np.stack([match.slopes for match in matches], axis=1)
         # The tree's strain as a whole has unknowns of its own, so that the points do not hold the cameras back.
         by_strain = np.einsum("nvi,nj->nvij", by_point, np.c_[points_mm, np.ones(len(points_mm))])
-        by_view = np.zeros((*gaps.shape, len(sights), BEND.stop))
-        for view, (sight, match) in enumerate(zip(sights, matches, strict=True)):
-            by_view[:, view, view] = roots[:, view, None] * _derivatives(sight, match, points_mm)
-        design = np.concatenate([by_view.reshape(*gaps.shape, -1), by_strain.reshape(*gaps.shape, 12)], axis=2)
+        by_view = [_derivatives(sight, match, points_mm) for sight, match in zip(sights, matches, strict=True)]
+        design = np.dstack([roots[..., None] * np.stack(by_view, axis=1), by_strain.reshape(*gaps.shape, 12)])
         information = np.linalg.inv(np.eye(len(sights)) + SLIDE_MM**2 * by_point @ by_point.transpose(0, 2, 1))
-        weighted = (information @ design).reshape(gaps.size, -1).T
-        now = np.concatenate([*(sight.correction for sight in sights), np.zeros(12)])
-        step = np.linalg.solve(weighted @ design.reshape(gaps.size, -1) + prior, weighted @ gaps.ravel() - prior @ now)
-        corrections, strain = step[:-12].reshape(len(sights), -1), step[-12:].reshape(3, 4)
-        sights = [sight.corrected(slice(None), by) for sight, by in zip(sights, corrections, strict=True)]
-        slides_mm = SLIDE_MM**2 * np.einsum("nvi,nvw,nw->ni", by_point, information, gaps - design @ step)
+        steps = _solved(design, information, gaps, prior, np.concatenate([sight.correction for sight in sights]))
+        sights = [sight.corrected(slice(None), step[:-12]) for sight, step in zip(sights, steps, strict=True)]
+        strain, left = steps[0, -12:].reshape(3, 4), gaps - np.einsum("nvi,vi->nv", design, steps)
+        slides_mm = SLIDE_MM**2 * np.einsum("nvi,nvw,nw->ni", by_point, information, left)
         moves_mm = slides_mm + points_mm @ strain[:, :3].T + strain[:, 3]
         moves = np.split(moves_mm, np.cumsum([len(s.points_mm) for s in strands])[:-1])
         strands = [Strand(s.points_mm + smoothed(move, 2.0), s.gain) for s, move in zip(strands, moves, strict=True)]
     return sights, strands
+
+
+def _solved(design: Floats, information: Floats, gaps: Floats, prior: Floats, corrections: Floats) -> Floats:
+    """(views, unknowns): for each, the step in its own correction and then in the strain, which all share.
+
+    `design` is (points, views, unknowns). A view's gaps depend on no other's correction, so those zeros are not stored.
+    """
+    views, own = range(gaps.shape[1]), np.arange(len(corrections)).reshape(-1, BEND.stop)
+    normal, pull = prior.copy(), -prior @ np.r_[corrections, np.zeros(12)]
+    columns = [np.r_[own[view], -12:0] for view in views]
+    for view in views:
+        for other in views:
+            weighted = design[:, view].T * information[:, view, other]
+            normal[np.ix_(columns[view], columns[other])] += weighted @ design[:, other]
+            pull[columns[view]] += weighted @ gaps[:, other]
+    return np.linalg.solve(normal, pull)[np.array(columns)]
 
 
 def _derivatives(sight: Sight, match: Match, points_mm: Floats) -> Floats:

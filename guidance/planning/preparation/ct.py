@@ -90,7 +90,7 @@ def _check(ct: Volume, clicks: Sequence[Branch], names: list[str]) -> None:
 
 def _outside(ct: Volume, points_mm: Floats) -> Mask:
     voxels = ct.voxels(points_mm)
-    return ((voxels < -1) | (voxels > ct.values.shape)).any(axis=1)
+    return np.asarray(((voxels < -1) | (voxels > ct.values.shape)).any(axis=1))
 
 
 def _levels_near(ct: Volume, points_mm: Floats) -> _Levels:
