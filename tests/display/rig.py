@@ -14,6 +14,7 @@ from guidance.messages import Frame
 from guidance.records import nothing_to_draw
 from guidance.server.config import configure
 from guidance.server.room import Room
+from guidance.tracker import Tracker
 from guidance.wire.commands import parse_command
 
 ROWS, COLUMNS, PIXEL_MM = 400, 512, 0.25
@@ -21,6 +22,7 @@ GEOMETRY = Geometry(
     primary_deg=-30, secondary_deg=25, source_detector_mm=1000, source_isocentre_mm=750, pixel_mm=(1 / 3, 1 / 3)
 )
 BACKGROUND, VESSEL = 170, 60
+MARKUP = "<img src=x onerror=alert(1)>"
 
 
 def vessel_px(frame=0, view=0):
@@ -40,7 +42,7 @@ def frame_at(index, view=0, views=1, **drawing):
     return Frame(index, index / 15, picture(index, view, **drawing), GEOMETRY, view, views)
 
 
-class Puppet:
+class Puppet(Tracker):
     """Draws exactly on the vessel of `picture`. Tests change `says` and `seen`."""
 
     def __init__(self, name="LAD"):
@@ -64,9 +66,6 @@ class Puppet:
 
     def notice(self, message):
         self.noticed.append(message)
-
-    def learnt(self):
-        return {}
 
 
 class Theatre:

@@ -10,12 +10,10 @@ from guidance.formats.recording import Recording
 from guidance.geometry.carm import Geometry
 from guidance.messages import Frame, LoadPatient, Reset
 from guidance.server.checkpoint import Checkpoint, Saved
-from tests.display.rig import Puppet, Theatre, frame_at
+from tests.display.rig import MARKUP, Puppet, Theatre, frame_at
 from tests.display.screen import INKED, says, until
 from tests.formats.making import coronaries
 from tests.server.rig import centrelines, moved, small_tree
-
-MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture

@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 from guidance.messages import ChooseTree, Reset, StartAt
-from tests.display.rig import BACKGROUND, VESSEL, Puppet, Theatre, frame_at, vessel_px
+from tests.display.rig import BACKGROUND, MARKUP, VESSEL, Puppet, Theatre, frame_at, vessel_px
 from tests.display.screen import INKED, darkness, ink, middles, photograph, says, until, watch
-
-MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture

@@ -10,11 +10,9 @@ from guidance.geometry.curves import arc_length
 from guidance.messages import LoadPatient
 from guidance.pipeline.offline import Study
 from simulators.coronary import scenario
-from tests.display.rig import Puppet, Theatre, vessel_px
+from tests.display.rig import MARKUP, Puppet, Theatre, vessel_px
 from tests.display.screen import photograph, says, until, watch
 from tests.display.test_layout import CLIPPED, SCREENS
-
-MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture(scope="module")
