@@ -15,24 +15,22 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from pkgutil import resolve_name
 from subprocess import DEVNULL, PIPE
-from typing import Any, Literal
+from typing import Any
 
 from numba import types
 from numba.core import event
 
-from guidance.pipeline.threads import usable_cores
+from guidance.pipeline.threads import same_program, usable_cores
 
 COMPILING = "compiling for this machine, which takes up to half a minute and happens only on the first run"
 KERNELS = Path(__file__).with_name("kernels.txt")
 MOST_PROCESSES = 6
 
-Job = Literal["coronaries", "bones", "phantom"]
-
 
 class FirstRun(event.Listener):
     """Acts at most once. Numba announces only a real compilation, never a load from its cache."""
 
-    def __init__(self, say: Callable[[str], object], *jobs: Job) -> None:
+    def __init__(self, say: Callable[[str], object], *jobs: str) -> None:
         self._say, self._jobs, self._begun = say, jobs, False
 
     def listening(self) -> contextlib.AbstractContextManager[object]:
@@ -54,7 +52,7 @@ class FirstRun(event.Listener):
         pass
 
 
-def line_for(job: Job, kernel: Any, signature: tuple[Any, ...]) -> str:
+def line_for(job: str, kernel: Any, signature: tuple[Any, ...]) -> str:
     words = (
         f"{each.dtype},{each.ndim},{each.layout},{int(each.mutable)}" if isinstance(each, types.Array) else str(each)
         for each in signature
@@ -73,9 +71,8 @@ def compile_line(line: str) -> None:
 
 def _hand_out(lines: Iterator[str]) -> None:
     """To a process that takes one line at a time, and so ends soon after this one does."""
-    same_program = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-P", "-m", __name__]
-    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True, env=same_program) as process:
+    command, environment = same_program(__name__)
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True, env=environment) as process:
         assert process.stdout
         for line in lines:
             print(line, file=process.stdin, flush=True)

@@ -68,6 +68,8 @@ class Session:
                 message.check()
                 overlay = self._take(views) if (views := self._pairing.completed_by(message)) else None
             case tuple():
+                for view in message:
+                    view.check()
                 overlay = self._take(message)
             case NewRun():
                 self._times_s.clear()
@@ -122,8 +124,6 @@ class Session:
         self._tracker.notice(message)
 
     def _take(self, views: Views) -> Overlay | None:
-        for view in views:
-            view.check()
         steps_s = {view: view.time_s - self._times_s[view.view] for view in views if view.view in self._times_s}
         if not steps_s or any(abs(step_s - view.skipped_s) > RUN_GAP_S for view, step_s in steps_s.items()):
             self._run += 1

@@ -1,4 +1,4 @@
-"""Runs a module of this program in a process of its own.
+"""Calls a function in a process of its own.
 
 A thread would not do: it shares the interpreter with the solver, and cannot be stopped.
 """
@@ -6,33 +6,37 @@ A thread would not do: it shares the interpreter with the solver, and cannot be 
 import asyncio
 import contextlib
 import os
+import pickle
 import sys
-from collections.abc import Sequence
-from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from collections.abc import Callable
+from subprocess import DEVNULL, PIPE, CalledProcessError
+from typing import Any
 
-import guidance
+from guidance.formats.packed import pack, unpack
+from guidance.pipeline.threads import one_thread, same_program
 
 NICENESS = 10
 
 
-async def run_apart(module: str, arguments: Sequence[str], content: bytes, within_s: float) -> tuple[int, bytes]:
-    """Its exit code and output, given `content` as its input. Raises TimeoutError."""
-    # It must be this very copy of the program, wherever it was started from.
-    path = [str(Path(guidance.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", module, *arguments),
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(path)},
-        stdin=PIPE,
-        stdout=PIPE,
-        stderr=DEVNULL,
-    )
+async def call_apart(work: Callable[[], Any], within_s: float) -> Any:
+    """`work` must pickle, and its result pack. Raises TimeoutError or CalledProcessError."""
+    pickled = await asyncio.to_thread(pickle.dumps, work)
+    command, environment = same_program(__name__)
+    process = await asyncio.create_subprocess_exec(*command, env=environment, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
     with contextlib.suppress(AttributeError, OSError):  # Windows has no niceness
         os.setpriority(os.PRIO_PROCESS, process.pid, os.nice(0) + NICENESS)
     try:
-        output, _ = await asyncio.wait_for(process.communicate(content), within_s)
+        packed, _ = await asyncio.wait_for(process.communicate(pickled), within_s)
     finally:
         with contextlib.suppress(ProcessLookupError):
             process.kill()
         code = await process.wait()
-    return code, output
+    if code:
+        raise CalledProcessError(code, command)
+    return await asyncio.to_thread(unpack, packed)
+
+
+if __name__ == "__main__":
+    given = pickle.load(sys.stdin.buffer)  # from the room that started this process, and no one else
+    with one_thread():
+        sys.stdout.buffer.write(pack(given()))

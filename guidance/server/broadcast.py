@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import cast
@@ -10,6 +11,7 @@ from typing import cast
 from guidance.display.case import Details
 from guidance.messages import Frame
 from guidance.records import VALID_FOR_S, Anatomy, Overlay, State
+from guidance.server import limits
 from guidance.server.endpoint import Endpoint
 from guidance.wire.records import Encoded
 
@@ -30,13 +32,14 @@ class Broadcast:
         self.anatomy: Anatomy | None = None
         self.details = Details()  # of the case that the displays have last heard of
         self.live = False
-        self.expired = 0
+        self.expired = self.refused = 0
         self.online = True
         self._announce = announce
         self._loop = asyncio.get_running_loop()
         self._quiet: asyncio.Handle | None = None
         self._live_s = self._withheld_s = -math.inf
         self._problem: tuple[str | None, float] = None, 0.0
+        self._report_rate, self._logged = limits.Rate(limits.LOGGED_REFUSALS_PER_S), ""
 
     @property
     def problem(self) -> str | None:
@@ -51,6 +54,17 @@ class Broadcast:
         was_withheld, self._withheld_s = self.withheld, time.monotonic()
         if self.withheld != was_withheld:
             self._announce()
+
+    def refuse(self, cause: str, peer: str = "", publish: bool = True) -> None:
+        self.refused += 1
+        if self._report_rate.allows():
+            line = " ".join(cause.split())[:400]
+            gist = re.sub(r"^frame \d+", "", line)  # one cause for frame after frame is logged once
+            if gist != self._logged or not self.problem:
+                log.warning("refused: %s", line, extra={"peer": peer})
+            self._logged = gist
+            if publish:
+                self.note_problem(line)
 
     def note_problem(self, cause: str) -> None:
         self._problem = cause, time.monotonic()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from guidance.display.case import Details
 from guidance.formats.recording import topic_of
@@ -13,27 +13,17 @@ from guidance.pipeline.session import Session
 from guidance.server.exposures import Exposures
 from guidance.server.readings import Reading
 from guidance.server.recorder import Recorder
+from guidance.server.relay import Relay
 from guidance.wire.records import Encoded
 
 LONG_PAUSE_S = 15 * 60.0  # with no new X-ray and no command for this long, the patient may have changed
-
-
-class Listener(Protocol):
-    """Called on the solver's thread, in the order in which displays must hear of things."""
-
-    def described(self, details: Details) -> None: ...
-
-    def solved(self, records: list[Encoded], views: tuple[Frame, ...], arrived_s: float) -> None: ...
-
-    def complain(self, cause: str) -> None:
-        """From any thread."""
 
 
 class Case:
     """Changed on the solver's thread alone."""
 
     def __init__(
-        self, session: Session, patient: Command, exposures: Exposures, details: Details, listener: Listener
+        self, session: Session, patient: Command, exposures: Exposures, details: Details, relay: Relay
     ) -> None:
         """`patient` is the command that would put a session in the state that this one is in."""
         self.session, self.patient, self.exposures, self.details = session, patient, exposures, details
@@ -42,7 +32,7 @@ class Case:
         self.recorder: Recorder | None = None  # the last one, which may have stopped
         self.to_be_recorded = False
         self.attended_s = time.time()
-        self._listener = listener
+        self._relay = relay
 
     @property
     def has_ct(self) -> bool:
@@ -51,7 +41,7 @@ class Case:
     def describe(self, **changes: Any) -> None:
         if (details := replace(self.details, **changes)) != self.details:
             self.details = details
-            self._listener.described(details)
+            self._relay.described(details)
 
     def handle(self, message: Message | Views, arrived_s: float = 0.0) -> None:
         """The recording gets messages in the very order that the session does."""
@@ -59,10 +49,10 @@ class Case:
             records = [Encoded(record) for record in self.session.handle(message)]
             if (marks := self.session.marks).marked is not self.details.marked:
                 self.details = replace(self.details, marks=marks.kinds, marked=marks.marked, vessel=marks.vessel)
-                self._listener.described(self.details)
+                self._relay.described(self.details)
             if records:
                 self.anatomy = records[0] if records[0].type == "anatomy" else self.anatomy
-                self._listener.solved(records, self.session.shown, arrived_s)
+                self._relay.solved(records, self.session.shown, arrived_s)
         finally:
             if self.recorder:
                 for each in message if isinstance(message, tuple) else [message]:
@@ -101,7 +91,7 @@ class Case:
     def record(self, choose_path: Callable[[], Path]) -> Recorder:
         """To a new file, from now on."""
         self.stop_recording()
-        self.recorder = Recorder(choose_path, self.session.settings.model_dump(), self._listener.complain)
+        self.recorder = Recorder(choose_path, self.session.settings.model_dump(), self._relay.complain)
         self.to_be_recorded = True
         return self.recorder
 

@@ -1,6 +1,5 @@
 """A room's cases, one after another, and the commands that begin, change and end them. On the solver's thread."""
 
-import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -13,13 +12,14 @@ from guidance.errors import Refusal
 from guidance.formats.recording import topic_of
 from guidance.messages import ChooseTree, Command, LoadPatient, Mark, NewRun, Reset, StartAt, Undo
 from guidance.pipeline.session import Session
-from guidance.server.case import Case, Listener
+from guidance.server.case import Case
 from guidance.server.checkpoint import Checkpoint, Saved, kind_of
 from guidance.server.config import RoomConfig
 from guidance.server.exposures import Exposures
 from guidance.server.inbox import Inbox
 from guidance.server.readings import Reading, undoubted
 from guidance.server.recorder import Recorder
+from guidance.server.relay import Relay
 from guidance.tracker import Tracker
 from guidance.wire.commands import (
     Deletion,
@@ -37,6 +37,13 @@ from guidance.wire.commands import (
 )
 from guidance.wire.records import NO_ANATOMY, to_json
 
+PLAIN_MESSAGES: dict[str, Command] = {
+    "reset": Reset(),
+    "undo": Undo(),
+    "clear_target": Mark("target"),
+    "clear_stent": Mark("stent"),
+}
+
 log = logging.getLogger(__name__)
 
 
@@ -47,12 +54,12 @@ class Caseload:
         tracker: Tracker | None,
         checkpoint: Checkpoint | None,
         inbox: Inbox,
-        listener: Listener,
+        relay: Relay,
         skipped: Callable[[], int],
     ) -> None:
         """With no `tracker`, the cases are coronary."""
         self._config, self._tracker, self._checkpoint = config, tracker, checkpoint
-        self._inbox, self._listener, self._skipped = inbox, listener, skipped
+        self._inbox, self._relay, self._skipped = inbox, relay, skipped
         self._recorders: list[Recorder] = []  # those that may still be writing
         self._late_before = 0
         self._used = False  # a command has been obeyed since the room started afresh
@@ -76,7 +83,6 @@ class Caseload:
                 self.apply(command)
             if self._tracker:
                 self.case.handle(NewRun())  # any message publishes its anatomy, by which a page knows what to offer
-            self._used = False
         self.review()
 
     def close(self) -> None:
@@ -93,13 +99,10 @@ class Caseload:
         return self.case.details.id
 
     def apply(self, command: Command) -> None:
-        if isinstance(command, LoadPatient) and command.tree is None:
-            self._next_patient([self._nobody])
-        elif isinstance(command, LoadPatient):
+        if isinstance(command, LoadPatient):
             self._load(undoubted(command), "", same_patient=self._awaits_ct())
         else:
             self.case.handle(command)
-        self._used = True
 
     def obey(self, request: Request, reading: Reading | None = None) -> None:
         """An upload comes with its `reading`."""
@@ -136,16 +139,10 @@ class Caseload:
             case _ if request.command == "clear_patient":
                 self._next_patient([self._nobody])
                 self._drop_offers()
-            case _ if request.command == "reset":
-                case.handle(Reset())
-            case _ if request.command == "undo":
-                case.handle(Undo())
             case _ if request.command == "confirm":
                 case.describe(confirmed=True)
-            case _ if request.command == "clear_target":
-                case.handle(Mark("target"))
-            case _ if request.command == "clear_stent":
-                case.handle(Mark("stent"))
+            case _ if request.command in PLAIN_MESSAGES:
+                case.handle(PLAIN_MESSAGES[request.command])
             case _ if request.command == "start_recording" and not (case.recorder and case.recorder.open):
                 self._record_from_mid_case()
             case _ if request.command == "stop_recording":
@@ -176,7 +173,7 @@ class Caseload:
         return self._checkpoint.prepare(saved)
 
     def _new_case(self, exposures: Exposures, details: Details) -> Case:
-        return Case(Session(self._config.settings, self._tracker), self._nobody, exposures, details, self._listener)
+        return Case(Session(self._config.settings, self._tracker), self._nobody, exposures, details, self._relay)
 
     def _next_patient(self, commands: Sequence[Command]) -> None:
         if self._checkpoint:
@@ -191,13 +188,13 @@ class Caseload:
         self._late_before += last.session.late_frames
         details = replace(details, skipped_before=self._skipped(), offers=self._offers())
         self.case = self._new_case(last.exposures.for_next_case(), details)
-        self._listener.described(details)
+        self._relay.described(details)
         if recorded:
             self._record()
         for command in commands:
             self.case.handle(command)
         if commands and last.anatomy and not self.case.anatomy:  # with no commands, a CT is about to replace it
-            self._listener.solved([NO_ANATOMY], (), 0.0)
+            self._relay.solved([NO_ANATOMY])
 
     def _awaits_ct(self, label: str = "") -> bool:
         """Unless it is told, a CT joins only a case that has had neither a CT nor an X-ray, nor another name."""
@@ -241,9 +238,6 @@ class Caseload:
             self.case.stop_recording()
         self._succeed(saved.details, saved.commands)
         case, self._used = self.case, saved.used
-        if target := saved.target:
-            with contextlib.suppress(Refusal):  # it was on a roadmap, of which nothing was kept
-                case.handle(case.session.marks.mark("target", target["anatomy"], [(target["branch"], target["point"])]))
         case.remedied, case.attended_s = saved.remedied, saved.attended_s
         case.exposures.keep_out(saved.left_over)
         if saved.to_be_recorded and not case.to_be_recorded:

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from guidance.display.case import Details, Offer
 from guidance.formats.packed import pack, unpack
@@ -21,7 +20,7 @@ from guidance.pipeline.repeats import Fingerprint
 from guidance.server.readings import Reading
 from guidance.tracker import Tracker
 
-FORMAT = 3  # 2 had no kind, and the target among its details; 1 had only version, commands, label and start
+FORMAT = 3  # 1 had only version, commands, label and start
 LAYOUT = "0.1.0"  # the release that last changed how what is learnt, or a fingerprint, is laid out
 KEPT_DETAILS = ("id", "confirmed", "exposed", "ct_name", "ct_loads", "warning", "remedy")
 KEPT_OF_CASE = ("kind", "remedied", "to_be_recorded", "attended_s", "used")
@@ -48,14 +47,13 @@ class Saved:
     left_over: dict[int, Fingerprint] = field(default_factory=dict)
     used: bool = True  # False while it holds only what the room was started with
     saved_s: float = field(default_factory=time.time)
-    target: dict[str, Any] | None = None  # as format 2 had it: an anatomy's id, a branch and a point
 
     @property
     def age_s(self) -> float:
         return abs(time.time() - self.saved_s)
 
     def suits(self, kind: str) -> bool:
-        """Before format 3, the only sign was that a coronary case begins by loading its patient."""
+        """In format 1, the only sign was that a coronary case begins by loading its patient."""
         return self.kind == kind if self.kind else isinstance(self.commands[0], LoadPatient) == (kind == CORONARY)
 
     @property
@@ -161,9 +159,8 @@ def _read(path: Path) -> tuple[Saved, bytes] | None:
         same_layout = stored["version"] == LAYOUT
         commands = tuple(each for each in stored["commands"] if same_layout or not isinstance(each, Restore))
         tree = next((command.side for command in commands if isinstance(command, ChooseTree)), None)
-        target = stored.get("details", {}).pop("target", None)
         details = Details(label=stored["label"], tree=tree, **stored.get("details", {}))
-        saved = Saved(commands, details, saved_s=saved_s, target=target, **stored.get("case", {}))
+        saved = Saved(commands, details, saved_s=saved_s, **stored.get("case", {}))
         left_over = {view: Fingerprint(**image) for view, image in stored.get("left_over", ()) if same_layout}
         return replace(saved, left_over=left_over), stored["start"]
     except FileNotFoundError:

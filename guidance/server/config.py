@@ -3,15 +3,17 @@
 import tomllib
 from ipaddress import ip_address
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, IPvAnyNetwork, ValidationError, model_validator
 
 from guidance.errors import Refusal, bad_value
-from guidance.formats.reading import read_text
+from guidance.formats.reading import Report, read_text
 from guidance.pipeline.bones.choices import BoneChoices
 from guidance.pipeline.choices import Choices
 from guidance.pipeline.grabber import Grabber
+from guidance.tracker import Tracker
 from guidance.wire.urls import PUBLISH_SCHEMES, SOURCE_SCHEMES, Url
 
 
@@ -21,6 +23,10 @@ def _urls(schemes: tuple[str, ...]) -> BeforeValidator:
         return [text if isinstance(text, Url) else Url.parse(str(text), schemes) for text in listed]
 
     return BeforeValidator(parse)
+
+
+# For each table that names another anatomy than the coronaries: what makes a warmed-up tracker from it.
+TRACKER_MAKERS = {"bones": "guidance.pipeline.bones.live:open_tracker"}
 
 
 class _Table(BaseModel):
@@ -69,10 +75,19 @@ class RoomConfig(Choices):
     igtl: IgtlAccess = IgtlAccess()
     mqtt: MqttAccess = MqttAccess()
 
+    @property
+    def anatomy(self) -> str:
+        return next((table for table in TRACKER_MAKERS if getattr(self, table)), "coronaries")
+
+    def make_tracker(self, report: Report) -> Tracker | None:
+        """None for coronaries, where a session makes one for each patient."""
+        maker = TRACKER_MAKERS.get(self.anatomy)
+        return resolve_name(maker)(getattr(self, self.anatomy), report) if maker else None
+
     @model_validator(mode="after")
     def _safe(self) -> Self:
-        if self.bones and self.patient:
-            raise ValueError("a room tracks bones or a patient's coronaries, not both")
+        if self.anatomy in TRACKER_MAKERS and self.patient:
+            raise ValueError(f"a room tracks {self.anatomy} or a patient's coronaries, not both")
         if self.fps or self.biplane:
             raise ValueError("fps and biplane are for files; live frames state their own time and view")
         if self.smooth:

@@ -1,13 +1,16 @@
 """What OpenIGTLink and ZeroMQ addresses share: TCP connections, and the limits on what each may take from a room."""
 
 import asyncio
+import contextlib
 import socket
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar, cast
 
-from guidance.messages import Frame, Signal
+from guidance.messages import Signal
 from guidance.server import limits
-from guidance.server.endpoint import Endpoint, Host, keep_alive
+from guidance.server.endpoint import Endpoint, Host
 from guidance.server.intake import Sender
 from guidance.wire.pixels import MAX_MESSAGE_BYTES
 from guidance.wire.urls import Url
@@ -17,10 +20,9 @@ MAX_ARRIVING_BYTES = 4 * MAX_MESSAGE_BYTES  # over all of an address's connectio
 SAMPLES_PER_S = 25_000  # of traces, from one sender
 
 
-class Connection(asyncio.BufferedProtocol):
-    """A subclass supplies `get_buffer`, `_received`, `_greet` and `arriving_bytes`."""
-
+class Connection(asyncio.BufferedProtocol, ABC):
     PROTOCOL: str
+    TOPICS: Sequence[str]  # what a display may be sent, in the order that brings it up to date
     SEND_BUFFER_BYTES: int  # what the kernel holds for a slow display is what it will see late
 
     def __init__(self, port: "Port[Any]", host: Host, messages_per_s: float) -> None:
@@ -31,11 +33,12 @@ class Connection(asyncio.BufferedProtocol):
         self._message_s = 1 / messages_per_s
         self._paid_until_s = 0.0
         self._blocked_s: float | None = None
+        self._owed: set[str] = set()  # topics that changed while it was not reading
 
     @property
+    @abstractmethod
     def arriving_bytes(self) -> int:
         """The memory set aside for a message that has begun. None has if this is 0."""
-        raise NotImplementedError
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -44,7 +47,11 @@ class Connection(asyncio.BufferedProtocol):
             self.abort()
             return
         connection = transport.get_extra_info("socket")
-        keep_alive(connection)
+        # So that a peer that lost power is noticed in seconds, not hours.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in (("TCP_KEEPIDLE", 5), ("TCP_KEEPINTVL", 2), ("TCP_KEEPCNT", 3)):
+            with contextlib.suppress(AttributeError, OSError):  # not every system has all three
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, self.SEND_BUFFER_BYTES)
         self._greet()
 
@@ -65,7 +72,15 @@ class Connection(asyncio.BufferedProtocol):
         self._blocked_s = time.monotonic()
 
     def resume_writing(self) -> None:
-        self._blocked_s = None
+        self._blocked_s, owed, self._owed = None, self._owed, set()
+        self.show([topic for topic in self.TOPICS if topic in owed])
+
+    def show(self, topics: Sequence[str]) -> None:
+        """Little queues behind a display that is not reading. It gets whatever is current when it reads again."""
+        if self._blocked_s is not None:
+            self._owed.update(topics)
+        elif packed := b"".join(map(self._current, topics)):
+            self._write(packed)
 
     def check(self) -> None:
         if self.arriving_bytes and time.monotonic() - max(self.heard_s, self._paid_until_s) > limits.HALF_MESSAGE_S:
@@ -82,21 +97,23 @@ class Connection(asyncio.BufferedProtocol):
     def abort(self) -> None:
         self._transport.abort()
 
-    def _greet(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _greet(self) -> None: ...
 
-    def _received(self, count: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _received(self, count: int) -> None: ...
+
+    def _current(self, topic: str) -> bytes:
+        """Nothing, unless this peer wants it."""
+        return b""
 
     def _charge(self, cost_s: float) -> None:
         """A peer may run a second ahead of its rate. Beyond that it is not read, so it waits and loses nothing."""
         self._paid_until_s = max(self._paid_until_s, self.heard_s - 1) + cost_s
 
-    def _take(self, item: Frame | Signal) -> None:
+    def _charge_for(self, item: object) -> None:
         if isinstance(item, Signal):
             self._charge(len(item.values) / SAMPLES_PER_S)
-        self.sender.check_times(item, self.heard_s)
-        self._host.take(item, self.sender)
 
     def _write(self, data: bytes) -> None:
         if not self._transport.is_closing():
@@ -106,8 +123,8 @@ class Connection(asyncio.BufferedProtocol):
 Link = TypeVar("Link", bound=Connection)
 
 
-class Port(Endpoint, Generic[Link]):
-    """An address and its connections. A subclass supplies `_link`."""
+class Port(Endpoint, Generic[Link], ABC):
+    """An address and its connections."""
 
     def __init__(self, url: Url, host: Host) -> None:
         super().__init__(url, host)
@@ -153,8 +170,8 @@ class Port(Endpoint, Generic[Link]):
                 f"unfinished messages take over {MAX_ARRIVING_BYTES // 2**20} MiB, and this one has the largest"
             )
 
-    def _link(self) -> Link:
-        raise NotImplementedError
+    @abstractmethod
+    def _link(self) -> Link: ...
 
     async def _connect(self) -> None:
         self._server = await asyncio.get_running_loop().create_server(self._link, self.url.host, self.url.port)

@@ -1,4 +1,4 @@
-"""Gives commands their turn among the frames. Used on the event loop.
+"""Gives frames, traces and commands their turns. Used on the event loop.
 
 An upload is read while guidance goes on. Only what follows it on its own connection waits, since that is meant for the
 patient in the upload.
@@ -14,35 +14,41 @@ from dataclasses import dataclass, field
 from guidance.errors import Refusal
 from guidance.messages import Frame, Signal
 from guidance.server import limits
-from guidance.server.caseload import Caseload
-from guidance.server.intake import Sender
+from guidance.server.intake import Intake, Sender
 from guidance.server.solver import Solver
 from guidance.server.uploads import read_upload
-from guidance.wire.commands import Request, Upload
+from guidance.wire.commands import GeometryChoice, Request, Upload
 
 MAX_HELD = 256  # messages from one connection
-
-Held = tuple[Frame | Signal, float]  # with its time of arrival
 
 
 @dataclass(eq=False)
 class _Queue:
     last: "asyncio.Future[None]"
-    held: deque[Held] = field(default_factory=lambda: deque(maxlen=MAX_HELD))
+    held: deque[tuple[Frame | Signal, float]] = field(default_factory=lambda: deque(maxlen=MAX_HELD))  # with arrivals
 
 
 class Dispatch:
-    def __init__(self, solver: Solver, caseload: Caseload, release: Callable[[Held, Sender], None]) -> None:
-        """`release` is given each frame and trace that has had to wait."""
+    def __init__(self, solver: Solver, intake: Intake, refuse: Callable[[str, str], None]) -> None:
+        """`refuse` is given the cause and the sender's address, for a frame or trace that has had to wait."""
         self.skipped = 0
-        self._solver, self._caseload, self._release = solver, caseload, release
+        self._solver, self._caseload, self._intake, self._refuse = solver, solver.caseload, intake, refuse
         self._rate = limits.Rate(limits.COMMANDS_PER_S)
         self._queues: dict[Sender, _Queue] = {}
         self._uploads: set[asyncio.Future[None]] = set()
         self._reading = asyncio.Lock()
 
-    def is_waiting(self, sender: Sender | None) -> bool:
-        return sender in self._queues
+    def take(self, item: Frame | Signal, sender: Sender) -> None:
+        """Of the frames that wait, only each view's newest is kept."""
+        sender.check_times(item, arrived_s := time.monotonic())
+        if not (queue := self._queues.get(sender)):
+            self._intake.take(item, sender, arrived_s)
+            return
+        if isinstance(item, Frame):
+            for older in [each for each in queue.held if isinstance(each[0], Frame) and each[0].view == item.view]:
+                queue.held.remove(older)
+                self.skipped += 1
+        queue.held.append((item, arrived_s))
 
     def send(self, request: Request, sender: Sender | None) -> Awaitable[None]:
         """Raises Refusal, now or when awaited."""
@@ -58,16 +64,11 @@ class Dispatch:
         if sender and (queue or isinstance(request, Upload)):
             self._queues.setdefault(sender, _Queue(done)).last = done
             done.add_done_callback(functools.partial(self._finished, sender))
+        if isinstance(request, GeometryChoice):
+            if request.case is not None or queue:
+                return self._then_override(done, request)
+            self._intake.geometries.override(request.geometry, request.view)  # for the very next frame
         return done
-
-    def hold(self, item: Frame | Signal, sender: Sender) -> None:
-        """Of each view, only the newest frame is kept."""
-        held = self._queues[sender].held
-        if isinstance(item, Frame):
-            for older in [each for each in held if isinstance(each[0], Frame) and each[0].view == item.view]:
-                held.remove(older)
-                self.skipped += 1
-        held.append((item, time.monotonic()))
 
     async def close(self) -> None:
         self._queues.clear()
@@ -85,6 +86,10 @@ class Dispatch:
         await asyncio.wait([earlier])
         await self._begin(request)
 
+    async def _then_override(self, done: Awaitable[None], choice: GeometryChoice) -> None:
+        await done
+        self._intake.geometries.override(choice.geometry, choice.view)
+
     async def _upload(self, upload: Upload, case_id: Awaitable[str]) -> None:
         """It is for the case that was present when it came, however long it takes to read."""
         upload = upload.model_copy(update={"case": await case_id})
@@ -94,5 +99,8 @@ class Dispatch:
 
     def _finished(self, sender: Sender, done: "asyncio.Future[None]") -> None:
         if sender in self._queues and self._queues[sender].last is done:
-            for held in self._queues.pop(sender).held:
-                self._release(held, sender)
+            for item, arrived_s in self._queues.pop(sender).held:
+                try:
+                    self._intake.take(item, sender, arrived_s)
+                except Refusal as refusal:
+                    self._refuse(str(refusal), sender.address)

@@ -1,7 +1,5 @@
 """What a room and each of its addresses ask of one another. All of it happens on the event loop."""
 
-import contextlib
-import socket
 from collections.abc import Awaitable, Sequence
 from typing import Any, Protocol
 
@@ -61,11 +59,3 @@ class Endpoint:
 
     def forget_patient(self) -> None:
         """Leave nothing of the last patient on any display."""
-
-
-def keep_alive(connection: socket.socket) -> None:
-    """So that a peer that lost power is noticed in seconds, not hours."""
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in (("TCP_KEEPIDLE", 5), ("TCP_KEEPINTVL", 2), ("TCP_KEEPCNT", 3)):
-        with contextlib.suppress(AttributeError, OSError):  # not every system has all three
-            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

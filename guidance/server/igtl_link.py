@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from guidance.errors import Refusal
@@ -28,7 +27,7 @@ CAPABILITIES = (
 
 
 class Link(Connection):
-    PROTOCOL, SEND_BUFFER_BYTES = "OpenIGTLink", 2**19
+    PROTOCOL, TOPICS, SEND_BUFFER_BYTES = "OpenIGTLink", tuple(STREAMS), 2**19
 
     def __init__(self, port: "IgtlPort", host: Host) -> None:
         super().__init__(port, host, limits.MESSAGES_PER_S if port.takes_frames else limits.QUERIES_PER_S)
@@ -37,7 +36,6 @@ class Link(Connection):
         self._source = Source()
         self._streams = set(port.streams)
         self._version = 1  # until the peer shows that it knows 2
-        self._owed: set[str] = set()  # streams that changed while it was not reading
         self._release: asyncio.Handle | None = None
 
     @property
@@ -53,11 +51,6 @@ class Link(Connection):
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._framer.space()
 
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        owed, self._owed = self._owed, set()
-        self.show([stream for stream in STREAMS if stream in owed])
-
     def ask_for_metadata(self) -> None:
         """PLUS sends a frame's fields, such as the angles, only to a client that has sent a version 2 message.
 
@@ -65,14 +58,6 @@ class Link(Connection):
         """
         if self._port.takes_frames:
             self._write(Packet("STATUS", "", contents.status(Code.OK), time.time(), version=2).pack())
-
-    def show(self, streams: Iterable[str]) -> None:
-        """Nothing queues behind a display that is not reading. It gets whatever is current when it reads again."""
-        wanted = [stream for stream in streams if stream in self._streams]
-        if self._blocked_s is not None:
-            self._owed.update(wanted)
-        elif wanted and (scene := self._port.scene):
-            self._write(b"".join(scene.packed(stream, self._version) for stream in wanted))
 
     def tell_status(self, name: str = "Server") -> None:
         status = self._host.status()
@@ -92,6 +77,9 @@ class Link(Connection):
                 self.show(self._port.scene.standing)
             elif "Overlay" in self._streams:  # it may still show the overlay of a server that died
                 self._send("POLYDATA", "Overlay", contents.EMPTY_POLYDATA)
+
+    def _current(self, topic: str) -> bytes:
+        return self._port.scene.packed(topic, self._version) if self._port.scene and topic in self._streams else b""
 
     def _received(self, count: int) -> None:
         try:
@@ -127,7 +115,8 @@ class Link(Connection):
 
     def _pass_on(self, item: Frame | Signal | Request | None) -> None:
         if isinstance(item, Frame | Signal):
-            self._take(item)
+            self._charge_for(item)
+            self._host.take(item, self.sender)
         elif item:
             asyncio.ensure_future(self._host.command(item, self.sender)).add_done_callback(self._report)
 

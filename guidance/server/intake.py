@@ -38,19 +38,21 @@ class Intake:
     def __init__(self, inbox: Inbox, geometries: Geometries, grabber: Grabber | None) -> None:
         self.frames = 0
         self.pairing = Pairing(PAIR_WITHIN_S)
-        self._inbox, self._geometries, self._grabber = inbox, geometries, grabber
+        self._inbox, self.geometries, self._grabber = inbox, geometries, grabber
         self._printed = PrintedAngles(grabber.angles) if grabber and grabber.angles else None
         self._senders: dict[int, Sender] = {}  # by view
 
-    def take(self, frame: Frame, sender: Sender, arrived_s: float | None = None) -> None:
-        arrived_s = arrived_s or time.monotonic()
-        captured = frame.pixels
+    def take(self, item: Frame | Signal, sender: Sender, arrived_s: float) -> None:
+        if isinstance(item, Signal):
+            self._inbox.put(item)
+            return
+        captured = item.pixels
         pixels = self._grabber.cut(captured) if self._grabber else captured
         # Compiled code is specialised on an array's layout and flags, and must not be compiled again in mid-run.
-        frame = frame.showing(pixels if pixels.flags.carray else pixels.copy())
+        frame = item.showing(pixels if pixels.flags.carray else pixels.copy())
         frame.check()
         self._admit(frame, sender, arrived_s)
-        frame = self._geometries.completed(frame)
+        frame = self.geometries.completed(frame)
         if self._printed and self._printed.have_changed(captured, stated=not frame.geometry_carried):
             raise Refusal("the angles on the monitor have changed and no new geometry has come")
         self.frames += 1

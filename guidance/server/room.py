@@ -1,43 +1,39 @@
 """One room, running: sources -> intake -> inbox -> solver -> broadcast -> publishers."""
 
 import asyncio
-import contextlib
 import logging
-import re
-import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
 from guidance.display.case import Details
 from guidance.errors import Refusal
-from guidance.messages import Command, Frame, Message, NewRun, SetGeometry, Signal
+from guidance.messages import Command, Frame, Signal
 from guidance.pipeline.threads import one_thread
 from guidance.pipeline.warmup import warm_up
 from guidance.records import Anatomy
-from guidance.server import limits
 from guidance.server.addresses import QUICKEST_FIRST, publisher_at, shares_connection, source_at
 from guidance.server.broadcast import Broadcast
 from guidance.server.caseload import Caseload
 from guidance.server.checkpoint import Checkpoint, kind_of
 from guidance.server.config import RoomConfig
-from guidance.server.dispatch import Dispatch, Held
+from guidance.server.dispatch import Dispatch
 from guidance.server.endpoint import Endpoint
-from guidance.server.errands import Errands
+from guidance.server.errands import run_errands
 from guidance.server.geometries import Geometries
 from guidance.server.inbox import Inbox
 from guidance.server.intake import Intake, Sender
 from guidance.server.readings import read_chosen
+from guidance.server.relay import Relay
 from guidance.server.saving import DISK_WAIT_S, Saver
 from guidance.server.solver import Solver
 from guidance.tracker import Tracker
-from guidance.wire.commands import GeometryChoice, Request
+from guidance.wire.commands import Request
 from guidance.wire.records import Encoded, Status
 from guidance.wire.urls import Url
 
 STATUS_EVERY_S = 1.0
-LONGEST_PUBLISHING_S = 0.02
 STUCK_S = 20.0
 STOP_WITHIN_S = 2.0
 
@@ -66,25 +62,19 @@ class Room:
         self._opening = [*config.hints(), *opening]
         self._tracker, self._restarted = tracker, restarted
         self._inbox = Inbox()
-        self._geometries = Geometries(config.read_geometries())
-        self._intake = Intake(self._inbox, self._geometries, config.grabber)
+        self._intake = Intake(self._inbox, Geometries(config.read_geometries()), config.grabber)
         start = [*([self._ct["patient"]] if self._ct else []), *self._opening]
         self._checkpoint = Checkpoint(config.state, config.room, start, kind_of(tracker)) if config.state else None
-        self._local = Sender("this process")
-        self._report_rate = limits.Rate(limits.LOGGED_REFUSALS_PER_S)
-        self._refused = self._commands = 0
-        self._logged = ""
-        self._published = threading.Event()
-        self._published.set()
+        self._commands = 0
         self._warm = tracker is not None
 
     async def __aenter__(self) -> Self:
-        self._loop = asyncio.get_running_loop()
         self._broadcast = Broadcast(self._announce)
-        self._caseload = Caseload(self.config, self._tracker, self._checkpoint, self._inbox, self, self._count_skipped)
-        self._solver = Solver(self._caseload, self._inbox, self)
-        self._dispatch = Dispatch(self._solver, self._caseload, self._release)
-        self._saver = Saver(self._solver, self._caseload, self.complain)
+        self._relay = relay = Relay(self._broadcast)
+        self._caseload = Caseload(self.config, self._tracker, self._checkpoint, self._inbox, relay, self._count_skipped)
+        self._solver = Solver(self._caseload, self._inbox, relay)
+        self._dispatch = Dispatch(self._solver, self._intake, self.refuse)
+        self._saver = Saver(self._solver, relay)
         self._tasks: set[asyncio.Future[Any]] = set()
         try:
             await self._open()
@@ -105,18 +95,6 @@ class Room:
                 warm_up()
         self._warm = True
 
-    def submit(self, message: Message) -> None:
-        """A message from within the process, treated as if it had come from a C-arm."""
-        match message:
-            case Frame() | Signal():
-                self.take(message, self._local)
-            case NewRun():
-                self._inbox.put(message)
-            case SetGeometry():
-                self._geometries.override(message.geometry, message.view)
-            case _:
-                self._answer(self._solver.call(lambda: self._caseload.apply(message)), "this process", publish=True)
-
     @property
     def details(self) -> Details:
         return self._broadcast.details
@@ -128,30 +106,14 @@ class Room:
     # What endpoints call; see `Host`.
 
     def take(self, item: Frame | Signal, sender: Sender) -> None:
-        if self._dispatch.is_waiting(sender):
-            self._dispatch.hold(item, sender)
-        else:
-            self._admit((item, time.monotonic()), sender)
+        self._dispatch.take(item, sender)
 
     def command(self, request: Request, sender: Sender | None = None) -> "asyncio.Future[str | None]":
-        at_once = request.case is None and not self._dispatch.is_waiting(sender)
         done = self._dispatch.send(request, sender)
-        if isinstance(request, GeometryChoice) and at_once:  # for the very next frame
-            self._geometries.override(request.geometry, request.view)
-        elif isinstance(request, GeometryChoice):
-            done = self._then_override(done, request)
-        return self._answer(done, request.command, publish=sender is not None)
+        return self._spawn(self._answer(done, request.command, time.monotonic(), self.details.id, sender is not None))
 
-    def refuse(self, cause: str, peer: str, publish: bool = True) -> None:
-        self._refused += 1
-        if self._report_rate.allows():
-            line = " ".join(cause.split())[:400]
-            gist = re.sub(r"^frame \d+", "", line)  # one cause for frame after frame is logged once
-            if gist != self._logged or not self._broadcast.problem:
-                log.warning("refused: %s", line, extra={"peer": peer})
-            self._logged = gist
-            if publish:
-                self._broadcast.note_problem(line)
+    def refuse(self, cause: str, peer: str) -> None:
+        self._broadcast.refuse(cause, peer)
 
     def status(self) -> Status:
         recorder, details = self._caseload.case.recorder, self.details
@@ -173,7 +135,7 @@ class Room:
             frames=self._intake.frames,
             skipped=self._count_skipped(),
             late=self._inbox.late + self._caseload.late_frames,
-            refused=self._refused,
+            refused=self._broadcast.refused,
             commands=self._commands,
             clients=sum(endpoint.clients for endpoint in self.endpoints),
         )
@@ -184,40 +146,6 @@ class Room:
     def ailment(self) -> str | None:
         return f"the solver has been stuck for over {STUCK_S:.0f} s" if self._solver.busy_s > STUCK_S else None
 
-    # What the case and the solver call, on other threads; see each one's `Listener`.
-
-    def described(self, details: Details) -> None:
-        self._soon(self._broadcast.described, details)
-
-    def solved(self, records: list[Encoded], views: tuple[Frame, ...], arrived_s: float) -> None:
-        def publish() -> None:
-            self._broadcast.solved(records, views, arrived_s)
-            self._published.set()
-
-        self._published.clear()
-        self._soon(publish)
-
-    def wait_until_published(self) -> None:
-        self._published.wait(LONGEST_PUBLISHING_S)
-
-    def unsolved(self, views: tuple[Frame, ...], cause: str, live: bool, arrived_s: float) -> None:
-        self._soon(self._broadcast.unsolved, views, cause, live, arrived_s)
-        self.failed(cause)
-
-    def withheld(self) -> None:
-        self._soon(self._broadcast.note_withheld)
-
-    def failed(self, cause: str) -> None:
-        self._soon(self.refuse, cause, "")
-
-    def complain(self, cause: str) -> None:
-        log.warning("%s", cause)
-        self._soon(self._broadcast.note_problem, cause)
-
-    def _soon(self, work: Callable[..., None], *arguments: Any) -> None:
-        with contextlib.suppress(RuntimeError):  # a stuck thread may outlive the loop
-            self._loop.call_soon_threadsafe(work, *arguments)
-
     def _count_skipped(self) -> int:
         return self._inbox.skipped + self._intake.pairing.unpaired + self._dispatch.skipped + self._broadcast.expired
 
@@ -227,46 +155,24 @@ class Room:
         if case.recorder and case.details.id == self.details.id:
             case.recorder.add("status", news)
 
-    def _admit(self, held: Held, sender: Sender) -> None:
-        item, arrived_s = held
-        if isinstance(item, Frame):
-            self._intake.take(item, sender, arrived_s)
-        else:
-            self._inbox.put(item)
-
-    def _release(self, held: Held, sender: Sender) -> None:
-        try:
-            self._admit(held, sender)
-        except Refusal as refusal:
-            self.refuse(str(refusal), sender.address)
-
-    async def _then_override(self, done: Awaitable[None], choice: GeometryChoice) -> None:
-        await done
-        self._geometries.override(choice.geometry, choice.view)
-
-    def _answer(self, done: Awaitable[None], name: str, publish: bool) -> "asyncio.Future[str | None]":
+    async def _answer(self, done: Awaitable[None], name: str, asked_s: float, case: str, publish: bool) -> str | None:
         """Once a command is answered, its effect is in the status and would survive a crash."""
-        asked_s, case_id = time.monotonic(), self.details.id
-
-        async def outcome() -> str | None:
-            try:
-                await done
-                if self.details.id != case_id and name in ("load_patient", "clear_patient", "resume"):
-                    self._geometries.forget_overrides(before_s=asked_s)
-                fault = await self._saver.recording_fault()
-                await asyncio.wait([self._spawn(self._saver.save())], timeout=DISK_WAIT_S)
-                if fault and name == "start_recording":
-                    raise Refusal(f"the recording cannot start: {fault}")
-            except Exception as error:
-                cause = str(error) if isinstance(error, Refusal) else f"it failed ({type(error).__name__})"
-                self.refuse(f"{name}: {cause}", "", publish)
-                return cause
-            self._commands += 1
-            log.info("obeyed %s", name)
-            self._announce()
-            return None
-
-        return self._spawn(outcome())
+        try:
+            await done
+            if self.details.id != case and name in ("load_patient", "clear_patient", "resume"):
+                self._intake.geometries.forget_overrides(before_s=asked_s)
+            fault = await self._saver.recording_fault()
+            await asyncio.wait([self._spawn(self._saver.save())], timeout=DISK_WAIT_S)
+            if fault and name == "start_recording":
+                raise Refusal(f"the recording cannot start: {fault}")
+        except Exception as error:
+            cause = str(error) if isinstance(error, Refusal) else f"it failed ({type(error).__name__})"
+            self._broadcast.refuse(f"{name}: {cause}", publish=publish)
+            return cause
+        self._commands += 1
+        log.info("obeyed %s", name)
+        self._announce()
+        return None
 
     def _spawn(self, work: Awaitable[Result]) -> "asyncio.Future[Result]":
         self._tasks.add(task := asyncio.ensure_future(work))
@@ -289,7 +195,7 @@ class Room:
             raise Refusal(f"{self.config.record}: the recording cannot start: {fault}")
         self._spawn(self._announce_regularly())
         self._spawn(self._saver.save_regularly())
-        self._spawn(Errands(self._solver, self._caseload, self.complain).run())
+        self._spawn(run_errands(self._solver, self._relay))
 
     async def _bind_all(self) -> None:
         publishers = [await self._bind(publisher_at(url, self.config, self)) for url in self.config.publish]

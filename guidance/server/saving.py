@@ -1,10 +1,9 @@
 """Sees the case onto the disk from the event loop, so that the solver never waits for it."""
 
 import asyncio
-from collections.abc import Callable
 
 from guidance.errors import Refusal
-from guidance.server.caseload import Caseload
+from guidance.server.relay import Relay
 from guidance.server.solver import Solver
 
 SAVE_EVERY_S = 2.0
@@ -12,8 +11,8 @@ DISK_WAIT_S = 2.0  # the longest that the answer to a command waits for the disk
 
 
 class Saver:
-    def __init__(self, solver: Solver, caseload: Caseload, complain: Callable[[str], None]) -> None:
-        self._solver, self._caseload, self._complain = solver, caseload, complain
+    def __init__(self, solver: Solver, relay: Relay) -> None:
+        self._solver, self._caseload, self._relay = solver, solver.caseload, relay
         self._writing = asyncio.Lock()
 
     async def save(self) -> None:
@@ -23,7 +22,7 @@ class Saver:
                 if write := await self._solver.call(self._caseload.prepare_checkpoint):
                     await asyncio.to_thread(write)
         except (OSError, Refusal) as error:
-            self._complain(f"the case cannot be kept for a restart: {error}")
+            self._relay.complain(f"the case cannot be kept for a restart: {error}")
 
     async def save_regularly(self) -> None:
         while True:

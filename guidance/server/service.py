@@ -21,11 +21,8 @@ class Stuck(Exception):
 async def serve(config: RoomConfig, restarted: bool = False, tracker: Tracker | None = None) -> None:
     reserve_heap()
     gc.freeze()  # the collector need not walk what has been imported, over and over
-    with FirstRun(log.warning, "bones" if config.bones else "coronaries").listening():
-        if config.bones:
-            from guidance.pipeline.bones.live import open_tracker
-
-            tracker = open_tracker(config.bones, log.info)
+    with FirstRun(log.warning, config.anatomy).listening():
+        tracker = tracker or config.make_tracker(log.info)
         room = Room(config, tracker=tracker, restarted=restarted)  # refuses a bad file before any wait
         room.warm_up()
         async with room:

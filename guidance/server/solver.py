@@ -6,36 +6,23 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from guidance.errors import Refusal
-from guidance.messages import Frame, Message, NewRun, Reset, Signal, Views
+from guidance.messages import Message, NewRun, Reset, Signal, Views
 from guidance.pipeline.threads import one_thread
 from guidance.server.caseload import Caseload
 from guidance.server.inbox import Inbox, Instant, Item, Skipped
+from guidance.server.relay import Relay
 
 DISPLAYS_FIRST_S = 0.001  # of an idle room's time, for the overlay to be sent and for a display on this core to read it
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
-class Listener(Protocol):
-    """Called on the solver's thread."""
-
-    def withheld(self) -> None:
-        """The source still shows the last case."""
-
-    def unsolved(self, views: tuple[Frame, ...], cause: str, live: bool, arrived_s: float) -> None: ...
-
-    def failed(self, cause: str) -> None: ...
-
-    def wait_until_published(self) -> None:
-        """Whatever the solver does next would take the interpreter from the event loop."""
-
-
 class Solver:
-    def __init__(self, caseload: Caseload, inbox: Inbox, listener: Listener) -> None:
-        self._caseload, self._inbox, self._listener = caseload, inbox, listener
+    def __init__(self, caseload: Caseload, inbox: Inbox, relay: Relay) -> None:
+        self.caseload, self._inbox, self._relay = caseload, inbox, relay
         self._busy_since_s: float | None = None
         self._thread = threading.Thread(target=self._run, name="solver", daemon=True)
         self._thread.start()
@@ -72,7 +59,7 @@ class Solver:
                 self._busy_since_s = None
 
     def _work(self, item: Item) -> None:
-        case = self._caseload.case
+        case = self.caseload.case
         match item:
             case Instant():
                 self._solve(item)
@@ -84,27 +71,27 @@ class Solver:
                 if isinstance(item, NewRun):
                     case.exposures.begin_run()
                 if cause := self._survive(item):
-                    self._listener.failed(cause)
+                    self._relay.refuse(cause)
             case _:
                 item()
 
     def _solve(self, instant: Instant) -> None:
-        case = self._caseload.case
+        case = self.caseload.case
         if not (views := case.exposures.admit(instant.views)):
-            self._listener.withheld()
+            self._relay.withheld()
             return
         cause = self._survive(views, instant.arrived_s)
         idle = self._inbox.stays_empty(DISPLAYS_FIRST_S)
-        self._listener.wait_until_published()
+        self._relay.wait_until_published()
         if idle and (failure := self._survive(None)):
-            self._listener.failed(failure)
+            self._relay.refuse(failure)
         live = case.note_pictures(views)
         if cause:
-            self._listener.unsolved(views, cause, live, instant.arrived_s)
+            self._relay.unsolved(views, cause, live, instant.arrived_s)
 
     def _survive(self, message: Message | Views | None, arrived_s: float = 0.0) -> str | None:
         """Returns why the message was of no use. With no message, the session finishes its last frame."""
-        case = self._caseload.case
+        case = self.caseload.case
         try:
             case.handle(message, arrived_s) if message else case.session.settle()
         except Refusal as refusal:

@@ -3,19 +3,19 @@
 import contextlib
 import logging
 import re
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from subprocess import CalledProcessError
+from typing import cast
 
 from guidance.errors import Refusal
 from guidance.formats.centrelines import assemble, read_centrelines
 from guidance.formats.centrelines.lines import Lines
-from guidance.formats.packed import pack, unpack
 from guidance.formats.reading import Report
 from guidance.geometry.tree import Branch, Tree
 from guidance.messages import LoadPatient
-from guidance.server.apart import run_apart
+from guidance.server.apart import call_apart
 from guidance.server.readings import Options, Reading, examine
 from guidance.wire.commands import PolyDataUpload, Upload
 from guidance.wire.igtl.contents import read_polydata
@@ -32,22 +32,35 @@ log = logging.getLogger(__name__)
 async def read_upload(upload: Upload) -> Reading:
     """Neither a refusal nor a warning names the file, whose name may be the patient's."""
     suffix = re.search(r"(\.mrk)?\.[a-z]{1,5}$", upload.name.lower())
-    options = upload.model_dump(include={"units", "axes"}, exclude_none=True)
     # Both processes remove the file, since either may be killed.
     with tempfile.TemporaryDirectory() as folder:
-        path = "" if isinstance(upload, PolyDataUpload) else f"{folder}/patient{suffix[0] if suffix else ''}"
-        arguments = (str(MAX_CPU_S), path, *map("=".join, options.items()))
+        path = Path(folder, f"patient{suffix[0] if suffix else ''}")
         try:
-            code, packed = await run_apart(__name__, arguments, upload.content, MAX_WAIT_S)
+            answer = await call_apart(partial(_read_within_limits, upload, path, MAX_CPU_S), MAX_WAIT_S)
         except TimeoutError:
             raise Refusal(TOO_MUCH) from None
-    if code:
-        raise Refusal(TOO_MUCH if code == KILLED else "it cannot be read as centrelines")
-    if isinstance(answer := unpack(packed), str):
+        except CalledProcessError as error:
+            raise Refusal(TOO_MUCH if error.returncode == KILLED else "it cannot be read as centrelines") from None
+    if isinstance(answer, str):
         raise Refusal(answer)
     if answer["warning"]:
         log.warning("the patient's file: %s", answer["warning"])
     return cast(Reading, answer)
+
+
+def _read_within_limits(upload: Upload, path: Path, cpu_s: int) -> Reading | str:
+    """The reading, or why there is none."""
+    with contextlib.suppress(ImportError, ValueError):  # Windows has neither limit, and macOS refuses the second
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CPU, (cpu_s, cpu_s))
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    try:
+        if isinstance(upload, PolyDataUpload):
+            return _read_polydata(upload.content)
+        return _read_file(path, upload.content, upload.model_dump(include={"units", "axes"}, exclude_none=True))
+    except Refusal as refusal:
+        return str(refusal)
 
 
 def _read_file(path: Path, content: bytes, given: Options) -> Reading:
@@ -85,21 +98,3 @@ def _patient(tree: Tree) -> LoadPatient:
     if (length_m := tree.length_mm / 1000) > MAX_LENGTH_M:
         raise Refusal(f"its vessels are {length_m:.1f} m long; a running room takes at most {MAX_LENGTH_M} m")
     return LoadPatient(tree)
-
-
-def _main(cpu_s: str, path: str, *options: str) -> None:
-    with contextlib.suppress(ImportError, ValueError):  # Windows has neither limit, and macOS refuses the second
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CPU, (int(cpu_s),) * 2)
-        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES,) * 2)
-    content, given = sys.stdin.buffer.read(), dict(option.split("=") for option in options)
-    try:
-        answer: Any = _read_file(Path(path), content, given) if path else _read_polydata(content)
-    except Refusal as refusal:
-        answer = str(refusal)
-    sys.stdout.buffer.write(pack(answer))
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])

@@ -1,6 +1,7 @@
 """ZeroMQ: an address that PUSH sockets send frames to, and one that SUB sockets read records from."""
 
-from collections.abc import Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from guidance.errors import Refusal
@@ -8,8 +9,10 @@ from guidance.messages import Frame, Signal
 from guidance.server import limits
 from guidance.server.connections import Connection, Port
 from guidance.server.endpoint import Host
+from guidance.server.intake import Sender
 from guidance.server.latest import STANDING, TYPES, Latest
 from guidance.wire import zeromq, zmtp
+from guidance.wire.commands import Request
 from guidance.wire.pixels import MAX_MESSAGE_BYTES
 from guidance.wire.records import Encoded
 from guidance.wire.urls import Url
@@ -23,8 +26,22 @@ def topics_from(prefix: bytes) -> list[str]:
     return [topic for topic in TYPES if topic.encode().startswith(prefix)]
 
 
+def pass_on(parts: Sequence[zmtp.Part], sender: Sender, host: Host) -> Frame | Signal | Request | None:
+    """Gives a sender's message to the room, and returns it unless it could not be read."""
+    item = None
+    try:
+        item = zeromq.decode(parts, sender.levels)
+        if isinstance(item, Frame | Signal):
+            host.take(item, sender)
+        else:
+            host.command(item, sender)
+    except Refusal as refusal:
+        host.refuse(str(refusal), sender.address)
+    return item
+
+
 class _Link(Connection):
-    PROTOCOL, SEND_BUFFER_BYTES = "ZeroMQ", 2**17
+    PROTOCOL, TOPICS, SEND_BUFFER_BYTES = "ZeroMQ", TYPES, 2**17
 
     def __init__(self, port: Port[Any], host: Host, role: zmtp.Role, messages_per_s: float) -> None:
         super().__init__(port, host, messages_per_s)
@@ -45,7 +62,7 @@ class _Link(Connection):
         try:
             for message in self._peer.received(count):
                 self._charge(self._message_s)
-                self._reply()  # first, since sealed parts must leave in the order that they were numbered
+                self._reply()  # first, since no answer may leave ahead of the handshake
                 if isinstance(message, Refusal):
                     self._host.refuse(f"ZeroMQ message: {message}", self.sender.address)
                 else:
@@ -59,20 +76,13 @@ class _Link(Connection):
         if (replies := self._peer.replies()) and self._blocked_s is None:
             self._write(replies)
 
-    def _hear(self, parts: Sequence[zmtp.Part]) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _hear(self, parts: Sequence[zmtp.Part]) -> None: ...
 
 
 class _Pusher(_Link):
     def _hear(self, parts: Sequence[zmtp.Part]) -> None:
-        try:
-            item = zeromq.decode(parts, self.sender.levels)
-            if isinstance(item, Frame | Signal):
-                self._take(item)
-            else:
-                self._host.command(item, self.sender)
-        except Refusal as refusal:
-            self._host.refuse(str(refusal), self.sender.address)
+        self._charge_for(pass_on(parts, self.sender, self._host))
 
 
 class _Subscriber(_Link):
@@ -80,20 +90,10 @@ class _Subscriber(_Link):
         super().__init__(port, host, PUB, limits.QUERIES_PER_S)
         self._latest = latest
         self._prefixes: set[bytes] = set()
-        self._owed: set[str] = set()  # topics that changed while it was not reading
 
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        owed, self._owed = self._owed, set()
-        self.show(topic for topic in TYPES if topic in owed)
-
-    def show(self, topics: Iterable[str]) -> None:
-        """Little queues behind a display that is not reading. It gets whatever is current when it reads again."""
-        for topic in topics:
-            if self._blocked_s is not None:
-                self._owed.add(topic)
-            elif topic.encode().startswith(tuple(self._prefixes)) and (news := self._latest.get(topic)):
-                self._write(self._peer.pack([topic.encode(), news.msgpack]))
+    def _current(self, topic: str) -> bytes:
+        news = self._latest.get(topic) if topic.encode().startswith(tuple(self._prefixes)) else None
+        return zmtp.pack([topic.encode(), news.msgpack]) if news else b""
 
     def _hear(self, parts: Sequence[zmtp.Part]) -> None:
         action, prefix = bytes(parts[0][:1]), bytes(parts[0][1:])
@@ -101,7 +101,7 @@ class _Subscriber(_Link):
             self._prefixes.discard(prefix)
         elif action == zmtp.SUBSCRIBE and (topics := topics_from(prefix)):
             self._prefixes.add(prefix)
-            self.show(topic for topic in STANDING if topic in topics)
+            self.show([topic for topic in STANDING if topic in topics])
 
 
 class ZeroMqSource(Port[_Pusher]):

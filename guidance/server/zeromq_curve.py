@@ -12,15 +12,14 @@ from zmq.utils import z85
 from zmq.utils.monitor import recv_monitor_message
 
 from guidance.errors import Refusal
-from guidance.messages import Frame, Signal
+from guidance.messages import Frame
 from guidance.server import limits
 from guidance.server.config import ZeroMqAccess
 from guidance.server.endpoint import Endpoint, Host
 from guidance.server.intake import Sender
 from guidance.server.latest import STANDING, Latest
 from guidance.server.watching import let_loop_watch_sockets
-from guidance.server.zeromq import topics_from
-from guidance.wire import zeromq
+from guidance.server.zeromq import pass_on, topics_from
 from guidance.wire.pixels import MAX_MESSAGE_BYTES
 from guidance.wire.records import Encoded
 from guidance.wire.urls import Url
@@ -142,15 +141,8 @@ class CurveSource(_Bound):
     def _take(self, parts: Sequence[zmq.Frame]) -> None:
         self._note_connections()
         sender = self._senders[int(parts[0].get(zmq.SRCFD))]
-        try:
-            item = zeromq.decode([part.buffer for part in parts], sender.levels)
-            if isinstance(item, Frame | Signal):
-                sender.check_times(item, self._loop.time())
-                self._host.take(item, sender)
-            else:
-                self._host.command(item)
-        except Refusal as refusal:
-            self._host.refuse(str(refusal), str(parts[0].get("Peer-Address")))
+        sender.address = str(parts[0].get("Peer-Address"))
+        pass_on([part.buffer for part in parts], sender, self._host)
 
 
 class CurvePublisher(_Bound):

@@ -66,10 +66,6 @@ class Peer:
         replies, self._replies = self._replies, []
         return b"".join(replies)
 
-    def pack(self, parts: Sequence[Part]) -> bytes:
-        last = len(parts) - 1
-        return b"".join(_frame(MORE * (at < last), part) for at, part in enumerate(parts))
-
     def _advance(self) -> Iterator[list[Part] | Refusal]:
         while not self._wanted:
             if isinstance(step := next(self._reading), memoryview):
@@ -140,6 +136,11 @@ class Peer:
         for name, mark in ((b"\x09SUBSCRIBE", SUBSCRIBE), (b"\6CANCEL", CANCEL)):
             if command.startswith(name):
                 yield [mark + command[len(name) :]]
+
+
+def pack(parts: Sequence[Part]) -> bytes:
+    last = len(parts) - 1
+    return b"".join(_frame(MORE * (at < last), part) for at, part in enumerate(parts))
 
 
 def _frame(flags: int, body: Part) -> bytes:

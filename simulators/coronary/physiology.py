@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 from scipy.ndimage import gaussian_filter1d, median_filter
-from scipy.signal import find_peaks
 
 from guidance.arrays import Floats
 
@@ -48,6 +47,8 @@ class Physiology:
     @classmethod
     def from_traces(cls, times_s: Floats, ecg: Floats, respiration: Floats) -> "Physiology":
         """From evenly sampled recordings, which must span the runs. Respiration rises on breathing in."""
+        from scipy.signal import find_peaks  # which would add a tenth to the demo's start
+
         rate_hz = 1 / np.median(np.diff(times_s))
         level = ecg - median_filter(ecg, int(0.2 * rate_hz))
         level *= np.sign(np.percentile(level, [0.5, 99.5]).sum())

@@ -15,9 +15,9 @@ from guidance.pipeline.bones.live import open_tracker
 from guidance.pipeline.offline import steps
 from guidance.pipeline.session import Session
 from guidance.server.config import configure
-from guidance.server.room import Room
 from guidance.wire.records import to_json
 from tests.bone.support import KNEE, error_mm, images, known, model, rough
+from tests.server.rig import Room
 
 
 def play(session, frames):

@@ -13,9 +13,9 @@ from guidance.geometry.carm import Geometry
 from guidance.messages import Frame
 from guidance.records import nothing_to_draw
 from guidance.server.config import configure
-from guidance.server.room import Room
 from guidance.tracker import Tracker
 from guidance.wire.commands import parse_command
+from tests.server.rig import Room
 
 ROWS, COLUMNS, PIXEL_MM = 400, 512, 0.25
 GEOMETRY = Geometry(

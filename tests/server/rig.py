@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import subprocess
 import threading
 import time
@@ -17,8 +18,10 @@ from benchmarks.service.standin import StandIn
 from guidance.client import ANONYMOUS, records
 from guidance.formats.centrelines import write_centrelines
 from guidance.geometry.tree import Branch, Tree
+from guidance.messages import Frame, NewRun, Signal
 from guidance.server.config import RoomConfig
-from guidance.server.room import Room
+from guidance.server.intake import Sender
+from guidance.server.room import Room as SocketRoom
 from guidance.wire import zeromq
 from guidance.wire.commands import parse_command
 from guidance.wire.igtl import contents
@@ -51,6 +54,23 @@ class Spy(StandIn):
 
     def notice(self, message):
         self.noticed.append(message)
+
+
+class Room(SocketRoom):
+    """Takes messages with no socket between."""
+
+    @functools.cached_property
+    def sender(self):
+        return Sender("this process")
+
+    def submit(self, message):
+        if isinstance(message, Frame | Signal):
+            self.take(message, self.sender)
+        elif isinstance(message, NewRun):
+            self._inbox.put(message)
+        else:
+            done = self._solver.call(lambda: self._caseload.apply(message))
+            self._spawn(self._answer(done, "submit", time.monotonic(), self.details.id, publish=True))
 
 
 def room_with(tracker, source=ZMQ, publish=ZMQ, **config):

@@ -11,7 +11,6 @@ from benchmarks.service.standin import noise_frames
 from guidance.display.case import Details
 from guidance.formats.packed import pack
 from guidance.messages import ChooseTree, LoadPatient, Reset, Restore
-from guidance.pipeline.session import Session
 from guidance.server.checkpoint import OFFERED_S, Checkpoint, Saved
 from guidance.server.config import RoomConfig
 from guidance.server.room import Room
@@ -150,15 +149,3 @@ async def test_a_checkpoint_of_format_1_is_taken_up_whole(tmp_path):
     async with room_with(tracker := Spy(), state=tmp_path) as room:
         await obey(room, "resume")
         assert (room.details.label, room.status()["tree"], restored(tracker)) == ("Roe", "right", [[0, 1, 2]])
-
-
-async def test_the_target_in_a_checkpoint_of_format_2_becomes_a_place(tmp_path):
-    session = Session()
-    (anatomy,) = session.handle(patient := LoadPatient(small_tree()))
-    details = {"id": "12", "target": {"anatomy": anatomy["id"], "branch": 1, "point": 7}}
-    stored = {"format": 2, "version": "0.1.0", "start": b"", "commands": [patient], "label": "", "details": details}
-    (tmp_path / "room.case").write_bytes(pack(stored))
-    async with Room(RoomConfig(state=tmp_path)) as room:
-        await obey(room, "resume")
-        target = room.details.marked[anatomy["id"]]["target"]
-        assert (target["branch"], target["point"]) == (1, 7)

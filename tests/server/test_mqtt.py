@@ -8,7 +8,7 @@ from benchmarks.service.standin import noise_frames
 from guidance.client import Credentials, records
 from guidance.errors import Refusal
 from guidance.messages import LoadPatient
-from tests.server.rig import Spy, certificate, eventually, listening, room_with, small_tree
+from tests.server.rig import Spy, certificate, eventually, listening, obey, room_with, small_tree
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ async def test_a_cleared_patient_is_not_retained(broker):
     async with room_with(None, publish=broker.url) as room, listening(broker.url) as heard:
         room.submit(LoadPatient(small_tree()))
         await eventually(lambda: any(anatomy["branches"] for anatomy in heard.of("anatomy")))
-        room.submit(LoadPatient(None))
+        await obey(room, "clear_patient")
         await eventually(lambda: not heard.of("anatomy")[-1]["branches"])
         assert (await retained(broker.url))[0]["branches"] == []
 

@@ -6,9 +6,11 @@ import aiohttp
 import msgpack
 import numpy as np
 import pytest
+import zmq.auth
 
 from benchmarks.service.processes import HTTP, ZMQ
 from benchmarks.service.standin import noise_frames
+from guidance.client import ANONYMOUS, Credentials
 from guidance.errors import Refusal
 from guidance.formats.recording import Recording
 from guidance.geometry.tree import Branch, Tree
@@ -47,11 +49,14 @@ async def test_guidance_goes_on_during_an_upload_which_cannot_outlive_its_case(t
         assert not room.details.ct_loads
 
 
-async def test_what_follows_an_upload_on_its_connection_is_the_new_patients(tmp_path, read):
+@pytest.mark.parametrize("curve", [False, True])
+async def test_what_follows_an_upload_on_its_connection_is_the_new_patients(tmp_path, read, curve):
+    public, secret = zmq.auth.create_certificates(tmp_path, "both")
+    access, keys = ({"key": secret, "clients": tmp_path}, Credentials(public, secret)) if curve else (None, ANONYMOUS)
     (folder := tmp_path / "recordings").mkdir()
     old, passed_over, new = noise_frames(3, (128, 128))
-    async with room_with(None, record=folder / "a.mcap") as room:
-        with Pusher(room.sources[0]) as pusher:
+    async with room_with(None, record=folder / "a.mcap", zmq=access) as room:
+        with Pusher(room.sources[0], keys) as pusher:
             upload = [msgpack.packb({"command": "load_patient", "name": "b.vtp"}), centrelines(tmp_path, small_tree())]
             await pusher.send(old, upload, [msgpack.packb({"command": "label", "text": "Doe"})], passed_over, new)
             await eventually(lambda: room.status()["skipped"])

@@ -362,7 +362,7 @@ async def test_a_port_in_use_is_refused_and_leaves_no_recording(tmp_path):
 
 
 async def test_an_overlay_is_published_before_the_tracker_learns_even_with_a_trace_waiting(monkeypatch):
-    monkeypatch.setattr("guidance.server.room.LONGEST_PUBLISHING_S", 30)
+    monkeypatch.setattr("guidance.server.relay.LONGEST_PUBLISHING_S", 30)
     states = []
 
     class Learning(Spy):
