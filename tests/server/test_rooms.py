@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 from subprocess import PIPE
 
 import aiohttp
@@ -15,7 +16,7 @@ from benchmarks.service.standin import noise_frames
 from guidance.errors import Refusal
 from guidance.formats.centrelines import write_centrelines
 from guidance.pipeline.choices import anchored
-from guidance.server.config import configure, laid_over, read_rooms
+from guidance.server.config import TRACKER_MAKERS, RoomConfig, configure, laid_over, read_rooms
 from guidance.server.supervisor import supervise
 from tests.server.rig import Spy, eventually, room_with, small_tree
 
@@ -108,3 +109,8 @@ async def test_a_room_that_is_killed_restarts_with_its_patient_while_the_other_r
     assert (tmp_path / "a-2.mcap").exists()
     assert not list((tmp_path / "state").iterdir())
     assert {json.loads(line)["room"] for line in logged.splitlines()} == {"a", "b", "supervisor"}
+
+
+@pytest.mark.parametrize(("table", "maker"), TRACKER_MAKERS.items())
+def test_each_other_anatomy_has_its_table_and_the_maker_of_its_tracker(table, maker):
+    assert table in RoomConfig.model_fields and callable(resolve_name(maker))

@@ -35,7 +35,7 @@ parts = st.builds(
 @given(st.lists(st.lists(parts, min_size=1, max_size=4), max_size=4), st.sampled_from([7, 100, 8192, 10**6]))
 def test_a_stream_reads_the_same_however_it_is_cut_and_loses_only_what_is_over_a_limit(sent, piece):
     peer = pull()
-    got = read(peer, GREETING + READY + b"".join(map(peer.pack, sent)), piece)
+    got = read(peer, GREETING + READY + b"".join(map(zmtp.pack, sent)), piece)
     assert got == [each if len(each) <= 2 and sum(map(len, each)) <= LIMIT else None for each in sent]
     assert not peer.arriving_bytes
 
