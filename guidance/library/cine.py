@@ -99,7 +99,10 @@ def read_run(path: Path | str, fps: float | None = None) -> Cine:
         log_note(f"{path}: {without_options(note)}")
     times_s = run.times_s
     fps = fps or (round((len(run) - 1) / times_s[-1], 9) if len(run) > 1 else DEFAULT_FPS)
-    frames = np.array([frame.pixels for frame in run.frames()])
+    frames = np.empty((len(run), run.rows, run.columns), np.uint8)  # a list of them would take the memory twice
+    for frame in run.frames():
+        frames = frames.astype(np.promote_types(frames.dtype, frame.pixels.dtype), copy=False)
+        frames[frame.index] = frame.pixels
     return Cine(frames, run.geometry.as_map(), float(fps), times_s, sorted(run.r_waves))
 
 

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import cv2
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from guidance.pipeline.choices import Choices
 from guidance.planning.population.motion import best_fit_error
 from guidance.wire.records import to_json
 from simulators.hearts import BeatingHeart
+from tests.formats.making import cine, frames
 
 
 def command(*words):
@@ -113,3 +116,14 @@ def test_too_few_people_and_a_beat_that_starts_late_are_refused(tmp_path):
 def test_batch_takes_a_prior_that_was_trained_on_centrelines(tmp_path):
     guidance.train_motion_prior([moving_lines(BeatingHeart.random(0))], path := tmp_path / "beats.npz")
     assert not list(track_studies([], tmp_path / "out", Choices(motion_prior=f"mean:{path}")))
+
+
+@pytest.mark.parametrize("bits", [8, 12])
+def test_a_run_is_not_held_twice_while_it_is_read(tmp_path, bits):
+    pixels = frames(200, bits)
+    guidance.read_run(path := cine(tmp_path / "run.dcm", pixels, bits=bits))
+    tracemalloc.start()
+    run, peak_bytes = guidance.read_run(path), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(run.frames, pixels, strict=True)
+    assert peak_bytes < 1.8 * pixels.nbytes
