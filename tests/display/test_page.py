@@ -7,6 +7,15 @@ from guidance.messages import ChooseTree, Reset, StartAt
 from tests.display.rig import BACKGROUND, MARKUP, VESSEL, Puppet, Theatre, frame_at, vessel_px
 from tests.display.screen import INKED, darkness, ink, middles, photograph, says, until, watch
 
+STEADIED = """async (found) => {
+    const tips = new (await import("./static/catheter.js")).SteadyTips();
+    return found.map((seen, frame) => {
+        const views = [{ branches: [{ branch: 0, points_px: [[10 * frame, 0]] }] }];
+        const devices = seen ? [{ kind: "catheter", view: 0, tip_px: [10 * frame + 5, 0] }] : [];
+        return tips.steadied({ views, devices }).devices[0]?.tip_px[0] ?? null;
+    });
+}"""
+
 
 @pytest.fixture
 def puppet():
@@ -207,7 +216,10 @@ def test_a_catheters_tip_is_marked_on_its_own_plane_and_left_uncovered(page, pup
     puppet.says = {"devices": [{"kind": "catheter", "view": 1, "tip_px": (100.0, 330.0), "tip95_mm": 3.0}]}
     with Theatre(puppet, views=2) as theatre:
         watch(page, theatre)
-        freeze(page, "1", "4")
+        page.keyboard.press("1")
+        page.keyboard.press("4")
+        until(page, f"({INKED})()[1]")
+        freeze(page)
         assert page.evaluate(INKED) == [False, True] and page.locator(".wire").count() == 0
         marked = photograph(page, 1)
         page.keyboard.press("h")
@@ -215,6 +227,12 @@ def test_a_catheters_tip_is_marked_on_its_own_plane_and_left_uncovered(page, pup
         box, corner = (page.locator(part).nth(1).bounding_box() for part in (".picture", ".viewport"))
     tip = np.array([100.5, 330.5]) * box["width"] / 512 + [box["x"] - corner["x"], box["y"] - corner["y"]]
     assert changed.mean(axis=0) == pytest.approx(tip, abs=1.5) and np.linalg.norm(changed - tip, axis=1).min() > 4
+
+
+def test_a_tip_that_few_frames_show_is_not_marked_and_one_that_a_frame_misses_moves_with_the_tree(page, theatre):
+    page.goto(theatre.url)
+    columns = page.evaluate(STEADIED, [1, 0, 0, 0, 1, 1, 1, 0, 1, 0, 0, 0])
+    assert columns == [None] * 6 + [65, 75, 85, 95, None, None]
 
 
 def test_commands_reach_the_tracker_and_the_recorder(page, puppet, tmp_path):

@@ -1,5 +1,6 @@
 // Decides what is on the screen: the newest frame while it is fresh, a frozen one, or the news that there is none.
 
+import { SteadyTips } from "./catheter.js";
 import { find, press, write } from "./dom.js";
 import { clamp } from "./maths.js";
 import { decode } from "./packet.js";
@@ -15,6 +16,7 @@ export class Monitor {
   onThaw = () => {};
   #readout = new Readout();
   #vitals = new Vitals();
+  #tips = new SteadyTips();
   /** @type {Instant[]} */
   #history = [];
   /** @type {{frames: Instant[], at: number} | null} */
@@ -65,7 +67,8 @@ export class Monitor {
   }
 
   /** @type {import("./link.js").Listener["instant"]} */
-  take(instant, bitmaps, arrived_ms) {
+  take(arrival, bitmaps, arrived_ms) {
+    const instant = { ...arrival, overlay: this.#tips.steadied(arrival.overlay) };
     if (instant.overlay.live) this.#exposed_ms = arrived_ms;
     this.#unsolved = instant.overlay.state === "unsolved";
     if (this.#unsolved) this.#repeated = arrived_ms - this.#exposed_ms > HELD_AFTER_MS;
@@ -90,7 +93,7 @@ export class Monitor {
 
   /** Nothing of the last patient may stay on the screen, or come back with a step. */
   forget() {
-    this.#history = [];
+    [this.#history, this.#tips] = [[], new SteadyTips()];
     this.stage.clear();
     this.#vitals.clear();
     this.thaw();
