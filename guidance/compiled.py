@@ -25,7 +25,8 @@ def kernel(function: Kernel) -> Kernel:
     flags = {"nsz", "arcp", "contract", "afn", "reassoc"}
     # A called kernel that is not inlined has several copies, which round differently, and which one runs depends on
     # whether it came from the cache.
-    compile_ = njit(cache=True, nogil=True, fastmath=flags, error_model="numpy", forceinline=True)
+    options: dict[str, Any] = {"forceinline": True, "no_cfunc_wrapper": True}  # no C code calls a kernel
+    compile_ = njit(cache=True, nogil=True, fastmath=flags, error_model="numpy", **options)
     return cast(Kernel, compile_(function))
 
 

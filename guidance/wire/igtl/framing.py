@@ -49,7 +49,6 @@ class Packet:
     time_s: float = 0.0  # 0 means unset
     metadata: Mapping[str, str] = field(default_factory=dict)
     version: int = 1
-    message_id: int = 0
 
     def pack(self) -> bytes:
         """In one piece, because some clients lose a message that pauses inside its header."""
@@ -59,7 +58,7 @@ class Packet:
             index = struct.pack(">H", len(pairs))
             index += b"".join(ENTRY.pack(len(key), encoding_of(value), len(value)) for key, value in pairs)
             values = b"".join(key + value for key, value in pairs)
-            body = [EXTENDED.pack(EXTENDED.size, len(index), len(values), self.message_id), self.content, index, values]
+            body = [EXTENDED.pack(EXTENDED.size, len(index), len(values), 0), self.content, index, values]
         crc = 0
         for part in body:
             crc = crc64.ecma_182(part, crc)
@@ -111,8 +110,8 @@ class Framer:
             return Packet(kind, text_of(name), time_s=stamp / 2**32, version=version)
         if crc64.ecma_182(body) != crc:
             raise BadMessage(f"OpenIGTLink {kind}: bad CRC", Code.CHECKSUM)
-        content, metadata, message_id = _split(kind, body) if version == 2 and body else (body, {}, 0)
-        return Packet(kind, text_of(name), content, stamp / 2**32, metadata, version, message_id)
+        content, metadata = _split(kind, body) if version == 2 and body else (body, {})
+        return Packet(kind, text_of(name), content, stamp / 2**32, metadata, version)
 
     def feed(self, data: Bytes) -> list[Packet]:
         """For callers that already hold the bytes."""
@@ -143,12 +142,12 @@ class Framer:
         self._missing = size
 
 
-def _split(kind: str, body: memoryview) -> tuple[memoryview, dict[str, str], int]:
-    """A version 2 body's content, metadata and message id."""
+def _split(kind: str, body: memoryview) -> tuple[memoryview, dict[str, str]]:
+    """A version 2 body's content and metadata."""
     overrun = BadMessage(f"OpenIGTLink {kind}: its metadata sizes do not fit its body", Code.ERROR)
     if len(body) < EXTENDED.size:
         raise overrun
-    start, index_size, values_size, message_id = EXTENDED.unpack_from(body)
+    start, index_size, values_size, _ = EXTENDED.unpack_from(body)
     end = len(body) - index_size - values_size
     if not EXTENDED.size <= start <= end:
         raise overrun
@@ -162,4 +161,4 @@ def _split(kind: str, body: memoryview) -> tuple[memoryview, dict[str, str], int
             raise overrun
         metadata[text_of(body[at:middle])] = text_of(body[middle:stop])
         at = stop
-    return body[start:end], metadata, message_id
+    return body[start:end], metadata
