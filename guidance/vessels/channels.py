@@ -19,8 +19,8 @@ NAMES = 20  # and the next six, as ARTERIES
 CHANNELS = 28
 LOGIT_STEP, REGRESSION_GAIN = 0.1, 5.0  # outputs are bytes about 128; flow and radius are stretched by the gain
 
-INPUT_STEP, INPUT_ZERO = 0.02174, 116  # inputs are bytes too
-BACKGROUND_CELLS = 7  # of 4 pixels
+INPUT_STEP, INPUT_ZERO = 0.02174254, 116  # inputs are bytes too
+BACKGROUND_PX = 27
 LEAST_TEXTURE = 0.0025  # in attenuation; a blank frame's noise is not stretched into structure
 
 
@@ -29,13 +29,7 @@ def standardised(attenuation: Floats) -> Pixels:
 
     That takes away the dose, the window and the vendor's gain before the network has to.
     """
-    small = attenuation
-    for _ in range(2):
-        small = cv2.resize(small, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    for _ in range(2):
-        small = cv2.blur(small, (BACKGROUND_CELLS,) * 2, borderType=cv2.BORDER_REFLECT)
-    detail = cv2.resize(small, attenuation.shape[::-1])
-    np.subtract(attenuation, detail, out=detail)
+    detail = attenuation - cv2.blur(cv2.blur(attenuation, (BACKGROUND_PX,) * 2), (BACKGROUND_PX,) * 2)
     sizes = np.abs(detail[2::5, 2::5])
     lit = np.append(sizes[sizes > 1e-4], 0)  # black bars have no texture at all
     third = len(lit) // 3  # low enough that neither vessels nor the shutters' edges raise it

@@ -20,7 +20,9 @@ FIELD_MM = 140.0  # the side of a square frame at the heart, where the pixels' s
 LEAST_REFERENCE_MM, LEAST_VESSEL_MM = 2.0, 30.0  # a thinner or shorter artery cannot be graded
 LEAST_PERCENT, LEAST_LENGTH_MM = 30.0, 3.0  # less is noise
 BEFORE_MM, BEYOND_MM = 1.0, 4.0  # of artery that must be seen on each side of the tightest place
+SAME_MM = 2.0  # two branches that are traced through one narrowing report it once
 LEAST_CENTRE = 0.4  # where the network sees no centreline, the tracing has only bridged a gap
+LEAST_COURSE_MM, COURSE_POINTS = 1.8, 40  # a twig seems wide at its fork, but never is again beyond it
 SIDE_SAMPLES, CORE_SAMPLES, SHADOW_SAMPLES = 20, 4, 12  # from the axis, in tenths of the vessel's usual radius
 CALIBRE_POINTS = 31  # over which that is taken
 DIAMETERS_MM = np.linspace(0.4, 12, 117)  # the blur hides any difference between thinner ones
@@ -50,9 +52,17 @@ def find_stenoses(pixels: Pixels, pixel_mm: float, features: Features, vessels: 
         diameter_mm = np.where(seen, _diameters_mm(image, pixel_mm, vessel), np.nan)
         for lesion in find_lesions(along_mm, diameter_mm, LEAST_PERCENT):
             flanked = along_mm[seen][0] + BEFORE_MM < lesion.at_mm < along_mm[seen][-1] - BEYOND_MM
-            if flanked and lesion.reference_mm > LEAST_REFERENCE_MM and lesion.length_mm > LEAST_LENGTH_MM:
-                found.append(Stenosis(index, vessel.points_px[np.searchsorted(along_mm, lesion.at_mm)], lesion))
-    return sorted(found, key=lambda each: -each.lesion.stenosis_percent)
+            at = np.searchsorted(along_mm, lesion.at_mm)
+            course_mm = 2 * vessel.radius_px[at:][:COURSE_POINTS].max() * pixel_mm
+            wide = lesion.reference_mm > LEAST_REFERENCE_MM and course_mm > LEAST_COURSE_MM
+            if flanked and wide and lesion.length_mm > LEAST_LENGTH_MM:
+                found.append(Stenosis(index, vessel.points_px[at], lesion))
+    found.sort(key=lambda each: -each.lesion.stenosis_percent)
+    return [
+        each
+        for rank, each in enumerate(found)
+        if all(np.linalg.norm(each.point_px - tighter.point_px) * pixel_mm > SAME_MM for tighter in found[:rank])
+    ]
 
 
 def _diameters_mm(image: Floats, pixel_mm: float, vessel: Vessel) -> Floats:
