@@ -52,9 +52,9 @@ def draw(fit: Fit) -> list[Drawing]:
 def anatomy_of(bones: Sequence[Bone]) -> Anatomy:
     """A branch for each bone, holding some of its vertices. An overlay's lines name their bone by its index here."""
     samples = [bone.mesh.vertices_mm[:: len(bone.mesh.vertices_mm) // 500 + 1].copy() for bone in bones]
-    digest = sha256(
-        b"".join(bone.name.encode() + points.tobytes() for bone, points in zip(bones, samples, strict=True))
-    )
+    digest = sha256()
+    for bone, points in zip(bones, samples, strict=True):
+        digest.update(bone.name.encode() + points.tobytes())
     return Anatomy(
         type="anatomy",
         id=digest.hexdigest()[:16],

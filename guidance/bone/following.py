@@ -10,7 +10,6 @@ from guidance.bone.fitting import Fit, best, fit
 from guidance.bone.locating import Effort, Locator
 from guidance.bone.outlines import Outlines, View
 from guidance.bone.reliability import Verdict, doubt, judge
-from guidance.bone.search import Guesses, Scene
 from guidance.bone.shape import Bone
 from guidance.bone.state import STATE_SIZE, constant_velocity, new_window
 from guidance.estimation.window import Window
@@ -41,8 +40,10 @@ class Follower:
         self.window = new_window(self.bone.mode_count, WINDOW_FRAMES)
         self.reliable_frames = 0
         self._effort, self._hint = effort, start
-        self._misses, self._doubt, self._support, self._surprise_mm = 0, 0.0, 0.0, np.inf
-        self._unconvincing, self._searches, self._search_at = 0, 0, 0
+        self._doubt, self._support = 0.0, 0.0  # of the first fit; and the outline's usual share on edges
+        self._surprise_mm = np.inf  # how far the last frame was from its prediction
+        self._unconvincing, self._misses = 0, 0  # frames in a row that agreed poorly, and that had no bone
+        self._searches, self._search_at = 0, 0  # since it last agreed; and the miss at which the next is due
         self._aspects: Counter[tuple[int, ...]] = Counter()
 
     @property
@@ -58,10 +59,10 @@ class Follower:
         """That the first fit was the wrong one. A wrong fit is ever less likely to survive each new aspect."""
         return self._doubt / max(len(self._aspects), 1)
 
-    def resume(self, bone: Bone, shared: Floats, information: Floats, hint: Floats | None = None) -> None:
+    def resume(self, bone: Bone, shared: Floats, information: Floats, hint: Floats) -> None:
         """Go on with a shape that was learnt before."""
         self.bone, self.window = bone, Window(shared, information, STATE_SIZE, WINDOW_FRAMES)
-        self.reliable_frames, self._hint = LEARNT_AFTER, self._hint if hint is None else hint
+        self.reliable_frames, self._hint = LEARNT_AFTER, hint
         self.interrupt()
 
     def interrupt(self) -> None:
@@ -137,7 +138,7 @@ class Follower:
                 if fits[-1].support >= held:
                     break
             else:
-                fits.append((yield from self._place(views, predicted[:3], predicted_pose)))
+                fits.append((yield from self.locator.place(rigid, views, predicted[:3], predicted_pose)))
             slot.state[:6] = found.outlines.chart.state(best(fits).world_from_bone)[:6]
             yield from found.refine(1.0)
         self._surprise_mm = self._apart_mm(slot.state, predicted)
@@ -153,7 +154,7 @@ class Follower:
         found: list[Fit] = []
         for hint in [*hints, *[None] * unaided]:
             if self.proven:
-                fits = [(yield from self._place(views, near_mm, hint))]
+                fits = [(yield from self.locator.place(self.bone.fixed(self.window.shared), views, near_mm, hint))]
             else:
                 # After a start, a mirror image found elsewhere would be the other leg.
                 either_side = hint is not None or not hints
@@ -172,19 +173,6 @@ class Follower:
             self._aspects.clear()
         self.fit = Fit.at(found[0].world_from_bone, self.bone, views, self.window)
         self._support, self._surprise_mm = found[0].support, np.inf
-
-    def _place(self, views: Sequence[View], near_mm: Floats, hint: Floats | None) -> Work[Fit]:
-        """The best rigid fit of the shape as it now stands: near a hint, or with none, anywhere."""
-        rigid, outlook = self.bone.fixed(self.window.shared), self.locator.outlook_of(self.bone)
-        scene, centre = (yield from Scene.of(views, near_mm)), self.bone.mesh.centre_mm
-        if hint is None:
-            guesses = yield from scene.anywhere(outlook, 0.5 * self.bone.size_sd, 16)
-        else:
-            guesses = yield from scene.around(outlook, Guesses.at(hint, centre), 0.5 * self.bone.size_sd, 4)
-        fits = []
-        for pose in guesses.poses(centre):
-            fits.append((yield from fit(rigid, views, pose, (3, 2, 1))))
-        return best(fits)
 
     def _aspect(self, world_from_bone: Floats) -> tuple[int, ...]:
         return tuple(np.rint(rotation_vector(world_from_bone[:3, :3]) / ASPECT_RAD).astype(int).tolist())

@@ -50,9 +50,6 @@ class Locator:
         self.bone, outlook = bone, Outlook.of(bone)
         self.sides = [Side.of(bone, outlook), Side.of(bone.mirrored(), outlook.mirrored())]
 
-    def outlook_of(self, bone: Bone) -> Outlook:
-        return self.sides[bone.is_mirrored != self.bone.is_mirrored].outlook
-
     def locate(
         self, views: Sequence[View], near_mm: Floats, start: Floats | None, effort: Effort, either_side: bool = True
     ) -> Work[list[Fit]]:
@@ -62,7 +59,7 @@ class Locator:
         to_beat = -np.inf
         for side in self.sides[: len(views) if either_side else 1]:
             guesses = yield from _guesses(side, scene, start, effort.guesses)
-            rough = _distinct((yield from _rough_fits(side, views, guesses)), 6 if start is None else 3)
+            rough = _distinct((yield from _fits(side.rough, views, guesses, ROUGH_MM)), 6 if start is None else 3)
             if rough[0].score < to_beat:
                 break  # a mirror image that already trails will not come to lead
             fits = []
@@ -84,6 +81,16 @@ class Locator:
             fits.append((yield from (_shaken if turn % 2 else _released)(parent, random)))
         return list(ranked(_scores(fits)))
 
+    def place(self, learnt: Bone, views: Sequence[View], near_mm: Floats, hint: Floats | None) -> Work[Fit]:
+        """The best fit of a shape whose form and side are settled: near a hint, or with none, anywhere."""
+        side, scene = self.sides[learnt.is_mirrored != self.bone.is_mirrored], (yield from Scene.of(views, near_mm))
+        size_sd = 0.5 * side.bone.size_sd
+        if hint is None:
+            guesses = yield from scene.anywhere(side.outlook, size_sd, 16)
+        else:
+            guesses = yield from scene.around(side.outlook, Guesses.at(hint, learnt.mesh.centre_mm), size_sd, 4)
+        return best((yield from _fits(learnt, views, guesses, (3, 2, 1))))
+
 
 def _guesses(side: Side, scene: Scene, start: Floats | None, count: int) -> Work[Guesses]:
     centre_mm, size_sd = side.bone.mesh.centre_mm, side.bone.size_sd
@@ -97,12 +104,10 @@ def _guesses(side: Side, scene: Scene, start: Floats | None, count: int) -> Work
     return Guesses.joined(guesses, (yield from scene.climb(side.outlook, femurs, size_sd, 4)))
 
 
-def _rough_fits(side: Side, views: Sequence[View], guesses: Guesses) -> Work[list[Fit]]:
+def _fits(bone: Bone, views: Sequence[View], guesses: Guesses, spreads_mm: Sequence[float]) -> Work[list[Fit]]:
     fits = []
-    for pose, size in zip(guesses.poses(side.bone.mesh.centre_mm), guesses.sizes, strict=True):
-        fits.append(
-            (yield from fit(side.rough, views, pose, ROUGH_MM, np.array([(size - 1) / (side.bone.size_sd or 1)])))
-        )
+    for pose, size in zip(guesses.poses(bone.mesh.centre_mm), guesses.sizes, strict=True):
+        fits.append((yield from fit(bone, views, pose, spreads_mm, np.array([(size - 1) / (bone.size_sd or 1)]))))
     return fits
 
 

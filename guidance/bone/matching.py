@@ -36,11 +36,8 @@ class Matches:
 def match(silhouette: Silhouette, edges: Edges, pixel_mm: float, visible: Floats, spread_mm: float) -> Matches:
     """`visible` is the chance that each point shows at all; `spread_mm` is how far off the silhouette may be."""
     cell_mm = float(np.clip(spread_mm / 4, 0.3, 0.6))
-    half, behind, ahead = (
-        int((2.5 * spread_mm + 0.8) / cell_mm),
-        int(PLATE_MM[1] / cell_mm),
-        round(LINE_HALF_WIDTH_MM / cell_mm),
-    )
+    half = int((2.5 * spread_mm + 0.8) / cell_mm)
+    behind, ahead = int(PLATE_MM[1] / cell_mm), round(LINE_HALF_WIDTH_MM / cell_mm)
     offsets = cell_mm * np.arange(-half - behind, half + ahead + 1)
     profiles, inside = _profiles(
         edges.gradient, edges.field, silhouette.points_px, silhouette.normals_px, visible, offsets, pixel_mm
@@ -65,10 +62,8 @@ def _profiles(
         for k in range(len(offsets) if inside[i] and visible[i] > 0 else 0):
             gx = gy = 0.0
             for side in range(-1, 2):
-                x, y = (
-                    px + nx * offsets[k] / pixel_mm - ny * side * tap,
-                    py + ny * offsets[k] / pixel_mm + nx * side * tap,
-                )
+                x = px + nx * offsets[k] / pixel_mm - ny * side * tap
+                y = py + ny * offsets[k] / pixel_mm + nx * side * tap
                 if 0 <= x < columns - 1 and 0 <= y < rows - 1:
                     u, v, top = x - int(x), y - int(y), np.uint64(2 * (int(y) * columns + int(x)))
                     a, b, c, d, bottom = (1 - u) * (1 - v), u * (1 - v), (1 - u) * v, u * v, top + below

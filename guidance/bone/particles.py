@@ -27,29 +27,23 @@ def find_femurs(scene: Scene, measures: Measures, centre_mm: Floats, count: int)
     """Poses for a bone with these measures and this centre, that lay its head and shaft on the best particles'."""
     random = np.random.default_rng(0)
     many = 8 * PARTICLES
-    particles = np.c_[
-        scene.near_mm + random.uniform(-REACH_MM, REACH_MM, (many, 3)),
-        random.normal(size=(many, 6)),
-        np.zeros((many, 4)),
-    ]
-    particles[:, SIZES] = random.uniform(LEAST, MOST, (many, 4))
-    for turn in range(SHAFT_ROUNDS + ROUNDS):
+    junctions = scene.near_mm + random.uniform(-REACH_MM, REACH_MM, (many, 3))
+    particles = np.c_[junctions, random.normal(size=(many, 6)), random.uniform(LEAST, MOST, (many, 4))]
+    last = SHAFT_ROUNDS + ROUNDS - 1
+    for turn in range(last + 1):
         particles[:, UP] = up = unit(particles[:, UP])
         particles[:, MEDIAL] = unit(np.cross(up, np.cross(particles[:, MEDIAL], up)))
         scores = np.empty(len(particles))
         for at in range(0, len(particles), PIECE):
             scores[at : at + PIECE] = _scores(scene, particles[at : at + PIECE], whole=turn >= SHAFT_ROUNDS)
             yield 1.3 if turn >= SHAFT_ROUNDS else 0.5
-        if turn == SHAFT_ROUNDS + ROUNDS - 1:
+        if turn == last:
             break
         weights = np.exp(1.6 * np.minimum((scores - scores.mean()) / (scores.std() + 1e-9), 3.5))
-        particles = particles[
-            np.searchsorted(np.cumsum(weights), np.linspace(0.0005, 0.9995, PARTICLES) * weights.sum())
-        ]
-        particles += STEPS * random.normal(size=particles.shape) * (1 - turn / (SHAFT_ROUNDS + ROUNDS + 6))
-        fresh = np.flatnonzero(
-            random.random(PARTICLES) < (1.0 if turn < SHAFT_ROUNDS else 0.5 * (turn < SHAFT_ROUNDS + ROUNDS - 6))
-        )
+        survivors = np.searchsorted(np.cumsum(weights), np.linspace(0.0005, 0.9995, PARTICLES) * weights.sum())
+        particles = particles[survivors] + STEPS * random.normal(size=(PARTICLES, len(STEPS))) * (1 - turn / (last + 7))
+        redrawn = 1.0 if turn < SHAFT_ROUNDS else 0.5 if turn < last - 5 else 0.0  # the share that get a new neck
+        fresh = np.flatnonzero(random.random(PARTICLES) < redrawn)
         particles[fresh, MEDIAL] = random.normal(size=(len(fresh), 3))
         if turn >= SHAFT_ROUNDS - 1:
             # A cylinder says nothing of how far along it the neck is, nor at which end.

@@ -94,9 +94,8 @@ def track_sequence(
         for run in _runs(track, lost=False):
             track.poses[run] = smooth(track.bone, track.poses[run], own[run])
         if len(placed := np.array(track.placed)):
-            track.poses[:] = track.poses[
-                placed[np.rint(np.interp(range(count), placed, range(len(placed)))).astype(int)]
-            ]
+            nearest = np.rint(np.interp(range(count), placed, range(len(placed)))).astype(int)
+            track.poses[:] = track.poses[placed[nearest]]
         track.bone = track.bone.given(shared, np.linalg.inv(shape_information))
     return tracks
 
@@ -123,10 +122,8 @@ def _fill_backwards(forwards: Follower, track: Track, instants: Instants, near_m
     """A bone is followed back into each gap from its far side, where it was found again."""
     for gap in _runs(track, lost=True):
         if (after := gap[-1] + 1) < len(track.verdicts):
-            follower = Follower(forwards.locator, None, THOROUGH)
-            follower.resume(
-                track.bone, forwards.window.shared, forwards.window.shared_information(), track.poses[after]
-            )
+            follower, learnt = Follower(forwards.locator, None, THOROUGH), forwards.window
+            follower.resume(track.bone, learnt.shared, learnt.shared_information(), track.poses[after])
             for frame in reversed(gap):
                 _step([follower], [track], instants, frame, near_mm)
                 if not follower.placed:
@@ -138,9 +135,8 @@ def _fit_shape(follower: Follower, track: Track, instants: Instants) -> tuple[Fl
     bone, placed = track.bone, track.placed
     if len(placed) < 2:
         return follower.window.shared, follower.window.shared_information()
-    turns = np.array(
-        [rotation_vector(track.poses[frame, :3, :3] @ track.poses[placed[0], :3, :3].T) for frame in placed]
-    )
+    rotations = track.poses[placed, :3, :3]
+    turns = np.array([rotation_vector(rotation @ rotations[0].T) for rotation in rotations])
     travel = np.r_[0, np.cumsum(np.linalg.norm(np.diff(turns, axis=0), axis=1) + 0.01)]
     keys = np.unique(np.searchsorted(travel, np.linspace(0, travel[-1], KEY_FRAMES)).clip(max=len(placed) - 1))
     alike = (np.linalg.norm(turns[keys, None] - turns[keys], axis=2) < ASPECT_RAD).sum(axis=1)

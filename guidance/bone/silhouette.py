@@ -29,7 +29,8 @@ class Silhouette:
 def trace(topology: Mesh, vertices_mm: Floats, normals: Floats, camera: Camera, step_mm: float) -> Silhouette:
     """Points about `step_mm` apart in the picture, for a camera given in the bone's own coordinates."""
     tables = topology.faces, topology.edges, topology.face_edges, topology.rim
-    return Silhouette(*_trace(*tables, vertices_mm, normals, camera.projection, camera.source_mm, step_mm))
+    count, *columns = _trace(*tables, vertices_mm, normals, camera.projection, camera.source_mm, step_mm)
+    return Silhouette(*(column[:count] for column in columns))
 
 
 @kernel
@@ -83,6 +84,11 @@ def _crossings(faces: Ints, face_edges: Ints, edges: int, front: Mask) -> tuple[
 
 
 @kernel
+def _dot(a: Floats, b: Floats) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@kernel
 def _trace(
     faces: Ints,
     edges: Ints,
@@ -93,22 +99,16 @@ def _trace(
     projection: Floats,
     source: Floats,
     step: float,
-) -> tuple[Ints, Floats, Floats, Floats, Floats, Floats, Ints, Mask]:
-    facing, (x, y, z) = np.empty(len(vertices)), source
+) -> tuple[int, Ints, Floats, Floats, Floats, Floats, Floats, Ints, Mask]:
+    """How many points there are, and a `Silhouette`'s arrays, of which the rest is unused."""
+    facing = np.zeros(len(vertices))
     for v in range(len(vertices)):
-        facing[v] = (
-            normals[v, 0] * (vertices[v, 0] - x)
-            + normals[v, 1] * (vertices[v, 1] - y)
-            + normals[v, 2] * (vertices[v, 2] - z)
-        )
+        for i in range(3):
+            facing[v] += normals[v, i] * (vertices[v, i] - source[i])
     order, loops = _crossings(faces, face_edges, len(edges), facing > 0)
     size = len(order)
-    ends, shares, lines, convex = (
-        np.empty((size, 2), np.int64),
-        np.empty(size),
-        np.empty(size, np.int64),
-        np.empty(size, np.bool_),
-    )
+    ends, shares = np.empty((size, 2), np.int64), np.empty(size)
+    lines, convex = np.empty(size, np.int64), np.empty(size, np.bool_)
     points, outward, pixels, across = np.empty((size, 3)), np.empty((size, 3)), np.empty((size, 2)), np.empty((size, 2))
     point, normal, ray, last, image = np.zeros(3), np.zeros(3), np.zeros(3), np.zeros(3), np.zeros(3)
     count, line, heading = 0, 0, 0.0
@@ -126,24 +126,17 @@ def _trace(
         for i in range(3):
             point[i] = vertices[a, i] + share * (vertices[b, i] - vertices[a, i])
             ray[i] = point[i] - source[i]
-        along = (normal[0] * ray[0] + normal[1] * ray[1] + normal[2] * ray[2]) / (
-            ray[0] ** 2 + ray[1] ** 2 + ray[2] ** 2
-        )
+        along = _dot(normal, ray) / _dot(ray, ray)
         for i in range(3):
             normal[i] -= along * ray[i]
-        length = np.sqrt(normal[0] ** 2 + normal[1] ** 2 + normal[2] ** 2) + 1e-12
+        length = np.sqrt(_dot(normal, normal)) + 1e-12
         # Progress along the line as the camera sees it. It runs backwards where the surface is concave.
         progress = 0.0
         for i in range(3):
             j, k = (i + 1) % 3, (i + 2) % 3
             progress -= (point[i] - last[i]) * (normal[j] * ray[k] - normal[k] * ray[j])
-            image[i] = (
-                projection[i, 0] * point[0]
-                + projection[i, 1] * point[1]
-                + projection[i, 2] * point[2]
-                + projection[i, 3]
-            )
-        progress /= length * np.sqrt(ray[0] ** 2 + ray[1] ** 2 + ray[2] ** 2)
+            image[i] = _dot(projection[i], point) + projection[i, 3]
+        progress /= length * np.sqrt(_dot(ray, ray))
         if index == 0 or loops[index] != loops[index - 1] or rim[a] or rim[b] or image[2] <= 0:
             last[0], last[1], last[2], heading = point[0], point[1], point[2], 0.0
             continue
@@ -162,13 +155,4 @@ def _trace(
         across[count, 0] /= length
         across[count, 1] /= length
         count += 1
-    return (
-        ends[:count],
-        shares[:count],
-        points[:count],
-        outward[:count],
-        pixels[:count],
-        across[:count],
-        lines[:count],
-        convex[:count],
-    )
+    return count, ends, shares, points, outward, pixels, across, lines, convex

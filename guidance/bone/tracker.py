@@ -103,9 +103,8 @@ class BoneTracker(Tracker):
 
     def track(self, views: Sequence[Frame]) -> Estimate:
         cameras, near_mm = self._aimed(views)
-        instant = _Instant(
-            views[0].index, [self._undistort(view.view, view.pixels) for view in views], cameras, near_mm
-        )
+        pixels = [self._undistort(view.view, view.pixels) for view in views]
+        instant = _Instant(views[0].index, pixels, cameras, near_mm)
         left, lanes = BUDGET, sorted(self._lanes, key=lambda lane: lane.behind)
         for place, lane in enumerate(lanes):
             share = left / (len(lanes) - place) if lane.behind else left - SETTLING * (len(lanes) - place - 1)

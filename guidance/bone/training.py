@@ -41,9 +41,8 @@ def train(shapes_mm: Floats, faces: Ints) -> ShapeModel:
     covariance = (deviations.T @ along_normals[:, knots]) * taper + smooth * normals[knots].T[:, None]
 
     offsets = points - mesh.centre_mm
-    similar = np.array(
-        [*np.broadcast_to(np.eye(3)[:, None], (3, *points.shape)), *np.cross(np.eye(3)[:, None], offsets), offsets]
-    )
+    axes = np.broadcast_to(np.eye(3)[:, None], (3, *points.shape))
+    similar = np.array([*axes, *np.cross(axes, offsets), offsets])  # shifts, turns and growth
     taken = np.linalg.qr((similar * normals).sum(axis=2).T[knots])[0]
     free = np.eye(len(knots)) - taken @ taken.T
     at_knots = free @ np.einsum("ipk,pi->pk", covariance[:, knots], normals[knots]) @ free

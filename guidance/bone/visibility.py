@@ -35,10 +35,8 @@ class Shadow:
 
     def visibility(self, silhouette: Silhouette) -> Floats:
         """High on the outer outline; within it, as the thickness steps down."""
-        places = self._camera.project(silhouette.points_mm) + silhouette.normals_px * [
-            [[-REACH_MM / CELL_MM]],
-            [[REACH_MM / CELL_MM]],
-        ]
+        across = silhouette.normals_px * (REACH_MM / CELL_MM)
+        places = self._camera.project(silhouette.points_mm) + np.array([-across, across])
         cells = np.rint(places).clip(0, [self._camera.columns - 1, self._camera.rows - 1]).astype(int)
         within, beyond = self._thickness_mm[cells[..., 1], cells[..., 0]]
         inner = ((within - beyond - 3) / 8).clip(0, 1) * np.where(silhouette.convex, INNER, GROOVE)

@@ -43,6 +43,7 @@ def track(
     import numpy as np
 
     from guidance.cli.progress import bar, counted, note
+    from guidance.estimation.loss import BELIEVED
     from guidance.exports.results import open_results
     from guidance.pipeline.bones.choices import BoneChoices
     from guidance.pipeline.bones.outputs import Outputs
@@ -60,13 +61,10 @@ def track(
         with FirstRun(note, "bones").listening(), bar("Tracking", 2 * len(trial)) as advance:
             tracked = trial.track(advance)
         series = outputs.stage(tracked, files)
-        for frame, step in enumerate(
-            counted(trial.steps(tracked), "Drawing", len(trial) + 1) if video or report else (), -1
-        ):
-            results.add(
-                step,
-                {name: None if np.isnan(values[frame]) else float(values[frame]) for name, values in series.items()},
-            )
+        steps = counted(trial.steps(tracked), "Drawing", len(trial) + 1) if video or report else ()
+        for frame, step in enumerate(steps, -1):  # the anatomy comes first
+            now = {name: None if np.isnan(values[frame]) else float(values[frame]) for name, values in series.items()}
+            results.add(step, now)
     for found in tracked.tracks:
-        reliable = int((found.reliabilities >= 0.9).sum())
+        reliable = int((found.reliabilities >= BELIEVED).sum())
         print(f"{found.bone.name}: found in {len(found.placed)} of {len(trial)} frames, and reliable in {reliable}")

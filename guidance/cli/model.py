@@ -1,4 +1,4 @@
-"""`guidance model`: train, evaluate, inspect and apply models of shape and motion."""
+"""`guidance model`: build, train, evaluate, inspect and apply models of shape and motion."""
 
 import json
 import re
@@ -8,12 +8,31 @@ from typing import Annotated
 
 import typer
 
-from guidance.cli import model_build, model_hearts
-from guidance.cli.progress import bar
-from guidance.errors import Refusal
+from guidance.cli import model_hearts
+from guidance.cli.progress import bar, note
+from guidance.errors import Refusal, about
 
 app = typer.Typer(name="model", help="Population models of shape and motion.", no_args_is_help=True)
-app.command()(model_build.build)
+
+
+@app.command()
+def build(
+    meshes: Annotated[list[Path], typer.Argument(metavar="MESH...", help="STL, PLY, OBJ or VTK files, or folders.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The model to write.")],
+    axes: Annotated[
+        str | None, typer.Option(metavar="LPS|RAS", help="The meshes' axes, where they do not say.")
+    ] = None,
+) -> None:
+    """Build a bone's shape model from meshes of either side, cut at any length and not in correspondence.
+
+    Example: guidance model build femurs/*.ply --out femur.npz
+    """
+    from guidance.pipeline.bones.building import build_model
+
+    with bar("Building") as advance:
+        build_model(meshes, out, axes, note, advance)
+
+
 for command in (model_hearts.landmarks, model_hearts.train, model_hearts.predict, model_hearts.simulate):
     app.command()(command)
 
@@ -133,7 +152,6 @@ def apply(
     from guidance.formats.meshes import write_mesh
     from guidance.formats.models import read_model
     from guidance.geometry.mesh import Mesh
-    from guidance.models.plausibility import placed_if_plausible
 
     if out.suffix.lower() != ".ply":
         raise Refusal(f"{out}: it must be a .ply, which can hold each point's error")
@@ -143,10 +161,8 @@ def apply(
     shape, noise_mm2 = stored.model, 1.0
     if points:
         measured = read_measurements(points)
-        try:
-            shape = placed_if_plausible(shape, *measured)
-        except Refusal as refusal:
-            raise Refusal(f"{points}: {refusal}") from None
+        with about(points):
+            shape = shape.placed_on(*measured, check=True)
         noise_mm2 = float(np.median(np.linalg.eigvalsh(measured[2])))
     error95_mm = shape.ellipsoids()[0][:, -1]
     write_mesh(out, Mesh(shape.mean, stored.faces), {"error95_mm": error95_mm})

@@ -15,6 +15,7 @@ from guidance.models.smooth import smooth_basis
 
 # A measurement said to be exact is taken to be this good, so that it can be whitened like any other.
 EXACT_MM2 = 1e-12
+IMPLAUSIBLE_SD = 7.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,15 +96,14 @@ class ShapeModel:
         """The squared Mahalanobis distance of measurements of distinct points from what the model expects."""
         return self._solve(*self._observations(indices, points, covariances))[3]
 
-    def placed_on(self, indices: ArrayLike, points: ArrayLike, covariances: ArrayLike) -> "ShapeModel":
+    def placed_on(
+        self, indices: ArrayLike, points: ArrayLike, covariances: ArrayLike, *, check: bool = False
+    ) -> "ShapeModel":
         """Like `condition`, for points measured in another frame. The result is in that frame.
 
-        The pose is estimated with the shape, so its error is part of the regions.
+        The pose is estimated with the shape, so its error is part of the regions. `check` refuses points that no
+        likely shape would give: misnumbered ones, say, which would give a shape that only looks certain.
         """
-        return self.posed_near(indices, points, covariances).condition(indices, points, covariances)
-
-    def posed_near(self, indices: ArrayLike, points: ArrayLike, covariances: ArrayLike) -> "ShapeModel":
-        """The model moved onto the measured points and given a free pose, but not yet conditioned on them."""
         indices, points, noise = self._observations(indices, points, covariances)
         if len(indices) < 3 or np.linalg.matrix_rank(points - points.mean(axis=0), tol=1e-3) < 2:
             raise Refusal("a pose needs at least 3 measured points that are not on one line")
@@ -114,7 +114,13 @@ class ShapeModel:
             free = observed.moved(move).with_free_pose()
             found = free.coefficients(np.arange(len(indices)), points, noise)
             move = best_fit(observed.instance(found[:-6]), free.instance(found))
-        return self.moved(move).with_free_pose()
+        prior = self.moved(move).with_free_pose()
+        if check:
+            *_, coefficients, misfit = prior._solve(indices, points, noise)
+            # Twice what a Gaussian allows once in 10,000 times, since real people have heavier tails.
+            if misfit > 2 * chdtri(3 * len(indices) - 6, 1e-4) or abs(coefficients).max() > IMPLAUSIBLE_SD:
+                raise Refusal("the points fit no shape of this model; check their numbers, units, noise and side")
+        return prior.condition(indices, points, noise)
 
     def instance(self, coefficients: Floats) -> Floats:
         """(..., modes) coefficients, in standard deviations, to (..., points, 3) shapes."""

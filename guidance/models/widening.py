@@ -7,8 +7,7 @@ from scipy.spatial import KDTree
 from scipy.special import chdtri
 
 from guidance.arrays import Floats, Mask
-from guidance.models.folds import held_out
-from guidance.models.leaving_out import LeavingOut
+from guidance.models.folds import LeavingOut, held_out
 from guidance.models.shape import ShapeModel
 from guidance.models.smooth import smooth_basis
 from guidance.models.subspace import span

@@ -3,8 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
-from guidance.models.folds import held_out
-from guidance.models.leaving_out import LeavingOut
+from guidance.models.folds import LeavingOut, held_out
 from guidance.models.regression import Ridge
 
 FOLDS = held_out(14, np.arange(14) ** 2 % 5)  # of unequal sizes

@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import ridge_regression
 
 from guidance.arrays import Floats, Mask
-from guidance.models.leaving_out import LeavingOut
+from guidance.models.folds import LeavingOut
 from guidance.models.regression.base import TunedOnce, ridges
 from guidance.models.subspace import span
 

@@ -28,9 +28,8 @@ def warm_up(bones: Sequence[Bone]) -> None:
     noise = np.random.default_rng(0).integers(0, 255, (128, 128), np.uint8)
     for bone in bones:
         centre = bone.mesh.centre_mm
-        camera = Camera(
-            np.array([[600, 0, 64], [0, 600, 64], [0, 0, 1]]) @ np.c_[np.eye(3), [0, 0, 900] - centre], 128, 128
-        )
+        intrinsics = np.array([[600, 0, 64], [0, 600, 64], [0, 0, 1]])
+        camera = Camera(intrinsics @ np.c_[np.eye(3), [0, 0, 900] - centre], *noise.shape)
         views = [View.of(noise, camera, centre)]
         finish(fit(bone, views, np.eye(4), [1.0]))
     finish(Scene.of(views, centre)).warm_up()

@@ -51,10 +51,8 @@ class Outputs:
             bone = track.bone
             if bone.mode_count:
                 write_mesh(partial(folder / "surface.ply"), bone.mesh, {"error95_mm": track.error95_mm})
-                write_model(
-                    partial(folder / "shape.npz"),
-                    StoredModel("bone", bone.as_model(), bone.mesh.faces, facts={"shapes": 1}),
-                )
+                shape = StoredModel("bone", bone.as_model(), bone.mesh.faces, facts={"shapes": 1})
+                write_model(partial(folder / "shape.npz"), shape)
             else:
                 write_mesh(partial(folder / "surface.ply"), *_known_surface(track, setup.given[bone.name]))
             matrix = {f"m{i}{j}": track.poses[:, i, j] for i in range(3) for j in range(4)}
@@ -64,14 +62,9 @@ class Outputs:
             write_tra(partial(folder / "poses.tra"), placed, axes)
             if setup.calibrations[0].world_from_jtml is not None:
                 write_jts(partial(folder / "poses.jts"), placed, axes)
-            facts: dict[str, object] = {
-                "version": 1,
-                "part": measures.part,
-                "side": measures.side,
-                "mirrored": bone.is_mirrored,
-            }
-            facts |= {"bone_from_anatomy": measures.bone_from_anatomy.tolist(), **measures.values}
-            partial(folder / "measures.json").write_text(json.dumps(facts, indent=1))
+            facts = {"version": 1, "part": measures.part, "side": measures.side, "mirrored": bone.is_mirrored}
+            frame = {"bone_from_anatomy": measures.bone_from_anatomy.tolist()}
+            partial(folder / "measures.json").write_text(json.dumps({**facts, **frame, **measures.values}, indent=1))
         series = kinematics(measured)
         reliability = np.min([track.reliabilities for track in tracked.tracks], axis=0)
         leading = {"frame": frames, "time_s": self._trial.runs[0].times_s, "reliability": reliability}
@@ -89,6 +82,5 @@ def _write_table(path: Path, columns: Mapping[str, np.ndarray]) -> None:
     with path.open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(columns)
-        writer.writerows(
-            ["" if np.isnan(value) else f"{value:.9g}" for value in row] for row in zip(*columns.values(), strict=True)
-        )
+        for row in zip(*columns.values(), strict=True):
+            writer.writerow("" if np.isnan(value) else f"{value:.9g}" for value in row)
