@@ -14,6 +14,7 @@ from guidance.geometry.pose import transform
 from guidance.work import Work
 
 EVIDENCE_WEIGHT = 0.35  # neighbouring points do not err independently
+DEAREST_ROUND = 1.15  # in the units of `Work`; at more, a very fine mesh could never keep up with a live stream
 
 
 class Fit:
@@ -38,7 +39,8 @@ class Fit:
     def refine(self, spread_mm: float, iterations: int = 1) -> Work[None]:
         self.match(spread_mm)
         self.window.solve(iterations)
-        yield 0.6 + self.bone.mode_count / 300
+        cost = 0.4 + 0.09 * spread_mm + self.bone.mode_count / 350 + len(self.bone.mesh.vertices_mm) / 70_000
+        yield min(cost, DEAREST_ROUND)
 
     @property
     def world_from_bone(self) -> Floats:
