@@ -21,6 +21,7 @@ from guidance.vessels.tracing import Vessel
 from simulators.coronary.patient import Patient, Traits
 
 LEFT, RIGHT = [(-30, -25), (-10, 35), (40, 25), (45, -28)], [(35, 0), (-30, 0)]
+MANY = [*LEFT, (0, -30), (-35, 30), (80, 0)]
 STEMS = {"LM": "LM", "LAD": "LAD", "LCX": "LCX", "D": "diagonal", "Ramus": "diagonal", "OM": "marginal"}
 
 
@@ -60,7 +61,14 @@ def study(seed, side, angles):
 
 
 @pytest.mark.parametrize(
-    ("seed", "side", "angles"), [(1, "left", LEFT), (2, "left", LEFT[:3]), (3, "left", LEFT[1::2]), (4, "right", RIGHT)]
+    ("seed", "side", "angles"),
+    [
+        (1, "left", LEFT),
+        (2, "left", LEFT[:3]),
+        (3, "left", LEFT[1::2]),
+        (4, "right", RIGHT),
+        (1, "left", MANY),
+    ],
 )
 def test_the_tree_is_found_although_the_table_moved_and_the_angles_are_off(seed, side, angles):
     found, true = reconstruct(study(seed, side, angles)), truth(seed, side)

@@ -17,6 +17,7 @@ from guidance.geometry.tree import Side
 
 LEAST_SEPARATION_DEG = 20.0  # an error in the picture is then three times as large in depth
 MOST_PAIRS, TRIES, MAIN_STRANDS = 6, 3, 8
+ENOUGH_VIEWS = 5  # make a tree on which all the others can be placed at once
 CLOSING = 1.3, 1.0, 0.7  # of the grain's tolerance, in each step of an adjustment
 CLEARLY = 1.05  # frames that are equally in phase differ by less
 Pair = dict[int, Sight]  # by run
@@ -89,7 +90,7 @@ def _completed(found: Solution, runs: Sequence[Sequence[Sight]]) -> Solution:
     """With each further run added in turn, the one that agrees best first."""
     found = found.improved(COARSE)
     while found.strands and (waiting := [run for run in range(len(runs)) if run not in found.sights]):
-        offers = [(*placed(sight, found.strands), run) for run in waiting for sight in runs[run]]
-        _, sight, run = max(offers, key=lambda offer: offer[0])
-        found = replace(found, sights=found.sights | {run: sight}).improved(COARSE)
+        offers = {run: max((placed(sight, found.strands) for sight in runs[run]), key=itemgetter(0)) for run in waiting}
+        added = waiting if len(found.sights) >= ENOUGH_VIEWS else [max(waiting, key=lambda run: offers[run][0])]
+        found = replace(found, sights=found.sights | {run: offers[run][1] for run in added}).improved(COARSE)
     return found if len(runs) > 2 else found.improved(MEDIUM)  # two views tell starts apart only in the detail
