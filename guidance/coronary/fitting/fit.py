@@ -22,6 +22,7 @@ ROUGH_MM, NEAR_MM, ALIGNED_MM, SETTLED_MM = 1.6, 0.8, 0.7, 0.6  # the tolerance 
 FINE_ROUNDS = ((0.6, 1.35), (0.3, 1.0))
 SURPRISE = 30.0  # the chi-square that the prior's heavy tail costs
 STRAIN_WEIGHT, TAIL = 2.0, 200.0  # neighbouring nodes repeat their evidence, so the prior counts for more
+WHOLE_WEIGHT = 2.0  # and more again between two courses, of which the wrong one may explain an artery that the CT lacks
 STIFFNESS = 0.05  # for each node: about one in ten is an independent draw from the prior
 CELL_MM, MOST_REACH = 1.0, 13
 SAME_MM = 1.0
@@ -72,7 +73,7 @@ class Fit:
     @property
     def merit(self) -> float:
         """The score by which fits that were held to different priors can be compared."""
-        return self.association.evidence - strain_cost(self.whole_strain)
+        return self.association.evidence - WHOLE_WEIGHT * strain_cost(self.whole_strain)
 
     @property
     def matched(self) -> Floats:
