@@ -122,18 +122,16 @@ def _add_terms(
         frame_gradient[k] += products[-1, k]
         for j in range(len(frame)):
             on_frame[k, j] += products[k, j]
-    by_field = np.empty(len(shared))
-    for i in range(len(in_space)):
-        for field in range(len(weights)):
-            source, target = in_space[i], by_field[starts[field] : starts[field + 1]]
-            for j in range(len(target)):
-                target[j] = weights[field] * source[j]
-        for field in range(len(weights)):
+    for field in range(len(weights)):
+        for i in range(starts[field + 1] - starts[field]):
             row = starts[field] + i
-            if row < starts[field + 1]:
-                weight, source, target = weights[field], by_field[row:], upper[row, row:]
+            for other in range(field, len(weights)):
+                first = i if other == field else 0
+                source, target = in_space[i, first:], upper[row, starts[other] + first : starts[other + 1]]
+                weight = weights[field] * weights[other]
                 for j in range(len(target)):
                     target[j] += weight * source[j]
-                shared_gradient[row] += weight * lifted[-1, i]
-                for k in range(len(frame)):
-                    cross[k, row] += weight * lifted[k, i]
+        for k in range(len(frame) + 1):
+            target = (shared_gradient if k == len(frame) else cross[k])[starts[field] : starts[field + 1]]
+            for j in range(len(target)):
+                target[j] += weights[field] * lifted[k, j]

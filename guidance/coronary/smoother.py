@@ -41,8 +41,9 @@ class Smoother:
         """Over the next frame's state and then one view's coefficients, without the frame's own `rest`."""
         frame, size = transition.matrix @ self.window.newest + transition.offset, len(transition.offset)
         mean, weights, by_frame = projection.predict(self.window.shared, frame, lead)
-        ready = self._foreseen.get(projection)
-        covariance = self._spread(projection, weights) if ready is None else ready.copy()
+        if projection not in self._foreseen:
+            self._foreseen = self._foreseen | {projection: self._spread(projection, weights)}
+        covariance = self._foreseen[projection].copy()
         # First the state moves on, and then the coefficients gain what it adds to them.
         covariance[:size] = transition.matrix @ covariance[:size]
         covariance[:, :size] = covariance[:, :size] @ transition.matrix.T
@@ -55,7 +56,7 @@ class Smoother:
 
     def foresee(self, projections: Iterable[Projection], step_s: float) -> None:
         """Does the costly part of `predict` before the frame comes. Its exact time hardly alters a covariance."""
-        weights = np.r_[1, self.rhythm.advanced(step_s).beat.mean, self.window.newest[state.BREATH]]
+        weights = np.array([1, *self.rhythm.advanced(step_s).beat.mean, self.window.newest[state.BREATH]])
         self._foreseen = {projection: self._spread(projection, weights) for projection in projections}
 
     def _spread(self, projection: Projection, weights: Floats) -> Floats:
@@ -78,7 +79,7 @@ class Smoother:
         else:
             self.first_beats, rhythms = [], [*self._rhythms, step.rhythm]
 
-        wanted = int(np.clip(round((FIRST_WINDOW_S if first else WINDOW_S) / instant.step_s), 1, MOST_FRAMES))
+        wanted = min(max(round((FIRST_WINDOW_S if first else WINDOW_S) / instant.step_s), 1), MOST_FRAMES)
         vessels = any(isinstance(factor, VesselFactor) for slot in window.slots for factor in slot.measurements)
         window.length = max(wanted, len(window.slots) - 1) if vessels else 1
         slot = window.push(step.transition)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from guidance.arrays import Floats
+from guidance.compiled import kernel
 from guidance.estimation.gaussian import cholesky, inverse
 
 
@@ -87,7 +88,7 @@ class Window:
         """Gauss-Newton on the whole window, until a step gains less than `tolerance` in chi-square."""
         for _ in range(iterations):
             normal = self._assemble(self.slots, self._prior.shared.copy(order="F"))
-            frames, tie, shared = self._factor = _factorise(normal)
+            frames, tie, shared = self._factor = _factorise(normal, self._m)
             on_frames = _solve(frames, normal.frame_gradient)
             on_shared = _solve(shared, normal.shared_gradient - on_frames @ tie)
             shared_step = _solve(shared, on_shared, transposed=True)
@@ -211,10 +212,24 @@ class _Factor(NamedTuple):
     shared: Floats
 
 
-def _factorise(normal: Normal) -> _Factor:
-    frames = cholesky(normal.frame)
-    tie = blas.dtrsm(1.0, frames, normal.cross.T, side=1, lower=1, trans_a=1, overwrite_b=1)
-    return _Factor(frames, tie.T, cholesky(blas.dsyrk(-1.0, tie, 1.0, normal.shared, lower=1, overwrite_c=1), True))
+def _factorise(normal: Normal, frame_size: int) -> _Factor:
+    frames, tie = cholesky(normal.frame), normal.cross
+    _substitute(frames, tie, frame_size)
+    return _Factor(frames, tie, cholesky(blas.dsyrk(-1.0, tie.T, 1.0, normal.shared, lower=1, overwrite_c=1), True))
+
+
+@kernel
+def _substitute(lower: Floats, right: Floats, block: int) -> None:
+    """Solves in place. A frame is tied only to the one before, so most of the factor is zero."""
+    for i in range(len(lower)):
+        for j in range(max(i // block - 1, 0) * block, i):
+            factor = lower[i, j]
+            if factor != 0:
+                for k in range(right.shape[1]):
+                    right[i, k] -= factor * right[j, k]
+        scale = 1 / lower[i, i]
+        for k in range(right.shape[1]):
+            right[i, k] *= scale
 
 
 def _without_first(normal: Normal, count: int) -> Normal:

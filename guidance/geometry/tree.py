@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Literal
 
@@ -62,7 +63,7 @@ class Tree:
         """Every branch's points, in order."""
         return np.vstack([branch.points_mm for branch in self.branches])
 
-    @property
+    @cached_property
     def length_mm(self) -> float:
         return sum((branch.length_mm for branch in self.branches), 0.0)
 

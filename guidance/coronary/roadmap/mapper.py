@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import map_coordinates
-from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from guidance.arrays import Floats
 from guidance.coronary.hypotheses import DOUBTFUL, SURE, Hypotheses
@@ -247,14 +247,14 @@ class Mapper:
     def _left_out_mm(self, step: Step) -> float:
         """The length of artery, wide enough to wire, that is on show and not under the tree."""
         fit, view = step.placements[0].fit, step.placements[0].view
-        centres = view.centres
-        wide_mm = centres[(centres[:, PROBABILITY] > SURELY) & (centres[:, RADIUS] > WIDE_RADIUS_MM), :2]
-        off = np.isinf(
-            KDTree(fit.shape.points_mm if fit else np.empty((0, 2))).query(wide_mm, distance_upper_bound=OFF_MM)[0]
-        )
+        centres, explained = view.centres, fit.association.explained if fit else 0
+        wide = (centres[:, PROBABILITY] > SURELY) & (centres[:, RADIUS] > WIDE_RADIUS_MM) & (explained < 0.5)
+        off_mm = centres[wide, :2]
+        if fit:
+            off_mm = off_mm[cdist(off_mm, fit.shape.points_mm, "sqeuclidean").min(axis=1) > OFF_MM**2]
         if self._backdrop:
-            off &= map_coordinates(self._backdrop.lines, view.cells(wide_mm).T[::-1], order=0) < BONE
-        return float(off.sum())  # the centres are a millimetre apart
+            off_mm = off_mm[self._backdrop.lines_at(view.cells(off_mm)) < BONE]
+        return len(off_mm)  # the centres are a millimetre apart
 
 
 def _invented_mm(step: Step) -> float:

@@ -1,13 +1,12 @@
 """The lines that stay where they are through a run, as ribs and the spine do. An artery comes, and beats."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import cv2
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from guidance.arrays import Floats
+from guidance.arrays import Floats, Ints
 from guidance.vessels.features import Centres, Features
 
 WIDEST_PX, SLACK_PX = 9, 3  # of the maps: a line's width, and how far the breath may carry a rib
@@ -38,12 +37,12 @@ class Backdrop:
     def after(cls, last: "Backdrop | None", features: Features, pan_px: Floats | float = 0.0) -> "Backdrop":
         """`pan_px` is in the maps' pixels."""
         now = cv2.dilate(_lines(features), np.ones((SLACK_PX, SLACK_PX)))
-        frames = 1 if features.opacified else SETTLED_FRAMES
-        maps = features.maps
-        devices = now * (np.maximum(maps.catheter, maps.wire) > CATHETER[0]) * (not features.opacified)
+        maps, opacified = features.maps, features.opacified
+        frames = 1 if opacified else SETTLED_FRAMES
+        devices = np.zeros_like(now) if opacified else now * (np.maximum(maps.catheter, maps.wire) > CATHETER[0])
         if not last or last.still.shape != now.shape:
             # A wide artery may never leave its place altogether.
-            now[cv2.dilate(_cores(features), np.ones((WIDEST_PX, WIDEST_PX))) * features.opacified > 0] = 0
+            now[cv2.dilate(_cores(features), np.ones((WIDEST_PX, WIDEST_PX))) * opacified > 0] = 0
             return cls(now, now, devices, frames, np.zeros(2))
         by_px = last.unmoved_px + pan_px
         move, size = np.c_[np.eye(2), by_px.round()], now.shape[::-1]
@@ -51,15 +50,18 @@ class Backdrop:
             cv2.warpAffine(image, move, size, flags=cv2.INTER_NEAREST, borderValue=(border,))
             for image, border in ((last.carried, 9.0), (last.swept, 0.0))
         )
-        swept = swept if features.opacified else np.maximum(devices, SWEPT_MEMORY * swept)
+        swept = swept if opacified else np.maximum(devices, SWEPT_MEMORY * swept)
         return cls(
             np.minimum(now, last.still), np.minimum(now, carried), swept, last.frames + frames, by_px - by_px.round()
         )
 
-    @cached_property
-    def lines(self) -> Floats:
+    def lines(self, where: tuple[Ints | slice, ...] = ()) -> Floats:
         """Their attenuation, as far as it is known yet."""
-        return np.maximum(WORN * np.maximum(self.still, self.carried), self.swept) * (self.frames >= SETTLED_FRAMES)
+        least = np.maximum(self.still[where], self.carried[where])
+        return np.maximum(WORN * least, self.swept[where]) * (self.frames >= SETTLED_FRAMES)
+
+    def lines_at(self, cells: Floats) -> Floats:
+        return self.lines(tuple(cells[:, ::-1].round().astype(int).clip(0, np.array(self.still.shape) - 1).T))
 
 
 class Contrast:
@@ -68,7 +70,7 @@ class Contrast:
     def __init__(self, features: Features, backdrop: Backdrop | None) -> None:
         self._features, self._added = features, np.maximum(_lines(features), CORE * _cores(features))
         if backdrop and backdrop.still.shape == self._added.shape:
-            self._added -= backdrop.lines
+            self._added -= backdrop.lines()
         self._main = np.percentile(np.r_[self._added[features.maps.centre > 0.6], 0], 75).clip(*MAIN)
 
     def at(self, points_px: Floats) -> Floats:
