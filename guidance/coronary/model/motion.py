@@ -40,6 +40,7 @@ POSTURE_RAD = np.radians(6.0)
 HELD_MM = 0.3
 STRAIN, SYSTOLIC_STRAIN = 0.02, 0.03
 BREATH_DIRECTION = np.array([0, -0.25, -1.0])  # 4.9 mm down and 1.3 mm forward (Shechter 2004, IEEE TMI 23:1046)
+BREATH_TURN_RAD_MM = np.radians(1.5) / 4.9  # about each axis, from the same
 # The contraction at which the shape was captured, as mean and standard deviation: CT aims for diastole.
 CAPTURED_AT = {"ct": (0.2, 0.25), "angiogram": (0.4, 0.35)}
 
@@ -134,9 +135,10 @@ class MotionModel:
             rows[:, field] = coefficients
             return self._pack(rows)
 
-        turns = POSTURE_RAD * np.cross(np.eye(3)[:, None], self._at)
+        turns = np.cross(np.eye(3)[:, None], self._at)
         strains = STRAIN * np.einsum("pi,jk->ijpk", self._at, np.eye(3)).reshape(9, -1, 3)
-        directions = [only(MISMATCH, self.coefficients(np.r_[turns, strains]))]
+        directions = [only(MISMATCH, self.coefficients(np.r_[POSTURE_RAD * turns, strains]))]
+        directions.append(only(BREATHING, self.coefficients(BREATH_TURN_RAD_MM * turns)))
         directions.append(only(SYSTOLE, self.coefficients(strains * SYSTOLIC_STRAIN / STRAIN)))
         share = np.ones(count)
         if trained is None:
