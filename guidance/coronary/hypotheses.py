@@ -31,6 +31,7 @@ PROBATION_S = 1.0  # a challenger that has not taken over by then never will
 SURE, DOUBTFUL = 0.9, 0.15  # the chance of a track's being right
 SEARCH_EVERY_S, DIAGNOSE_AFTER_S = 0.12, 0.8
 GROWN, MOSTLY = 1.05, 0.6
+FILLED = 0.75  # of the most artery seen
 UNEXPLAINED_MM = 40.0  # of artery, for the other tree to be proposed
 
 
@@ -108,7 +109,9 @@ class Hypotheses:
             self.tracks[0].hear_of(self._steps[self.tracks[0]], self._steps[track], self.tracks[0].score - track.score)
         for track in self.tracks:
             track.update(self._steps[track])
-        if (leader := self.leader) and self._may_be_injection(instant) and self.vessels.source == "ct":
+        # In a wash-out the twigs that a CT lacks are the last to clear, and would draw its branches off their vessels.
+        leader = self.leader if self.vessels.source == "ct" and instant.contrast else None
+        if leader and instant.artery_mm > FILLED * leader.identity.fullest_mm:
             leader.question(self._steps[leader], self._offered.get(leader))
             self.askew = askew(leader)
         for track in self.tracks:
