@@ -69,7 +69,7 @@ def test_with_nothing_in_view_the_overlay_is_lost():
             replace(frame, index=frame.index + later, time_s=frame.time_s + later / 15, pixels=noise, r_wave=False)
         )
     assert all(overlay["reliability"] < 0.9 for overlay in overlays[8:])
-    assert (overlays[-1]["state"], overlays[-1]["views"], overlays[-1]["reliability"]) == ("lost", [], 0)
+    assert all((each["state"], each["views"], each["reliability"]) == ("lost", [], 0) for each in overlays[10:])
 
 
 def test_a_run_without_contrast_regains_the_overlay_at_a_known_angle():

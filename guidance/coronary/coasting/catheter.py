@@ -27,6 +27,7 @@ PROXIMAL_MM = 45.0  # the tree's place is that of its nodes, weighted by their d
 PIECES_MM = (5.0, 18.0, 32.0)  # from the ostium
 HALF_PX = 8  # of a piece, in pixels of about 1 mm
 LEAST_CATHETER, LEAST_CORRELATION = 10.0, 0.5  # in a piece: pixels' worth, and its likeness when found again
+LEAST_DEPTH = 0.2  # of its attenuation then: a catheter is paler once the contrast has left it
 SEATED_MM, UNKNOWN_MM, TIP_MM, FLOOR_MM = 2.5, 30.0, 0.6, 0.25
 RESPONSE_MM = np.array([2.5, 0.9, 0.9, 0.5, 0.5])  # the spread of a landmark's response to each of the beat's weights
 LOOSENESS = 0.3  # of that, between a tip and its ostium
@@ -210,10 +211,12 @@ def _matched(picture: Floats, view: Observation, foreseen: Gaussian) -> list[Rea
     image, step_mm = view.lines, 2 * view.cell_mm
     reach = min(max(int(3 * foreseen.covariance.trace() ** 0.5 / step_mm), 4), 40)
     centre = (foreseen.mean / step_mm).round().astype(int)
-    scores = correlations(cv2.getRectSubPix(image, (2 * (reach + HALF_PX) + 1,) * 2, centre.tolist()), picture)
-    corner_mm = (centre - reach) * step_mm - foreseen.mean
+    searched = cv2.getRectSubPix(image, (2 * (reach + HALF_PX) + 1,) * 2, centre.tolist())
+    scores, corner_mm = correlations(searched, picture), (centre - reach) * step_mm - foreseen.mean
     row, column = nearest_best(scores, corner_mm, step_mm, foreseen.information)
-    if (score := scores[row, column]) < LEAST_CORRELATION:
+    # A correlation takes no note of size, so somewhere even noise has the shape of a catheter.
+    depth = np.vdot(searched[row:, column:][: len(picture), : len(picture)], picture) / np.vdot(picture, picture)
+    if (score := scores[row, column]) < LEAST_CORRELATION or depth < LEAST_DEPTH:
         return []
     offset, curvature = summit(scores, row, column)
     information = 12 * score * curvature / (1.02 - score**2) / step_mm**2  # a piece holds a dozen independent values
