@@ -1,9 +1,10 @@
 """Every figure of the coronary tracker's accuracy, trust and time, beside release 0.2.0's.
 
-    python -m benchmarks.gate DATA [PART...] [--keep FOLDER] [--detail] [--freeze]
+    python -m benchmarks.gate DATA [PART...] [--replays N] [--keep FOLDER] [--detail] [--freeze]
 
-It exits 1 if a figure is worse than that release's. `--keep` holds the results and the painted study, which takes
-minutes to make. `--freeze` writes the baseline; run it with the release first on PYTHONPATH.
+It exits 1 if a figure is worse than that release's. Which vessel a branch takes can turn on a rounding error, so
+`--replays` gives means over replays whose C-arm angles differ a little. `--keep` holds the results and the painted
+study, which takes minutes to make. `--freeze` writes the baseline; run it with the release first on PYTHONPATH.
 """
 
 import argparse
@@ -13,7 +14,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -36,6 +38,7 @@ from guidance.wire.records import to_json
 BASELINE = Path(__file__).with_name("release-0.2.0.json")
 HIGHER_IS_BETTER = ("confident", "covered", "kept", "found", "whole", "within")
 NOISE, TIMING_NOISE = (0.01, 0.03), (0.0, 0.15)  # absolute and relative: a smaller change is no change
+ASKEW_DEG = 0.5
 PEOPLE = 18  # rendered cases this far apart are one person
 
 Figures = dict[str, float]
@@ -54,6 +57,18 @@ def patient(path: Path | None) -> LoadPatient:
 def tracked(tree: Path | None, played: Iterable[Message]) -> list[Record]:
     session = Session()
     return [record for message in (patient(tree), *played) for record in session.handle(message)]
+
+
+def tracked_askew(replay: int, tree: Path | None, played: Iterable[Message]) -> list[Record]:
+    """Replay 0 is the run as it was recorded."""
+    primary_deg, secondary_deg = np.random.default_rng(replay).normal(0, ASKEW_DEG, 2).tolist()
+
+    def askew(frame: Frame) -> Frame:
+        given = frame.geometry
+        angles = {"primary_deg": given.primary_deg + primary_deg, "secondary_deg": given.secondary_deg + secondary_deg}
+        return replace(frame, geometry=given.model_copy(update=angles))
+
+    return tracked(tree, (askew(each) if replay and isinstance(each, Frame) else each for each in played))
 
 
 def most_reliable(records: Iterable[Record]) -> float:
@@ -256,15 +271,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("shared", type=Path)
     parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
+    parser.add_argument("--replays", type=int, default=1)
     parser.add_argument("--keep", type=Path)
     parser.add_argument("--detail", action="store_true")
     parser.add_argument("--freeze", action="store_true")
     given = parser.parse_args()
     baseline, rows = json.loads(BASELINE.read_text()), []
     with tempfile.TemporaryDirectory() as folder, one_thread():
-        gate = Gate(given.shared, given.keep or Path(folder), given.detail)
+        tracks = [partial(tracked_askew, replay) for replay in range(given.replays)]
+        gates = [Gate(given.shared, given.keep or Path(folder), given.detail, track) for track in tracks]
         for part in given.parts:
-            figures = {name: round(float(value), 3) for name, value in getattr(gate, part)().items()}
+            replays = [getattr(gate, part)() for gate in gates]
+            figures = {name: round(float(np.mean([each[name] for each in replays])), 3) for name in replays[0]}
             if given.freeze:
                 baseline[part] = figures
                 BASELINE.write_text(json.dumps(baseline, indent=2) + "\n")
