@@ -166,11 +166,11 @@ class MotionModel:
             contraction, spread = 0.0, spread / 2
         if captured is None:
             captured = contraction * np.eye(count)[SYSTOLE]
-        undo = np.eye(len(covariance))
-        for field in range(SYSTOLE, count):
-            np.fill_diagonal(undo[:, self.starts[field] : self.starts[field + 1]], -captured[field])
-        unsure = spread * only(MISMATCH, mean[None, SYSTOLE])
-        return undo @ self._pack(mean), undo @ covariance @ undo.T + unsure.T @ unsure
+        packed, unsure = self._pack(mean), spread * only(MISMATCH, mean[None, SYSTOLE])
+        for rows in (packed, covariance, covariance.T):
+            for field in range(SYSTOLE, count):
+                rows[: self.sizes[field]] -= captured[field] * rows[self.starts[field] : self.starts[field + 1]]
+        return packed, covariance + unsure.T * unsure
 
     def _from_trained(self, vessels: Vessels, trained: TreeMotion) -> Floats:
         """A population's mean and modes as (1 + modes, fields, basis modes, 3)."""

@@ -120,10 +120,9 @@ class Vessels:
             first, upstream = np.argmax(self.node_branch == index), np.flatnonzero(self.node_branch == branch.parent)
             gaps = np.linalg.norm(at[upstream] - at[first], axis=1)
             self.parent[first] = upstream[gaps.argmin()] if len(upstream) else -1
-        self.along_mm = np.zeros(len(at))
-        for node, parent in enumerate(self.parent):
-            if parent >= 0:
-                self.along_mm[node] = self.along_mm[parent] + np.linalg.norm(at[node] - at[parent])
+        self.along_mm = np.linalg.norm(at - at[self.parent], axis=1) * (self.parent >= 0)
+        for node, parent in enumerate(self.parent.tolist()):
+            self.along_mm[node] += self.along_mm[parent] if parent >= 0 else 0
 
     def _own_length_mm(self, index: int, radii_mm: Floats) -> Floats:
         """The length of vessel that each of a branch's points stands for, less what lies inside its parent."""

@@ -16,7 +16,7 @@ from guidance.coronary.model.vessels import Vessels
 from guidance.coronary.sensing.observation import Instant, Observation
 from guidance.coronary.step import Placement, Step
 from guidance.coronary.track import Track, ViewTrack
-from guidance.estimation.gaussian import Gaussian, inverse
+from guidance.estimation.gaussian import Gaussian
 from guidance.geometry.tree import Tree
 
 PLACED_MM, SAME_MM = 0.4, 1.5
@@ -68,14 +68,19 @@ def _begun(model: MotionModel, view: Observation, rhythm: Rhythm) -> tuple[Hypot
 
 
 def _fields(model: MotionModel, before: Track, placement: Placement, nearest: Floats) -> Gaussian:
-    """The new model's fields, given the old ones. Each old node is taken to move like the new point `nearest` to it."""
-    old, shared = before.model, before.smoother.window.shared
-    old_by_new = np.kron(old.coefficients(model.basis[nearest]), np.eye(3))
-    rows = block_diag(*(old_by_new[:was, :now] for was, now in zip(old.sizes, model.sizes, strict=True)))
+    """The new model's fields, given the old ones in the image plane, which is all that was seen of them.
+
+    Each old node is taken to move like the new point `nearest` to it.
+    """
+    old, window, plane = before.model, before.smoother.window, placement.projection.plane
+    old_by_new = np.kron(old.coefficients(model.basis[nearest]), plane)
+    rows = block_diag(*(old_by_new[: 2 * was // 3, :now] for was, now in zip(old.sizes, model.sizes, strict=True)))
+    in_plane = np.kron(np.eye(len(window.shared) // 3), plane)
     # The new tree has this frame's shape, so the old mismatch is the new one plus this frame's whole displacement.
-    modelled, weights, _ = placement.projection.predict(shared, placement.state, np.zeros(state.BEAT.stop))
-    rest = (placement.coefficients - modelled).reshape(-1, 2) @ np.linalg.pinv(placement.projection.plane).T
-    mean = shared.copy()
-    mean[: old.sizes[0]] -= (np.tensordot(weights, old.fields(shared), 1) + rest).ravel()
-    known = Gaussian(mean, inverse(before.smoother.window.shared_information()))
-    return Gaussian(model.mean, model.covariance).with_marginal(rows, known, UNEXPRESSED * old.covariance.diagonal())
+    modelled, weights, _ = placement.projection.predict(window.shared, placement.state, np.zeros(state.BEAT.stop))
+    mean = in_plane @ window.shared
+    mean[: len(modelled)] -= (np.tensordot(weights, old.fields(window.shared), 1) @ plane.T).ravel()
+    mean[: len(modelled)] -= placement.coefficients - modelled
+    root = window.root(in_plane, np.zeros((len(mean), len(window.newest))))
+    unexpressed = UNEXPRESSED * in_plane**2 @ old.covariance.diagonal()
+    return Gaussian(model.mean, model.covariance).with_marginal(rows, Gaussian(mean, root.T @ root), unexpressed)
