@@ -116,6 +116,10 @@ class Hypotheses:
             self.askew = askew(leader)
         for track in self.tracks:
             track.foresee(instant.step_s)
+        if not instant.contrast:  # so that the first filled frame finds these cached
+            self.memory.window(len(instant.views))
+            for projection in self._projections:
+                _ = projection.unlearnt.potential
         self.rhythm = (
             self.leader.smoother.rhythm if self.leader else self.rhythm.advanced(instant.step_s, instant.r_wave)
         )

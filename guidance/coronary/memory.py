@@ -40,11 +40,15 @@ class Memory:
 
     def smoother(self, views: int, rhythm: Rhythm, forgetful: bool = False) -> Smoother:
         """For a new track."""
+        return Smoother(self.window(views, forgetful).copy(), 0.0 if forgetful else self._learnt_s, rhythm)
+
+    def window(self, views: int, forgetful: bool = False) -> Window:
+        """Solved, with no frame. It is shared, so it must not be changed."""
         known = self._prior if forgetful else self._learnt
         if (known, views) not in self._windows:
             self._windows[known, views] = Window(known.mean, known.information, state.size(views), 1)
             self._windows[known, views].solve()
-        return Smoother(self._windows[known, views].copy(), 0.0 if forgetful else self._learnt_s, rhythm)
+        return self._windows[known, views]
 
     def arrays(self) -> dict[str, Floats]:
         smoother = self._trusted

@@ -26,7 +26,7 @@ WHOLE_WEIGHT = 2.0  # and more again between two courses, of which the wrong one
 STIFFNESS = 0.05  # for each node: about one in ten is an independent draw from the prior
 CELL_MM, MOST_REACH = 1.0, 13
 SAME_MM = 1.0
-AS_GOOD = 0.02
+AS_GOOD = 0.05
 FAR_LEAD = 2.0  # in the score, for a far fit to win
 DETAIL_MM, DETAIL_MEMORY = 0.3, 0.75  # what the smooth basis cannot express, and its correlation from node to node
 
