@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field
 
-from guidance.errors import Refusal, bad_option
+from guidance.errors import Refusal
 from guidance.formats.centrelines import read_centrelines
 from guidance.formats.geometry import read_geometry
 from guidance.formats.motion import PriorChoice, read_motion_prior
@@ -14,7 +14,7 @@ from guidance.formats.reading import Report, log_note
 from guidance.formats.roadmaps import read_roadmaps
 from guidance.geometry.carm import Geometry
 from guidance.messages import MAX_FPS, ChooseTree, Command, LoadPatient, StartAt
-from guidance.pipeline.settings import Settings
+from guidance.pipeline.settings import ONE_OR_MORE, Settings
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -26,7 +26,6 @@ def _pixel(value: Any) -> Any:
 
 
 ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-ONE_OR_MORE = BeforeValidator(lambda value: (value,) if isinstance(value, str | Path) else value)
 
 
 class Choices(Settings):
@@ -42,13 +41,6 @@ class Choices(Settings):
     smooth: bool = False
     tree: Annotated[Literal["left", "right", "graft", "both"] | None, ANY_CASE] = None
     start_at: Annotated[tuple[float, float] | None, BeforeValidator(_pixel)] = None
-
-    @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise bad_option(error) from None
 
     @property
     def settings(self) -> Settings:

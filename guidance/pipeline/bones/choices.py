@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, model_validator
 
-from guidance.errors import bad_option
+from guidance.pipeline.settings import ONE_OR_MORE, Options
 
 MOST_BONES = 8
 LONGEST_NAME = 20  # of an OpenIGTLink device
@@ -41,27 +41,15 @@ class Named(BaseModel):
         return self.name or re.sub(r"[^\w-]", "_", self.path.stem, flags=re.ASCII)[:LONGEST_NAME]
 
 
-_LISTED = BeforeValidator(lambda value: (value,) if isinstance(value, str | Path) else value)
-
-
-class BoneChoices(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    mesh: Annotated[tuple[Named, ...], _LISTED] = ()
-    model: Annotated[tuple[Named, ...], _LISTED] = ()
-    start: Annotated[tuple[Named, ...], _LISTED] = ()
-    camera: Annotated[tuple[Path, ...], _LISTED] = ()  # one for each view
-    undistort: Annotated[tuple[Path, ...], _LISTED] = ()
+class BoneChoices(Options):
+    mesh: Annotated[tuple[Named, ...], ONE_OR_MORE] = ()
+    model: Annotated[tuple[Named, ...], ONE_OR_MORE] = ()
+    start: Annotated[tuple[Named, ...], ONE_OR_MORE] = ()
+    camera: Annotated[tuple[Path, ...], ONE_OR_MORE] = ()  # one for each view
+    undistort: Annotated[tuple[Path, ...], ONE_OR_MORE] = ()
     world_units: Literal["mm", "cm", "m"] = "mm"  # of cameras and starts
     mesh_axes: str | None = None
     bright_bone: bool = False
-
-    @classmethod
-    def parse(cls, values: dict[str, Any]) -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise bad_option(error) from None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
