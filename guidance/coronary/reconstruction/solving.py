@@ -59,10 +59,13 @@ def reconstruct(runs: Mapping[str, Sequence[View]], advance: Callable[[], None] 
     """
     left_out: dict[str, str] = {}
     sides: dict[Side, dict[str, list[Sight]]] = {"left": {}, "right": {}}
-    for name, views in runs.items():
-        if not (sights := [Sight.of(view) for view in views if _length_mm(view) >= LEAST_ARTERY_MM]):
+    filled = {
+        name: [Sight.of(view) for view in views if _length_mm(view) >= LEAST_ARTERY_MM] for name, views in runs.items()
+    }
+    for name, sights in filled.items():
+        if not sights:
             left_out[name] = "no contrast-filled coronary was found in it"
-        elif side := _side(sights):
+        elif side := _side([a for run in filled.values() for a in run for b in sights if a.view.simultaneous_with(b.view)]):
             sides[side][name] = sights
         else:
             left_out[name] = "it seems to show both trees at once; each must be injected alone"
