@@ -9,14 +9,14 @@ import numpy as np
 
 from guidance.coronary.reconstruction.adjustment import adjust
 from guidance.coronary.reconstruction.growing import Strand, grow
-from guidance.coronary.reconstruction.matching import COARSE, MEDIUM, Grain
+from guidance.coronary.reconstruction.matching import COARSE, FINE, MEDIUM, Grain
 from guidance.coronary.reconstruction.placing import centred, centred_at, pairings, placed
 from guidance.coronary.reconstruction.views import SHIFT, Sight, separation_deg
 from guidance.coronary.reconstruction.wall import Wall
 from guidance.geometry.tree import Side
 
 LEAST_SEPARATION_DEG = 20.0  # an error in the picture is then three times as large in depth
-MOST_PAIRS, TRIES, MAIN_STRANDS = 6, 3, 8
+MOST_PAIRS, TRIES, MAIN_STRANDS, MOST_STRANDS = 6, 3, 8, 40
 ENOUGH_VIEWS = 5  # make a tree on which all the others can be placed at once
 CLOSING = 1.3, 1.0, 0.7  # of the grain's tolerance, in each step of an adjustment
 CLEARLY = 1.05  # frames that are equally in phase differ by less
@@ -35,10 +35,14 @@ class Solution:
 
     def improved(self, grain: Grain, most: int = MAIN_STRANDS) -> "Solution":
         """Strands for these cameras, then cameras and a wall for those strands."""
-        sights = list(self.sights.values())
-        if not (strands := grow(sights, self.wall, grain, most, insistent=most > MAIN_STRANDS)):
-            return replace(self, strands=())
-        sights, strands = adjust(sights, strands, [step * grain.tolerance_mm for step in CLOSING])
+        strands = grow(list(self.sights.values()), self.wall, grain, most, insistent=most > MAIN_STRANDS)
+        return self.adjusted(strands, grain) if strands else replace(self, strands=())
+
+    def finished(self) -> "Solution":
+        return self.improved(FINE, MOST_STRANDS)
+
+    def adjusted(self, strands: Sequence[Strand], grain: Grain) -> "Solution":
+        sights, strands = adjust(list(self.sights.values()), strands, [step * grain.tolerance_mm for step in CLOSING])
         wall = self.wall.fitted(np.vstack([strand.points_mm for strand in strands]))
         return Solution(dict(zip(self.sights, sights, strict=True)), wall, strands)
 
@@ -60,7 +64,8 @@ def align(runs: Sequence[Sequence[Sight]], side: Side) -> Solution:
     starts = sorted(
         (start for a, b in pairs for start in _starts({a: runs[a][0], b: runs[b][0]}, wall)), key=itemgetter(0)
     )
-    if len(runs) == 2:  # further views are held against a whole tree, which tells their phase better
+    # Further views are held against a whole tree, which tells their phase better.
+    if len(runs) == 2 and not runs[0][0].view.simultaneous_with(runs[1][0].view):
         starts[-1] = _in_phase(_in_phase(starts[-1], runs, wall), runs, wall)
     tried = [_completed(Solution(pair, wall), runs) for _, pair in starts[-TRIES:]]
     return max(tried, key=lambda found: found.gain).improved(MEDIUM).improved(MEDIUM)
@@ -72,17 +77,15 @@ def _starts(pair: Pair, wall: Wall) -> list[tuple[float, Pair]]:
 
 
 def _in_phase(start: tuple[float, Pair], runs: Sequence[Sequence[Sight]], wall: Wall) -> tuple[float, Pair]:
-    """With another frame of one run, if the trees then fork in step clearly better. Biplane frames change together."""
+    """With another frame of one run, if the trees then fork in step clearly better."""
 
     def merit(start: tuple[float, Pair]) -> float:
         """Fuller frames are better, but gain more whatever their phase."""
         return start[0] / np.sqrt(sum(sight.radius_mm.sum() for sight in start[1].values()))
 
-    pair, others = start[1], {}
-    for sight in (sight for run in pair for sight in runs[run] if sight.view is not pair[run].view):
-        other = pair | {run: each for run in pair for each in runs[run] if each.view.simultaneous_with(sight.view)}
-        others[tuple(each.view for each in other.values())] = other
-    best = max((each for other in others.values() for each in _starts(other, wall)), key=merit, default=start)
+    pair = start[1]
+    others = [pair | {run: sight} for run in pair for sight in runs[run] if sight.view is not pair[run].view]
+    best = max((each for other in others for each in _starts(other, wall)), key=merit, default=start)
     return best if merit(best) > CLEARLY * merit(start) else start
 
 

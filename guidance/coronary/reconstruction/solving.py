@@ -1,6 +1,6 @@
 """From traced views and their cameras to a named tree in space, and a report of how well each view agrees."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -10,9 +10,10 @@ from guidance.arrays import Floats
 from guidance.coronary.reconstruction.aligning import LEAST_SEPARATION_DEG, Solution, align
 from guidance.coronary.reconstruction.assembly import assemble
 from guidance.coronary.reconstruction.growing import covered
-from guidance.coronary.reconstruction.matching import FINE, weight_of
+from guidance.coronary.reconstruction.matching import weight_of
 from guidance.coronary.reconstruction.reading import SHOWN_MM, Reading
 from guidance.coronary.reconstruction.views import SHIFT, STEP_MM, TURN, Sight, View, separation_deg
+from guidance.coronary.reconstruction.voting import voted
 from guidance.errors import Refusal
 from guidance.geometry.camera import Camera
 from guidance.geometry.curves import line_length, tangents_of
@@ -23,7 +24,6 @@ from guidance.vessels.channels import ARTERIES
 
 LEAST_ARTERY_MM = 40.0  # in a view that shows a tree
 ONE_SIDED = 0.7  # of the votes, in a run that shows one tree
-MOST_STRANDS = 40
 LEAST_AGREEMENT = 0.5  # of `shown` times `explained`
 # Almost any two views can be matched, but those of two hearts only in short pieces, and with strange depths. This is
 # the main strands' gain over all that the views offer.
@@ -65,7 +65,7 @@ def reconstruct(runs: Mapping[str, Sequence[View]], advance: Callable[[], None] 
     for name, sights in filled.items():
         if not sights:
             left_out[name] = "no contrast-filled coronary was found in it"
-        elif side := _side([a for run in filled.values() for a in run for b in sights if a.view.simultaneous_with(b.view)]):
+        elif side := _side(sights, filled.values()):
             sides[side][name] = sights
         else:
             left_out[name] = "it seems to show both trees at once; each must be injected alone"
@@ -101,9 +101,11 @@ def _one_tree(
         left_out |= dict.fromkeys(offered, cause)
         return None
     aligned = align(list(offered.values()), side)
-    found = aligned.improved(FINE, MOST_STRANDS)
+    found = aligned.finished()
     scores = np.zeros(len(offered))
     if found.strands and len(found.sights) == len(offered) and not _strangers(aligned):
+        if len(offered) == 2:
+            found = voted(found, list(offered.values()))
         sights = [found.sights[run] for run in range(len(offered))]
         tree, shift_mm = assemble(found.strands, sights, side), np.mean([s.correction[SHIFT] for s in sights], axis=0)
         agreements = [_agreement(sight, tree, side, shift_mm) for sight in sights]
@@ -139,8 +141,9 @@ def _length_mm(view: View) -> float:
     return sum(line_length(vessel.points_px) for vessel in view.vessels) * float(view.camera.pixel_mm(np.zeros(3)))
 
 
-def _side(sights: Sequence[Sight]) -> Side | None:
-    """None for a run that shows both."""
+def _side(own: Sequence[Sight], runs: Iterable[Sequence[Sight]]) -> Side | None:
+    """None for a run that shows both. The planes of a biplane run show one injection, so they vote together."""
+    sights = [sight for run in runs for sight in run if any(sight.view.simultaneous_with(each.view) for each in own)]
     votes = np.sum([np.bincount(sight.artery, sight.radius_mm, len(ARTERIES)) for sight in sights], axis=0)
     right = votes[ARTERIES.index("RCA")] / votes.sum()
     return "right" if right > ONE_SIDED else "left" if 1 - right > ONE_SIDED else None
