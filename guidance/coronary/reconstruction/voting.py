@@ -1,7 +1,10 @@
 """Keeps the arteries that several pairs of frames agree on, since a pairing that a poor trace caused seldom recurs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from heapq import nlargest
+from itertools import product
+from operator import itemgetter
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -12,33 +15,46 @@ from guidance.coronary.reconstruction.growing import LEAST_GAIN, POINT_STEP_MM, 
 from guidance.coronary.reconstruction.matching import FINE, MEDIUM
 from guidance.coronary.reconstruction.placing import placed
 from guidance.coronary.reconstruction.views import BEND, Sight
+from guidance.coronary.reconstruction.wall import FIRST_DOUBT
 from guidance.geometry.curves import resample
 
+OTHER_PAIRS = 8
 SAME_MM, TAKEN_MM = 2.0, 1.5  # from a line: for a point to vote for it, and to be part of it
-LEAST_SHARE = 0.16  # of the other pairs, for a point to pay
+LEAST_SHARE, LEAST_VOTES = 0.25, 1.3  # a point pays with more than both
 GAIN = 2.0  # of a millimetre that all agree on
 STRAIN = 0.01  # of one pair's tree towards another's, in one step
-WALL_DOUBT = 1.9  # each pair fits the wall again, since a wrong pairing draws it to itself
 
 
 def voted(found: Solution, runs: Sequence[Sequence[Sight]]) -> Solution:
-    """For two runs, which no third can check. Each pair of the frames that they offer is matched on its own."""
-    ballots, chosen = [found], [sight.view for sight in found.sights.values()]
-    for pair in zip(*runs, strict=False):
-        if [sight.view for sight in pair] != chosen:
-            sights = {run: _beside(pair[run], own, found.strands) for run, own in found.sights.items()}
-            ballots.append(Solution(sights, replace(found.wall, doubt=WALL_DOUBT)).improved(MEDIUM).finished())
-    if len(ballots := [each for each in ballots if each.strands]) < 3:
+    """For two runs, which no third can check. Further pairs of their frames are each matched on their own."""
+    ballots = [found, *(each for each in _other_pairs(found, runs) if each.strands)]
+    if len(ballots) < 3:
         return found
-    if chosen[0].simultaneous_with(chosen[1]):  # then every pair is in phase, and the fullest gives the shape
+    if runs[0][0].view.simultaneous_with(runs[1][0].view):  # all are in phase, so the fullest gives the shape
         ballots.sort(key=lambda each: -each.gain)
     strands = _agreed([each.strands for each in ballots])
     return ballots[0].adjusted(strands, FINE) if strands else found
 
 
-def _beside(sight: Sight, other: Sight, strands: Sequence[Strand]) -> Sight:
-    """With the angles found for another frame of its run, but not that frame's bend."""
-    return placed(sight.corrected(slice(BEND.start), other.correction[: BEND.start]), strands)[1]
+def _other_pairs(found: Solution, runs: Sequence[Sequence[Sight]]) -> Iterator[Solution]:
+    """Those whose frames lie best on the tree so far, and so are most nearly in phase."""
+    chosen = [found.sights[run] for run in range(len(runs))]
+    offers = [[_beside(sight, own, found.strands) for sight in run] for run, own in zip(runs, chosen, strict=True)]
+    biplane = chosen[0].view.simultaneous_with(chosen[1].view)
+    pairs = [
+        (first_mm + second_mm, first, second)
+        for (first_mm, first), (second_mm, second) in product(*offers)
+        if first.view.simultaneous_with(second.view) == biplane
+        and (first.view.frame, second.view.frame) != (chosen[0].view.frame, chosen[1].view.frame)
+    ]
+    wall = replace(found.wall, doubt=FIRST_DOUBT)  # a wrong pairing has drawn it to itself
+    for _, *sights in nlargest(OTHER_PAIRS, pairs, key=itemgetter(0)):
+        yield Solution(dict(enumerate(sights)), wall).improved(MEDIUM).finished()
+
+
+def _beside(sight: Sight, other: Sight, strands: Sequence[Strand]) -> tuple[float, Sight]:
+    """Placed with the angles found for another frame of its run, but not that frame's bend."""
+    return placed(sight.corrected(slice(BEND.start), other.correction[: BEND.start]), strands)
 
 
 def _agreed(ballots: Sequence[Sequence[Strand]]) -> list[Strand]:
@@ -49,7 +65,7 @@ def _agreed(ballots: Sequence[Sequence[Strand]]) -> list[Strand]:
     nearest_mm = np.array([tree.data[tree.query(points_mm)[1]] for tree in trees])
     votes = np.linalg.norm(nearest_mm - points_mm, axis=2) < SAME_MM
     points_mm = (votes[..., None] * nearest_mm).sum(axis=0) / votes.sum(axis=0)[:, None]
-    gains = GAIN * ((votes.sum(axis=0) - 1) / (len(ballots) - 1) - LEAST_SHARE)
+    gains = GAIN * (votes.mean(axis=0) - max(LEAST_SHARE, LEAST_VOTES / len(ballots)))
     starts = np.cumsum([0] + [len(strand.points_mm) for strands in ballots for strand in strands])[:-1]
     gains[starts] = -GAIN * len(gains)  # no stretch runs on from one strand into the next
     kept: list[Strand] = []

@@ -13,6 +13,7 @@ SPREADS = np.array([12, 12, 12, 5, 0.12])  # between hearts: of the centre, the 
 # The left tree lies on the upper left wall. The right leaves the ventricles' common outline by more.
 CENTRE_FROM_TREE_MM: dict[Side, Floats] = {"left": np.array([-15.0, 0, -20]), "right": np.array([25.0, 0, 5])}
 TOLERANCE_MM: dict[Side, float] = {"left": 5.5, "right": 10.0}
+FIRST_DOUBT = 3.5
 INDEPENDENT_MM = 8.0  # of artery, for each independent measure of the wall
 
 
@@ -25,7 +26,7 @@ class Wall:
     @classmethod
     def usual(cls, side: Side, middle_mm: Floats) -> "Wall":
         """For a tree whose middle is here."""
-        return cls(side, np.r_[middle_mm + CENTRE_FROM_TREE_MM[side], RADIUS_MM, LOG_ELONGATION], 3.5)
+        return cls(side, np.r_[middle_mm + CENTRE_FROM_TREE_MM[side], RADIUS_MM, LOG_ELONGATION], FIRST_DOUBT)
 
     def off(self, points_mm: Floats) -> Floats:
         """From 0 on the wall to 1 far from it."""
