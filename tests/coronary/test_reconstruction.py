@@ -111,6 +111,40 @@ def test_the_frame_whose_shape_agrees_is_chosen():
     assert reconstruct(runs | {"last": [systolic, right]}).agreements["last"].view.frame == 7
 
 
+def shares_found(lacking, exposure):
+    """Of three branches, from two runs whose frames each lack those that are named."""
+    runs = {
+        str(angles): [
+            replace(view(1, "left", angles, without=names), frame=frame, exposure=exposure)
+            for frame, names in enumerate(lacking)
+        ]
+        for angles in LEFT[1::2]
+    }
+    tree, true = reconstruct(runs).tree, truth(1, "left")
+    near = KDTree(tree.points_mm).query(fitted_to(true.points_mm, tree))[0] < 2
+    names = np.array([branch.name for branch in true.branches for _ in branch.points_mm])
+    return {name: near[names == name].mean() for name in ("D1", "D2", "OM1")}
+
+
+@pytest.mark.parametrize("exposure", [None, 0])
+def test_two_runs_give_a_whole_tree_although_no_frame_shows_it_all(exposure):
+    assert min(shares_found([["OM1"], ["D1"], ["D2"]], exposure).values()) > 0.7
+
+
+def test_what_one_pair_of_frames_alone_shows_is_left_out():
+    shares = shares_found([[]] + 5 * [["D1"]], exposure=0)
+    assert shares["D1"] < 0.3 and shares["OM1"] > 0.7
+
+
+def test_one_plane_of_a_biplane_run_may_be_half_misnamed():
+    first, second = (replace(view(1, "left", angles), exposure=0) for angles in LEFT[1::2])
+    misnamed = [
+        replace(v, artery=np.where(np.arange(len(v.artery)) % 5 < 2, ARTERIES.index("RCA"), v.artery))
+        for v in second.vessels
+    ]
+    assert reconstruct({"a": [first], "b": [replace(second, vessels=misnamed)]}).agreements["b"].side == "left"
+
+
 def test_each_point_says_how_many_views_showed_it():
     runs = {str(angles): [view(1, "left", angles, without=["OM1"] * (angles == LEFT[2]))] for angles in LEFT}
     views = {branch.name: np.median(branch.views) for branch in reconstruct(runs).tree.branches}
