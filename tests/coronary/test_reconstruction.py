@@ -123,12 +123,12 @@ def shares_found(lacking, exposure):
     tree, true = reconstruct(runs).tree, truth(1, "left")
     near = KDTree(tree.points_mm).query(fitted_to(true.points_mm, tree))[0] < 2
     names = np.array([branch.name for branch in true.branches for _ in branch.points_mm])
-    return {name: near[names == name].mean() for name in ("D1", "OM2", "OM1")}
+    return {name: near[names == name].mean() for name in ("D1", "Ramus", "OM1")}
 
 
 @pytest.mark.parametrize("exposure", [None, 0])
 def test_two_runs_give_a_whole_tree_although_no_frame_shows_it_all(exposure):
-    assert min(shares_found([["OM1"], ["D1"], ["OM2"]], exposure).values()) > 0.7
+    assert min(shares_found([["OM1"], ["D1"], ["Ramus"]], exposure).values()) > 0.7
 
 
 def test_what_one_pair_of_frames_alone_shows_is_left_out():
