@@ -39,7 +39,7 @@ COVERED = 0.96  # real vessels cross and branch more than the phantom's
 # No corridor is under a pixel of the front end. A rival is seldom right, but then by much, which the fit passes over.
 LEAST_SHARES = Causes(0.35**2, 0, 0, 0, 0, 0, 0.3)
 LEAST_MATCHED_MM = 100.0  # with less, right and wrong look alike
-OWN_SHARE = 0.93  # of tracks that are right, before anything is seen
+OWN_SHARE = 0.85  # of tracks that are right, before anything is seen
 OWN_BEND_MM, STRANGER_BEND_MM = (0, 1.2), (4, 9)  # the phantom's trees are more alike than people's
 BINS = (0.15, 0.35, 0.6, 0.8, 0.9, 0.97, 1.0)
 

@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.calibration import as_scanned
 from benchmarks.scoring import scored
+from guidance.coronary.trust.identity import _bends
 from guidance.estimation.window import Window
 from guidance.messages import Frame, LoadPatient
 from guidance.pipeline.session import Session
@@ -135,6 +136,18 @@ def test_another_persons_tree_is_never_believed(side):
         session.handle(LoadPatient(as_scanned(scenario(other, wide=True).ct, np.random.default_rng(other), 5)[0]))
         highest.append(max(session.handle(frame)[-1]["reliability"] for frame in frames))
     assert max(highest) < 0.7
+
+
+def test_only_bends_that_the_tree_had_before_the_fit_speak_for_it():
+    along_mm = np.arange(0.0, 100, 2)
+    straight, winding, otherwise = (np.c_[along_mm, 2 * np.sin(along_mm * rate)] for rate in (0, 0.2, 0.3))
+
+    def sign(rest_mm, fitted_mm, matched=1.0):
+        return _bends(rest_mm, fitted_mm, np.tile([0.0, 1.0], (50, 1)), np.full(50, matched), np.arange(50) - 1, 4)
+
+    assert sign(winding, winding + np.array([5, -3])) > 4
+    proving_nothing = sign(straight, straight), sign(straight, winding), sign(winding, otherwise)
+    assert np.abs([*proving_nothing, sign(winding, winding, matched=0.0)]).max() < 0.2
 
 
 def test_a_dual_injection_draws_a_tree_that_shows_only_its_stump():

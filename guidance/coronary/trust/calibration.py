@@ -3,10 +3,10 @@
 import numpy as np
 
 # Logistic weights: a constant, then identity.Signs.
-IDENTITY = np.array([-18.269, 9.508, 3.748, 5.473, 2.134, 1.681, 4.282, 8.968, 10.414])
+IDENTITY = np.array([-19.753, 8.159, 3.364, 4.91, 2.061, 1.644, 1.242, 3.74, 7.838, 8.425])
 # For a tree that is right, the medians of the signs that a roadmap is excused.
-USUAL = np.array([0.351, 0.672, 0.943])
+USUAL = np.array([0.361, 0.685, 3.722, 0.944])
 # The corridor's square, as weights of corridor.Causes.
-TRACKING_CORRIDOR = np.array([0.122, 1.064, 7.215, 0.154, 1.254, 858.032, 0.486])
+TRACKING_CORRIDOR = np.array([0.122, 1.176, 5.785, 0.153, 3.227, 430.422, 0.3])
 # The corridor's RMS at which a tree that is seen errs by about 2 mm.
-SEEN_SCALE_MM = 9.11
+SEEN_SCALE_MM = 8.70

@@ -22,9 +22,10 @@ from guidance.coronary.trust import calibration
 
 KNOWN_TREE = 1.5  # the log odds that a tree has for having fitted this patient before
 # A roadmap is this patient's for certain. Being flat it has to bend to follow a solid heart, and its twigs fill late.
-EXCUSED = ("ease", "lasting_ease", "origins")
+EXCUSED = ("ease", "lasting_ease", "bends", "origins")
 GLIMPSED, GLIMPSE_S = 0.8, 0.6
 ORIGIN_MM = 16.0
+BEND_MM, STRAIGHT_MM2 = 8.0, 2.0  # half the chord that a bend is measured from; and bends that are only noise
 MEMORY_S, FULLEST_MEMORY_S = 0.4, 60.0
 
 
@@ -36,6 +37,7 @@ class Signs(NamedTuple):
     closeness: float  # minus the log of the RMS residual
     ease: float  # minus the log of how far this frame bends the tree, for the length that is matched
     lasting_ease: float  # the same for the shape that has been learnt
+    bends: float  # log of the tree's own bends, squared, over what the fit had to change of them
     branches: float  # log of how many branches are matched where they run alone
     origins: float  # the share of side branches that leave the matched tree where it says they do
     proven: float  # one or two vessels fit anybody's, so they prove little while the image shows others
@@ -52,17 +54,42 @@ def read_signs(view: Observation, fit: Fit, bent: float) -> Signs:
     mass = view.centres[:, PROBABILITY] * np.maximum(view.centres[:, RADIUS] - 0.4, 0) ** 2 + 1e-9
     explained, branches = mass @ found.explained / (mass.sum() + 1e-9), math.log(min(max(branches, 0.5), 5))
     freedom = 14 + fit.matched_mm / 14  # about how many coefficients the image determines, and eight more
+    rest_mm, reach = shape.projection.of(part).rest_mm[part.point], max(round(BEND_MM / vessels.step_mm), 1)
+    alone = found.matched * (1 - found.covered) * shape.clear * ~part.inferred
     signs = Signs(
         coverage=coverage,
         explained=explained,
         closeness=-0.5 * math.log(squared_mm2 / 0.2**2 + 0.5),
         ease=-math.log((fit.whole_strain + 8) / freedom),
         lasting_ease=-math.log(max(bent, fit.strain) / 60 + 0.3),
+        bends=_bends(rest_mm, shape.at_mm + fit.detail[0], shape.normal, alone, part.parent, reach),
         branches=branches,
         origins=origins,
         proven=min(branches - math.log(3), 0) * (1 - explained),
     )
     return signs if vessels.source == "ct" else signs._replace(**dict(zip(EXCUSED, calibration.USUAL, strict=True)))
+
+
+@kernel
+def _bends(rest_mm: Floats, fitted_mm: Floats, normal: Floats, alone: Floats, parent: Ints, reach: int) -> float:
+    """A straight vessel fits anybody's, while a winding one is a fingerprint. A bend is a second difference."""
+    both_mm2 = changed_mm2 = STRAIGHT_MM2
+    for node in range(len(parent)):
+        middle = far = node
+        for step in range(2 * reach):
+            far = parent[far] if far >= 0 else -1
+            middle = far if step < reach else middle
+        if far >= 0:
+            before = after = 0.0
+            for axis in range(2):
+                before += normal[middle, axis] * (rest_mm[node, axis] - 2 * rest_mm[middle, axis] + rest_mm[far, axis])
+                after += normal[middle, axis] * (
+                    fitted_mm[node, axis] - 2 * fitted_mm[middle, axis] + fitted_mm[far, axis]
+                )
+            weight = alone[node] * alone[middle] * alone[far]
+            both_mm2 += weight * (before**2 + after**2)
+            changed_mm2 += weight * (after - before) ** 2
+    return np.log(both_mm2 / changed_mm2)
 
 
 @kernel
