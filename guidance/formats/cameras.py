@@ -47,7 +47,7 @@ def read_calibration(
             found = Calibration(open_run(path, DEFAULT_FPS).camera())  # its timing is of no account
         elif (text := read_text(path)).lstrip().startswith("{"):
             found = Calibration(_from_json(read_json(path), unit_mm))
-        elif heading := re.match(r"\W*JTA?_INTCALIB(_BIPLANE)?\b", text):
+        elif heading := re.search(r"(?im)^\W*JTA?_INTCALIB(_BIPLANE)?\b", text):
             found = _from_jtml(text_numbers(text[heading.end() :]), bool(heading[1]), size, turn)
         else:
             found = _from_mayacam(text, unit_mm)

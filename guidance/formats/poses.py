@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ from guidance.errors import Refusal
 from guidance.formats.reading import read_text, refusing, text_numbers
 from guidance.geometry.pose import compose, invert
 
-JTML_HEADINGS = ("JT_EULER_312", "JTA_EULER_KINEMATICS", "JTA_EULER_POSE")
+JTML_HEADING = re.compile(r"^\W*JT(_EULER_312|A_EULER_KINEMATICS|A_EULER_POSE)\b.*\W*", re.IGNORECASE | re.MULTILINE)
+NO_POSE = re.compile(r"(\W*(nan|ind|#N/A))*\W*|\W*NOT_OPTIMIZED.*", re.IGNORECASE)
 JTML_TURNS, AUTOSCOPER_TURNS = "ZXY", "ZYX"  # about the bone's own axes, in the order of the columns
 MATRIX_COLUMNS = [f"m{row}{column}" for row in range(3) for column in range(4)]
 
@@ -31,14 +33,17 @@ def read_poses(path: Path, axes: LabAxes | None = None) -> dict[int, Floats]:
     """`world_from_bone` for each frame that has one, counted from 0. A lone matrix is for the first."""
     axes = axes or LabAxes()
     with refusing(path, "poses"):
-        lines = [line for line in read_text(path).splitlines() if line.strip(" ")]
+        jtml = JTML_HEADING.search(text := read_text(path))
+        lines = [line for line in text[jtml.end() if jtml else 0 :].splitlines() if line.strip(" ")] or [""]
         heading = re.findall(r"\w+", lines[0])
-        if heading[:1] and heading[0] in JTML_HEADINGS:
-            names = "".join(lines[1:2]).upper()
-            if re.search(r"\d|NOT_OPT", names) or "".join(re.findall(r"([XYZ]).?ROT", names)) not in ("", JTML_TURNS):
+        if jtml:
+            axes_named = "".join(re.findall("[XYZ]", lines[0].upper()))
+            if re.search(r"\d|NOT_OPT", lines[0].upper()) or not f"XYZ{JTML_TURNS}".startswith(axes_named):
                 raise Refusal("its second line must name the columns x_tran, y_tran, z_tran, z_rot, x_rot, y_rot")
-            found = {frame: _turned(row, JTML_TURNS) for frame, row in _rows(lines[2:], (6,)).items()}
+            found = {frame: _turned(row, JTML_TURNS) for frame, row in _rows(lines[1:], (6,)).items()}
             poses = {frame: axes.world_from_jtml @ pose @ axes.bone_from_file for frame, pose in found.items()}
+        elif path.suffix.lower() in (".jts", ".jtak"):
+            raise Refusal("it lacks JTML's first line, such as JT_EULER_312")
         elif path.suffix.lower() == ".tra":
             poses = {frame: pose @ axes.bone_from_file for frame, pose in _autoscoper(lines, axes.unit_mm).items()}
         elif heading[:1] == ["frame"] and heading[-12:] == MATRIX_COLUMNS:
@@ -55,7 +60,7 @@ def read_poses(path: Path, axes: LabAxes | None = None) -> dict[int, Floats]:
 
 def write_jts(path: Path, poses: Iterable[Floats | None], axes: LabAxes) -> None:
     """None is a frame with no pose, here and in a .tra."""
-    lines = [JTML_HEADINGS[0], "x_tran, y_tran, z_tran, z_rot, x_rot, y_rot"]
+    lines = ["JT_EULER_312", "x_tran, y_tran, z_tran, z_rot, x_rot, y_rot"]
     for pose in poses:
         if pose is None:
             lines.append(", ".join(["NOT_OPTIMIZED"] * 6))
@@ -80,7 +85,7 @@ def _rows(lines: list[str], counts: tuple[int, ...]) -> dict[int, Floats]:
     """A row of empty cells, as a spreadsheet leaves, is a frame with no pose."""
     rows = {}
     for frame, line in enumerate(lines):
-        if re.fullmatch(r"(\W*nan)*\W*|\W*NOT_OPTIMIZED.*", line, re.IGNORECASE):
+        if NO_POSE.fullmatch(line):
             continue
         rows[frame] = text_numbers(line)
         if len(rows[frame]) not in counts:
@@ -89,8 +94,11 @@ def _rows(lines: list[str], counts: tuple[int, ...]) -> dict[int, Floats]:
 
 
 def _autoscoper(lines: list[str], unit_mm: float) -> dict[int, Floats]:
-    rows = _rows(lines, (16, 6))
+    titles = list(takewhile(lambda line: re.match(r"\W*(?!nan\b|n/a)[a-z]", line, re.IGNORECASE), lines))
+    rows = _rows(lines[len(titles) :], (16, 6))
     turns = [row[3:] for row in rows.values() if len(row) == 6]
+    if turns and titles and not re.search("yaw.*pitch.*roll", titles[-1], re.IGNORECASE):
+        raise Refusal("under a title, its columns must be named x, y, z, yaw, pitch, roll")
     if turns and 0 < np.abs(turns).max() <= np.pi + 1e-6:
         raise Refusal("its angles may be degrees or radians; export it as matrices")
     return {

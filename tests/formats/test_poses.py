@@ -113,6 +113,10 @@ def test_what_is_written_poses_the_labs_own_mesh(tmp_path, name, write):
         ("none.tra", "NaN,NaN,NaN,NaN,NaN,NaN", "no pose"),
         ("bare.jts", "JT_EULER_312\n1, 2, 3, 4, 5, 6\n1, 2, 3, 4, 5, 6", "second line"),
         ("sorted.jts", "JT_EULER_312\nx, y, z, x_rot, y_rot, z_rot\n1, 2, 3, 4, 5, 6", "second line"),
+        ("short.jts", "JT_EULER_312\ntx, ty, tz, rx, ry, rz\n1, 2, 3, 4, 5, 6", "second line"),
+        ("turns.jts", "JT_EULER_312\nz_rot, x_rot, y_rot, x, y, z\n1, 2, 3, 4, 5, 6", "second line"),
+        ("headless.jts", "x_tran\n1, 2, 3, 4, 5, 6", "first line"),
+        ("sorted.tra", "x,y,z,roll,pitch,yaw\n1,2,3,40,50,60", "yaw, pitch, roll"),
         ("cut.jts", "JT_EULER_312\nx_tran\n1, 2, 3, 4, 5", "row 1 "),
     ],
 )
@@ -128,3 +132,22 @@ def test_a_row_that_was_emptied_in_a_spreadsheet_leaves_the_later_frames_in_plac
     pose, empty = separator.join(map(str, ROW)), separator * 5
     (path := tmp_path / name).write_text(top + "\n".join([pose, empty, pose, empty]))
     assert list(read_poses(path)) == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "top", "gap"),
+    [
+        ("a.jts", "Femur, trial 3\n,,,\njt_euler_312,,,\n,,,\nx_tran", "not_optimized"),
+        ("a.tra", "Femur, trial 3\nx,y,z,yaw,pitch,roll", "-nan(ind),-nan(ind)"),
+        ("a.tra", "", "#N/A,#N/A"),
+    ],
+)
+def test_titles_and_case_leave_each_pose_in_its_frame(tmp_path, name, top, gap):
+    (path := tmp_path / name).write_text("\n".join([top, gap, ",".join(map(str, ROW))]))
+    ((frame, pose),) = read_poses(path).items()
+    assert (frame, *pose[:3, 3]) == (1, *ROW[:3])
+
+
+def test_a_jtml_calibration_under_a_title(tmp_path):
+    (path := tmp_path / "calibration.txt").write_text("Room 2\njt_intcalib\n1198\n0\n0\n0.5\n")
+    assert read_calibration(path, size=(512, 512)).camera.focal_px == pytest.approx(2396)
