@@ -40,6 +40,7 @@ def without_options(message: str) -> str:
 def numbers(value: Any, *shape: int | str, kinds: str = "iuf") -> Floats:
     """As an array, which is not copied. A word in `shape` stands for any length above 0."""
     expected = f"it must be numbers of shape ({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
+    expected = expected if shape else "it must be one number"
     try:
         array = np.asarray(value)
     except (ValueError, TypeError):
@@ -80,7 +81,7 @@ def dimensions(value: Any) -> int:
 
 def is_pair(geometry: Any) -> bool:
     """Whether it is a list of views, and not one map or one matrix."""
-    return dimensions(geometry) > 0 and len(geometry) > 0 and (dimensions(geometry[0]) == 2 or _is_map(geometry[0]))
+    return dimensions(geometry) > 2 or (dimensions(geometry) > 0 and len(geometry) > 0 and _is_map(geometry[0]))
 
 
 def stacks(value: Any, views: int | None, kinds: str = "iuf") -> list[Pixels]:

@@ -92,6 +92,9 @@ def read_run(path: Path | str, fps: float | None = None) -> Cine:
     >>> run.frames.shape, run.geometry["source_isocentre_mm"]
     ((24, 256, 256), 765.0)
     """
+    with naming("fps"):
+        if fps is not None and not 1 <= points(fps) <= MAX_FPS:
+            raise Refusal(f"it must be from 1 to {MAX_FPS:g}, not {fps}")
     run = open_run(path_of(path, "path"), fps)
     if len(set(run.geometries)) > 1:
         raise Refusal(f"{path}: the C-arm or the table moves during it, so it has no one geometry; use guidance.track")
@@ -185,7 +188,7 @@ def staged(
     limits = {"seconds": (seconds, 1, LONGEST_S), "fps": (fps, 1, MAX_FPS), "size_px": (size, MIN_SIDE_PX, MAX_SIDE_PX)}
     for name, (value, least, most) in limits.items():
         with naming(name):
-            for each in [] if value is None else points(np.ravel(value), "n"):
+            for each in [] if value is None else np.ravel(points(value, *[2] * (value is size))):
                 if not least <= each <= most:
                     raise Refusal(f"it must be from {least} to {most}, not {each:g}")
     rows, columns = size.astype(int).tolist()

@@ -8,6 +8,7 @@ import numpy as np
 
 from guidance.arrays import Floats, Mask, Pixels
 from guidance.display.drawing import fuse
+from guidance.errors import Refusal
 from guidance.formats.output import png
 from guidance.geometry.camera import Camera
 from guidance.geometry.pose import best_fit
@@ -61,13 +62,18 @@ class Registration:
 
     def lines(self, values: Floats) -> list[Floats]:
         """Split one frame's (N, ...) values, such as ``points_px[t]``, into the tree's lines."""
-        return np.split(values, np.cumsum([len(line) for line in self.tree.lines_mm])[:-1])
+        ends = np.cumsum([len(line) for line in self.tree.lines_mm])
+        if np.shape(values)[:1] != (ends[-1],):
+            raise Refusal(f"values: it must be of one frame and one view, ({ends[-1]}, ...), not {np.shape(values)}")
+        return np.split(values, ends[:-1])
 
     def picture(self, frame: int | None = None) -> Pixels:
         """Draw the overlay on a frame, by default the best, as (rows, columns, 3) uint8 RGB. Views lie side by side."""
         if frame is None:
             tracking = np.array([overlay["state"] == "tracking" for overlay in self.overlays])
             frame = int(np.argmax(self.reliability * (1 + tracking * self.seen.sum(axis=1))))
+        if not (isinstance(frame, int | np.integer) and -len(self.overlays) <= frame < len(self.overlays)):
+            raise Refusal(f"frame: it must be from 0 to {len(self.overlays) - 1}, not {frame!r}")
         rows, pictures = max(512, *(stack.shape[1] for stack in self._frames)), []
         for view, stack in enumerate(self._frames):
             pixels = grey_levels(stack[frame][None])(stack[frame])

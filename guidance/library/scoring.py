@@ -18,9 +18,12 @@ from guidance.library.arguments import dimensions, listed, naming, numbers, poin
 from guidance.library.registration import Registration
 
 STEP_PX = 0.25
+MOST_LABELS = 32
 LEAST_BESIDE = 0.4  # a line that lies mostly past another's ends is not longer, but misplaced
 NOT_DRAWN = (np.inf, np.nan, 0.0, np.nan)
 COLUMNS = ("frame", "reliability", "error_mm", "covered", "recall", "precision")
+
+Traces = list[tuple[str | None, Floats]]
 
 
 def score(
@@ -38,7 +41,8 @@ def score(
         - a dict from branch names to (n, 2) traces in (column, row). Each is compared with that vessel alone,
           so a branch that lies on its neighbour is found out. Prefer this.
         - a list of such traces. Each point is compared with the nearest drawn line.
-        - a (rows, columns) mask, nonzero in the vessels. Its skeleton is the reference.
+        - a mask of the frames' (rows, columns), nonzero in the vessels. Its skeleton is the reference. One of
+          probabilities or of many greys, as from a JPEG, is cut at half its greatest value.
     tolerance_mm : float, optional
     view, run : int, optional
 
@@ -72,7 +76,12 @@ def score(
         raise Refusal("reference: it must be a dict from frame numbers to traces or masks")
     with naming("tolerance_mm"):
         tolerance_mm = float(points(tolerance_mm))
+        if tolerance_mm <= 0:
+            raise Refusal("it must be above 0")
+    with naming("view"):
+        view = int(numbers(view, kinds="iu"))
     shown, rows = _shown(result, run), []
+    sizes = dict(enumerate(stack.shape[1:] for stack in result._frames)) if isinstance(result, Registration) else {}
     for frame, given in reference.items():
         with naming(f"reference[{frame!r}]"):
             if frame not in shown:
@@ -81,7 +90,8 @@ def score(
             views = overlay["views"]
             if views and view not in range(len(views)):
                 raise Refusal(f"the result has no view {view!r}")
-            figures = _compared(views[view] if views else None, branches, given, tolerance_mm)
+            traced = _traces(given, sizes.get(view))
+            figures = _compared(views[view] if views else None, branches, *traced, tolerance_mm)
         rows.append((frame, overlay["reliability"], *figures))
     return {name: np.array(column) for name, column in zip(COLUMNS, zip(*rows, strict=True), strict=True)}
 
@@ -104,8 +114,7 @@ def _shown(result: Any, run: int) -> dict[int, tuple[Any, list[Any]]]:
     return shown
 
 
-def _compared(view: Any, branches: Sequence[Any], given: Any, tolerance_mm: float) -> tuple[float, ...]:
-    traces, is_mask = _traces(given)
+def _compared(view: Any, branches: Any, traces: Traces, is_mask: bool, tolerance_mm: float) -> tuple[float, ...]:
     names = [branch["name"] for branch in branches]
     if unknown := [name for name, _ in traces if name is not None and names and name not in names]:
         raise Refusal(f"the tree has no branch {unknown[0]!r}, only {', '.join(names)}")
@@ -139,13 +148,15 @@ def _gaps(points_px: Floats, lines: Sequence[Floats]) -> tuple[Floats, Floats, M
     return gaps_px, rows[nearest], beside | (_mean(beside) < LEAST_BESIDE)
 
 
-def _traces(given: Any) -> tuple[list[tuple[str | None, Floats]], bool]:
+def _traces(given: Any, size: tuple[int, ...] | None) -> tuple[Traces, bool]:
     """Evenly spaced points with the name of their vessel, if known, and whether they are a mask's skeleton."""
     if dimensions(given) == 2 and np.shape(given[0]) not in ((2,), (3,)):
-        skeleton = np.argwhere(skeletonize(numbers(given, "rows", "columns", kinds="biuf") != 0))[:, ::-1]
-        if not len(skeleton):
-            raise Refusal("the mask is empty")
-        return [(None, skeleton)], True
+        mask = numbers(given, *(size or ("rows", "columns")), kinds="biuf").astype(float)
+        is_labels = len(np.unique(mask)) <= MOST_LABELS and not (mask % 1).any()
+        vessels = mask > (0 if is_labels else mask.max() / 2)
+        if not 0 < vessels.mean() < 0.5:
+            raise Refusal("the mask must be 0 outside the vessels" if vessels.any() else "the mask is empty")
+        return [(None, np.argwhere(skeletonize(vessels))[:, ::-1])], True
     if isinstance(given, Mapping) and given:
         named = list(given.items())
     else:

@@ -14,6 +14,7 @@ from guidance.arrays import Floats
 from guidance.errors import Refusal
 from guidance.formats.centrelines import assemble, read_centrelines, write_centrelines
 from guidance.formats.centrelines.lines import Lines
+from guidance.formats.output import check_suffix
 from guidance.geometry import tree as branched
 from guidance.library.arguments import dimensions, listed, naming, numbers, path_of, points, without_options
 
@@ -113,6 +114,7 @@ class Tree(branched.Tree):
 
     def write(self, path: Path | str) -> None:
         """Save the branches as a ``.vtp``, for ``--patient``, 3D Slicer and ParaView."""
+        check_suffix(path := path_of(path, "path"), ".vtp")
         write_centrelines(self, path)
 
     def __repr__(self) -> str:

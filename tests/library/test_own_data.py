@@ -51,6 +51,9 @@ def test_a_mask_and_a_results_file(result, tmp_path):
     (path := tmp_path / "results.jsonl").write_bytes(b"\n".join(map(to_json, [result.anatomy, *result.overlays])))
     table = score(path, {23: mask})
     assert table["error_mm"] < 0.6 and table["recall"] > 0.95 and table["precision"] > 0.9
+    noisy = np.random.default_rng(0).integers(0, 40, mask.shape) + mask // 5 * 4
+    for same in (noisy, noisy / 255, (mask > 0) * (1 + np.arange(256) // 30)):
+        assert score(result, {23: same})["recall"] == table["recall"]
     assert score(path, {23: np.roll(mask, 9, axis=0)})["recall"] < 0.5
 
 
@@ -61,6 +64,8 @@ def test_a_mask_and_a_results_file(result, tmp_path):
         ({99: []}, "no such frame"),
         ({23: {"X": [[0, 0], [1, 1]]}}, "no branch 'X'"),
         ({23: [[[0, 0, 0]]]}, r"\(n, 2\)"),
+        ({23: np.eye(128)}, r"\(256, 256\), not \(128, 128\)"),
+        ({23: 1 - np.eye(256)}, "0 outside the vessels"),
     ],
 )
 def test_a_wrong_reference_is_named(result, reference, message):
@@ -127,3 +132,18 @@ def test_a_run_is_not_held_twice_while_it_is_read(tmp_path, bits):
     tracemalloc.stop()
     assert_array_equal(run.frames, pixels, strict=True)
     assert peak_bytes < 1.8 * pixels.nbytes
+
+
+def test_the_other_calls_name_a_wrong_argument(result):
+    calls = {
+        "values": lambda: result.lines(result.points_px),
+        "frame": lambda: result.picture(99),
+        "path": lambda: result.tree.write(None),
+        "tolerance_mm": lambda: score(result, {23: drawn(result)}, tolerance_mm=-1),
+        "view": lambda: score(result, {23: drawn(result)}, view=0.0),
+        "fps": lambda: guidance.read_run("run.dcm", fps="15"),
+        "seconds": lambda: guidance.simulate(seconds=[1, 2]),
+    }
+    for name, call in calls.items():
+        with pytest.raises(Refusal, match=f"^{name}: it must be"):
+            call()
