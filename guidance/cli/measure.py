@@ -40,8 +40,7 @@ def measure(
     tree = read_centrelines(patient, units=units, axes=axes, divided=True, report=note)
     with about(patient):
         names = {tree.branches[tree.find(name)].name for name in branch or ()} or {b.name for b in tree.branches}
-    curves, findings = measuring.measure(tree, least_percent)
-    curves, findings = [c for c in curves if c.name in names], [f for f in findings if f.branch in names]
+    curves, findings = measuring.measure(tree, least_percent, names)
     if not curves:
         raise Refusal(f"{patient}: it gives no radii, so there is nothing to measure; prepare it from a mask or a CT")
     if unmeasured := sorted(names - {curve.name for curve in curves}):

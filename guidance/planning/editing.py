@@ -40,6 +40,8 @@ def edited(tree: Tree, edits: Edits, report: Callable[[str], object]) -> Tree:
     pins = {new: tree.branches[index].points_mm[-1] for index, new in renames.items() if new in TRUNKS}
     afresh = bool(edits.join or edits.ostium or pins)
     kept = [b.name * (not afresh or not GIVEN.fullmatch(b.name)) for b in tree.branches]
+    stems = {tree.branches[index].name: new for index, new in renames.items()}  # D1.1 goes with D1
+    kept = [re.sub(r".+?(?=(\.\d+)+$)", lambda stem: stems.get(stem[0], stem[0]), name, count=1) for name in kept]
     names = [renames.get(index, name) for index, name in enumerate(kept)]
     if twice := [new for new in renames.values() if [name.casefold() for name in names].count(new.casefold()) > 1]:
         raise Refusal(f"two branches would be called {twice[0]}; rename the other as well")
@@ -127,8 +129,8 @@ def _bridge_through(tree: Tree, node: int) -> list[int]:
 
 def _node(tree: Tree, place: str, towards_mm: Floats | None = None) -> int:
     """Its index among the tree's points. With `towards_mm`, a bare name is the branch's nearest point to that."""
-    if re.fullmatch(r"(\s*[-+]?(\d+\.?\d*|\.\d+)\s*(,|$)){3}", place) and not place.endswith(","):
-        gaps_mm = distances(tree.points_mm, np.array(place.split(","), float))
+    if re.fullmatch(r"(\s*[-+]?(\d+\.?\d*|\.\d+)\s*(,|$)){3}", point := place.strip("()[] ,")):
+        gaps_mm = distances(tree.points_mm, np.array(point.split(","), float))
         if gaps_mm.min() > NEAR_MM:
             raise Refusal(f"{place} is {gaps_mm.min():.0f} mm from the nearest vessel; points are LPS millimetres")
         return int(gaps_mm.argmin())

@@ -1,6 +1,6 @@
 """The diameter curve and the lesions of each vessel of a tree. Distances are along the tree, from the ostium."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -55,8 +55,11 @@ class Finding:
         return f"{self.branch}, {extent}: {kind}; {shape}{mouths}"
 
 
-def measure(tree: Tree, least_percent: float = LEAST_PERCENT) -> tuple[list[Curve], list[Finding]]:
-    """Branches that have no radii are left out."""
+def measure(
+    tree: Tree, least_percent: float = LEAST_PERCENT, only: Set[str] | None = None
+) -> tuple[list[Curve], list[Finding]]:
+    """Branches that have no radii are left out. `only` keeps some, with each lesion that reaches into one of them."""
+    only = only or {branch.name for branch in tree.branches}
     curves, starts_mm = {}, tree.starts_mm
     findings: list[Finding] = []
     diseased: dict[int, list[tuple[Lesion, Finding]]] = {}  # by branch
@@ -84,9 +87,12 @@ def measure(tree: Tree, least_percent: float = LEAST_PERCENT) -> tuple[list[Curv
                 found = at_fork
                 found.side_branches[name] = max(found.side_branches.get(name, 0), round(lesion.stenosis_percent, 1))
             else:
-                findings.append(found := _finding(name, lesion, along_mm, diameter_mm, points_mm, calcium))
+                found = _finding(name, lesion, along_mm, diameter_mm, points_mm, calcium)
+            reached = owner[(along_mm >= lesion.from_mm) & (along_mm <= lesion.to_mm)]
+            if found not in findings and only & {tree.branches[each].name for each in (index, *reached)}:
+                findings.append(found)
             diseased.setdefault(index, []).append((lesion, found))
-    return [curves[index] for index in sorted(curves)], findings
+    return [curves[index] for index in sorted(curves) if curves[index].name in only], findings
 
 
 def _significant(along_mm: Floats, diameter_mm: Floats, reference_mm: Floats, least_percent: float) -> list[Lesion]:

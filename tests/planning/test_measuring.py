@@ -67,3 +67,9 @@ def test_the_bend_of_an_occlusion_is_the_turn_within_it():
     arc = Branch("RCA", 30 * np.c_[np.cos(angle), np.sin(angle), 0 * angle], -1, np.full(181, 1.5), inferred)
     (found,) = measure(Tree((arc,)))[1]
     assert (found.bend_deg, found.length_mm) == pytest.approx((60, 10 * np.pi), abs=1)
+
+
+def test_a_branch_is_not_called_healthy_when_its_parents_plaque_narrows_its_mouth():
+    tree = narrowed(narrowed(coronaries(), Stretch(0, 29, 12), 0.7), Stretch(2, -4, 10), 0.6)
+    (curve,), (found,) = measure(tree, only={"D1"})
+    assert (curve.name, found.branch) == ("D1", "LAD") and not measure(tree, only={"LCX"})[1]

@@ -242,3 +242,12 @@ def test_a_place_may_have_spaces_a_unit_and_capitals():
 def test_a_correction_that_makes_no_sense_is_refused(edits, cause):
     with pytest.raises(Refusal, match=cause):
         edited(heart(1), edits, len)
+
+
+def test_twigs_follow_their_branchs_name_and_a_point_is_taken_as_it_was_printed():
+    tree = heart(1)
+    tree = tree.with_names([{"D1": "LAD.1", "OM1": "LCX.1.2"}.get(each.name, each.name) for each in tree.branches])
+    names = {each.name for each in edited(tree, Edits(rename=["LAD=RIVA"]), len).branches}
+    assert {"RIVA", "RIVA.1", "LCX.1.2"} <= names
+    printed = str(tuple(branch(tree, "LAD.1").points_mm[20].round(1).tolist()))
+    assert edited(tree, Edits(cut=[printed]), len).length_mm < tree.length_mm
