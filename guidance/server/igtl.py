@@ -66,6 +66,7 @@ class IgtlPort(Port[Link]):
                     self._pictures = asyncio.get_running_loop().call_later(PICTURES_AFTER_S, self._show_pictures)
             case "status":
                 status = cast(Status, news.record)
+                self._show_pictures()  # or they would come after the word that frames have stopped
                 if self.scene and self.scene.receiving and not status["receiving"]:
                     self._withdraw(self.scene, self.scene.views, status.get("problem") or "frames have stopped")
                     self._show(self.scene.standing)
@@ -88,8 +89,10 @@ class IgtlPort(Port[Link]):
             link.show(streams)
 
     def _show_pictures(self) -> None:
-        self._pictures = None
-        self._show(PICTURES)
+        if self._pictures:
+            self._pictures.cancel()
+            self._pictures = None
+            self._show(PICTURES)
 
     def _fuse(self, pixels: Pixels, overlay: Overlay, view: int) -> Pixels:
         return fuse(pixels, overlay, self._anatomy, view)

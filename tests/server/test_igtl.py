@@ -162,7 +162,8 @@ async def test_a_plus_server_is_dialled_and_redialled_and_its_trailing_fields_ar
         plus.writer.close()
 
 
-async def test_a_listening_display_is_dialled():
+async def test_a_listening_display_is_dialled_and_hears_of_the_shutdown_last(monkeypatch):
+    monkeypatch.setattr("guidance.server.igtl.PICTURES_AFTER_S", 60)
     peers = []
     async with await asyncio.start_server(lambda *streams: peers.append(IgtlPeer(*streams)), "127.0.0.1") as slicer:
         async with room_with(Spy(), publish=f"igtl://127.0.0.1:{slicer.sockets[0].getsockname()[1]}") as room:
@@ -172,6 +173,7 @@ async def test_a_listening_display_is_dialled():
         await peers[0].reading
         peers[0].writer.close()
     assert code_of(peers[0].packets[-1]) == Code.SHUTTING_DOWN
+    assert "Image" in {packet.name for packet in peers[0].packets}
 
 
 GOOD = image_packet(next(noise_frames(1)))
