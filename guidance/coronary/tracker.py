@@ -75,7 +75,9 @@ class CoronaryTracker(Tracker):
         if self._hindsight is not None:
             if arrived or self._hindsight[-1].full:
                 self._hindsight.append(Hindsight(self._moving_tree))
-            self._hindsight[-1].keep(frames, instant, lambda result: self._as_given(result, views))
+            self._hindsight[-1].keep(
+                frames, instant, result, self.anatomy, lambda result: self._as_given(result, views)
+            )
         return self._as_given(result, views)
 
     def settle(self) -> None:
