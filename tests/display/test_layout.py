@@ -60,7 +60,10 @@ def test_the_buttons_that_a_first_pick_brings_up_ignore_the_second_tap_of_a_doub
         page.add_init_script("{ const wait = setTimeout; setTimeout = (act, ms) => wait(act, ms === 500 ? 1e6 : ms) }")
         watch(page, theatre)
         page.keyboard.press("v")
-        page.click("#tree3d")
+        for _ in range(30):  # the vessel swings in and out of a finger's reach
+            page.click("#tree3d")
+            if page.locator(".planning.picked").count():
+                break
         says(page, "#best", "°")
         mark = page.locator("#mark").bounding_box()
         page.mouse.click(mark["x"] + 9, mark["y"] + 9)
